@@ -11,11 +11,12 @@ from covastats.files.atomic import write_atomically
 from covastats.results import Results
 from covastats.storage.attaching import attach
 from covastats.storage.fields import Field
+from covastats.storage.migration import migrate_format_1
 from covastats.storage.reading import read_model
 from covastats.storage.writing import write_model
 from covastats.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save(results: Results, path: str | PathLike[str]) -> None:
@@ -84,14 +85,14 @@ def _parse(path: str | PathLike[str]) -> Any:
 
 
 def _open(document: Any) -> Field:
-    """The model within a file of a known format that has not changed since it was written."""
+    """The model, in the current format, of a file that has not changed since it was written."""
     if not isinstance(document, dict) or "format" not in document:
         raise ModelFileError("it is not a saved covastats model. Write one with results.save(path).")
     file = Field(document, "the file")
     if (number := Field(document["format"], "its format").integer(1)) > FORMAT:
         raise ModelFileError(
-            f"it has format {number}, from a newer covastats; version {__version__} reads format {FORMAT}. "
-            "Upgrade covastats."
+            f"it has format {number}, from a newer covastats; version {__version__} reads formats up to "
+            f"{FORMAT}. Upgrade covastats."
         )
     model, stated = file["model"].value, file["checksum"].text()
     try:
@@ -100,4 +101,7 @@ def _open(document: Any) -> Field:
         intact = False
     if not intact:
         raise ModelFileError("it is damaged: its content has changed since it was saved (wrong checksum).")
-    return Field(model, "model")
+    field = Field(model, "model")
+    if number == 1:
+        migrate_format_1(field)
+    return field

@@ -11,6 +11,9 @@ import pandas as pd
 import pytest
 
 import covastats as cs
+from covastats.errors import ModelFileError
+from covastats.storage.file import checksum
+from covastats.storage.writing import write_model
 
 FILES = Path(__file__).parent / "format1"
 NAMES = ["plain", "rich", "leveraged"]
@@ -25,12 +28,20 @@ def test_predictions_and_errors(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_writer_still_writes_format_1(name, tmp_path):
-    cs.load(FILES / f"{name}.json").save(tmp_path / "again.json")
-    again, first = (
-        json.loads(path.read_text()) for path in (tmp_path / "again.json", FILES / f"{name}.json")
-    )
-    assert (again["format"], again["model"]) == (1, first["model"])
+def test_a_file_saved_again_has_the_current_format(name, tmp_path):
+    first = cs.load(FILES / f"{name}.json")
+    first.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text())["format"] == 2
+    assert write_model(cs.load(tmp_path / "again.json")) == write_model(first)
+
+
+def test_migration_does_not_bless_a_changed_design(tmp_path):
+    document = json.loads((FILES / "plain.json").read_text())
+    document["model"]["design"]["formula"] = "y ~ x"
+    document["checksum"] = checksum(document["model"])
+    (tmp_path / "changed.json").write_text(json.dumps(document))
+    with pytest.raises(ModelFileError, match="design has changed"):
+        cs.load(tmp_path / "changed.json")
 
 
 def test_the_manual_describes_every_key():
