@@ -1,6 +1,7 @@
 """Reading reports as their readers do: HTML in a browser, PDF through a text extractor."""
 
 import shutil
+import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,3 +84,15 @@ def pdf_pages(path):
 def pdf_text(path):
     """The text of the whole PDF."""
     return " ".join(pdf_pages(path))
+
+
+def compile_latex(body, folder, packages=r"\usepackage{booktabs}"):
+    """The text that pdflatex sets. Without pdflatex the calling test is skipped."""
+    if shutil.which("pdflatex") is None:
+        pytest.skip("no pdflatex on PATH, so the LaTeX cannot be compiled")
+    source = rf"\documentclass{{article}}{packages}\begin{{document}}{body}\end{{document}}"
+    Path(folder, "page.tex").write_text(source, "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:]
+    return pdf_text(Path(folder, "page.pdf"))

@@ -9,22 +9,6 @@ import unicodedata
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
-_LATEX = str.maketrans(
-    {mark: "\\" + mark for mark in "&%$#_{}"}
-    # A bracket or star that opens a row would be read as an argument of the line break before it.
-    | {mark: "{" + mark + "}" for mark in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        "\n": " ",
-        "\r": " ",
-    }
-)
 
 
 def guard(text: str) -> str:
@@ -52,8 +36,3 @@ def clean(cell: object) -> str:
 def likeness(text: str) -> str:
     """A key shared by texts that differ only in case, letter width, spacing or a final full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
-
-
-def escape_latex(text: str) -> str:
-    """Text that LaTeX sets as typed."""
-    return text.translate(_LATEX).replace("--", "-{}-{}")

@@ -10,7 +10,8 @@ import pandas as pd
 
 from covastats.errors import CovastatsError, listing
 from covastats.files.atomic import write_atomically
-from covastats.files.cells import escape_latex, guard
+from covastats.files.cells import guard
+from covastats.files.latex import escape_latex
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 

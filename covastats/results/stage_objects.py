@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
@@ -20,6 +21,7 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResu
 from covastats.arrays import Array, as_count
 from covastats.errors import NotAvailableError
 from covastats.inference.fit import Fit, Training, null_loglik
+from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
 from covastats.solver.products import dense
 from covastats.solver.solution import StageFit
 from covastats.solver.stage import LOGIT
@@ -48,12 +50,53 @@ class _Corrected:
         return value
 
 
-class LogitStageResults(_Corrected, GLMResults):
+class StageMargins(DiscreteMargins):
+    """statsmodels' marginal effects of a stage."""
+
+    def summary(self, alpha: float = 0.05) -> StatsmodelsSummary:
+        """statsmodels' summary, with the branches' names."""
+        summary = super().summary(alpha)
+        if isinstance(self.results, MultinomialStageResults):
+            headers = [row for row in summary.tables[1] if row.datatype == "header"]
+            for header, name in zip(headers, self.results.branch_headings, strict=True):
+                header[0].data = name
+        return StatsmodelsSummary(summary)
+
+
+class _StageResults(_Corrected):
+    """What the two kinds of stage share."""
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Any = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> StageMargins:
+        """statsmodels' marginal effects on the stage's own probabilities."""
+        return StageMargins(self, (at, method, atexog, dummy, count))
+
+
+class LogitStageResults(_StageResults, GLMResults):
     """A two-way stage. The response is 1 for its first branch."""
 
+    def summary(self, *args: Any, **options: Any) -> StatsmodelsSummary:
+        """statsmodels' summary, with its arguments."""
+        return StatsmodelsSummary(super().summary(*args, **options))
 
-class MultinomialStageResults(_Corrected, MultinomialResults):
+    def summary2(self, *args: Any, **options: Any) -> StatsmodelsSummary2:
+        """statsmodels' other summary, with its arguments."""
+        return StatsmodelsSummary2(super().summary2(*args, **options))
+
+
+class MultinomialStageResults(_StageResults, MultinomialResults):
     """A many-way stage. The response numbers its branches, and the first is the reference."""
+
+    @property
+    def branch_headings(self) -> list[str]:
+        """Each branch as "response=name", where statsmodels would give its number."""
+        return [f"{self.model.endog_names}={name}" for name in self.branch_names]
 
     def summary(
         self,
@@ -62,10 +105,17 @@ class MultinomialStageResults(_Corrected, MultinomialResults):
         title: Any = None,
         alpha: float = 0.05,
         yname_list: Any = None,
-    ) -> Any:
+    ) -> StatsmodelsSummary:
         """statsmodels' summary, with the branches' names."""
-        names = yname_list or [f"{self.model.endog_names}={name}" for name in self.branch_names[1:]]
-        return super().summary(yname, xname, title, alpha, names)
+        names = yname_list or self.branch_headings[1:]
+        return StatsmodelsSummary(super().summary(yname, xname, title, alpha, names))
+
+    def summary2(self, alpha: float = 0.05, float_format: str = "%.4f") -> StatsmodelsSummary2:
+        """statsmodels' other summary, with the branches' names."""
+        summary = super().summary2(alpha, float_format)
+        for table, name in zip(summary.tables[1:], self.branch_headings[1:], strict=True):
+            table.columns = [name, *table.columns[1:]]
+        return StatsmodelsSummary2(summary)
 
 
 @dataclass(frozen=True, eq=False)

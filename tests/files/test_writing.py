@@ -7,7 +7,9 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.files.atomic import write_atomically
+from covastats.files.latex import escape_latex
 from covastats.files.writer import to_csv_text, to_latex_text
+from support_reports import compile_latex
 
 HOSTILE = ["<b>x</b>", "$5_a$", "=1+1", "'=1", "-a", "+1", "@x", "a,b (c)", 'say "a"', "λ", "да", "#set"]
 
@@ -40,6 +42,41 @@ def test_latex_is_escaped():
         r"{[}\textbackslash{}x{]} & $2 \times 10^{-9}$ \\",
         r" & $\infty$ \\",
     ]
+
+
+SYMBOLS = [
+    "age ≥ 65",
+    "β ± σ²",
+    "χ² ≠ ∞",
+    "18–24 — “a”",
+    "café Łódź",
+    "Iași Việt",
+    "⅓ µg/m³ °C €",
+    "a\tb\x00",
+]
+
+
+def test_latex_spells_symbols_and_keeps_other_scripts():
+    assert all(escape_latex(text).isascii() for text in SYMBOLS)
+    assert escape_latex("β≥ệ") == r"{\ensuremath{\beta}}{\ensuremath{\geq}}\d{\^{e}}"
+    assert escape_latex("e\u0301") == escape_latex("é")
+    assert escape_latex("й 日本が 한글") == "й 日本が 한글"
+
+
+def test_pdflatex_sets_common_symbols_with_booktabs_alone(tmp_path):
+    labels = [*SYMBOLS, *(label for label in HOSTILE if label != "да")]
+    text = compile_latex(to_latex_text(pd.DataFrame({"α": labels, "x": 1e-9})), tmp_path)
+    assert all(piece in text.replace(" ", "") for piece in ("age≥65", "β±σ", "18–24", "<b>x</b>"))
+
+
+def test_every_command_that_is_written_exists(tmp_path):
+    characters = map(chr, [*range(0x3100), *range(0xFB00, 0x10000), *range(0x1D400, 0x1D800)])
+    spelt = [text for text in map(escape_latex, characters) if text.isascii()]
+    packages = r"\usepackage[T1]{fontenc}\usepackage{amsmath,amssymb}"
+    assert len(spelt) > 2000
+    # Set in a box that is never printed, which spares making the fonts' bitmaps.
+    body = "".join(rf"\sbox0{{x{text}x}}%" + "\n" for text in spelt)
+    assert "done" in compile_latex(body + r"\fontencoding{OT1}\selectfont done", tmp_path, packages)
 
 
 def test_bad_targets(tmp_path):

@@ -1,6 +1,9 @@
 """Stage objects against statsmodels' own fits, and against the results that they come from."""
 
+import csv
+import io
 import pickle
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ import covastats as cs
 from covastats.errors import NotAvailableError, TreeError
 from covastats.results import Results
 from support import assert_matches, references
+from support_reports import compile_latex
 from support_tests import frame, quietly
 
 DATA = frame(400, 4).assign(x=lambda d: d["x"] + 20, n=lambda d: d["id"] % 4).rename(index=lambda i: f"r{i}")
@@ -127,6 +131,52 @@ def test_branch_names_are_the_users():
     stage = fit(data=data, tree=("z", "50%", "%d", "a")).stages[0]
     assert "y=50%" in str(stage.summary())
     assert list(stage.conf_int().index.unique(0)) == ["50%", "%d", "a"]
+
+
+MARKED_UP = ["<b>a</b>", "=1+1", 'c, "50%"', "$β_1$ ≥ 2"]
+
+
+@pytest.fixture(scope="module")
+def marked_up():
+    """For a two-way and a many-way stage, each kind of summary, with the labels that it must show."""
+    data = DATA.assign(y=np.array(MARKED_UP)[DATA["y"]]).rename(columns={"y": "<y>", "x": "@x & <z>"})
+    tree = (MARKED_UP[0], tuple(MARKED_UP[1:]))
+    stages = cs.COVA.from_formula("`<y>` ~ `@x & <z>`", data, tree).fit().stages
+    return [
+        (summary, ["@x & <z>", *labels])
+        for stage, labels in zip(stages, (MARKED_UP, MARKED_UP[2:]), strict=True)
+        for summary in (stage.summary(), stage.summary2(), stage.get_margeff().summary())
+    ]
+
+
+def test_labels_are_text_in_a_stages_html(marked_up):
+    for summary, labels in marked_up:
+        page = ElementTree.fromstring(summary._repr_html_())
+        assert {node.tag for node in page.iter()} <= {"div", "table", "caption", "tr", "th", "td", "p"}
+        assert [label for label in labels if label not in "".join(page.itertext())] == []
+        assert [label for label in labels if label not in str(summary)] == []
+    assert "&lt;z&gt;" in marked_up[0][0].tables[1]._repr_html_()
+
+
+def test_labels_are_single_inert_cells_in_a_stages_csv(marked_up):
+    for summary, labels in marked_up:
+        if hasattr(summary, "as_csv"):
+            cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
+            assert "'@x & <z>" in cells
+            assert all(any(label in cell for cell in cells) for label in labels)
+
+
+def test_a_stages_latex_compiles(marked_up, tmp_path):
+    text = compile_latex("\n\n".join(summary.as_latex() for summary, _ in marked_up), tmp_path)
+    assert text.count("@x & <z>") == 10 and text.count("<b>a</b>") == 3
+
+
+def test_a_stages_plain_summary_is_statsmodels_own():
+    stage = fit().stages[0]
+    theirs = sm.GLM(1.0 * (DATA["y"] == 0), design(DATA), sm.families.Binomial()).fit()
+    assert str(stage.summary().tables[1]) == str(theirs.summary().tables[1])
+    assert str(stage.summary()).endswith(str(theirs.summary().tables[1]))
+    assert_matches(stage.summary2().tables[1], theirs.summary2().tables[1], rtol=1e-5)
 
 
 def test_lookup():
