@@ -1,12 +1,15 @@
 """Files of format 1 load for ever. Never write these again: a change of format gets a new number and folder.
 
 ``new.csv`` has rows to predict, and each model's CSV what it gave for them before it was saved.
+``format1/fits`` holds more models, of ``rows.csv``, each beside the ``numbers`` that it gave. Running this file
+with the covastats of commit 3512f54 wrote them.
 """
 
 import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -17,6 +20,70 @@ from covastats.storage.writing import write_model
 
 FILES = Path(__file__).parent / "format1"
 NAMES = ["plain", "rich", "leveraged"]
+FITS = FILES / "fits"
+TIDY = ["estimate", "std_err", "pvalue", "conf_low", "conf_high"]
+
+# The model, its formula, its keywords and those of the fit.
+RECIPES = {
+    "firth": (cs.COVA, "y ~ x + only_p", {}, {}),
+    "separated_ml": (cs.COVA, "y ~ x + only_p", {}, {"method": "ml"}),
+    "clustered": (cs.COVA, "y ~ x + g", {}, {"groups": "site"}),
+    "ova": (cs.OVA, "y ~ x + g", {}, {}),
+    "shared_slopes": (cs.COVA, "y ~ x + g", {"parallel": ["x"]}, {}),
+    "ridge": (cs.COVA, "y ~ x + g", {}, {"l2": 2.0}),
+    "boolean_sums": (
+        cs.COVA,
+        "y ~ x:I(a + b) + scale(((x > 0) + `is c`) * z) + C(a * b + Q('is c')) + np.add(a, z > 3)",
+        {},
+        {},
+    ),
+    "narrow_types": (
+        cs.Softmax,
+        "y ~ I(np.exp(a) * 0.1 * center(x)) + I(b**2 * 100 + a**2 * 100) + I(~(a * 2 + b) & (k > 0) * 3)"
+        " + I(np.digitize(z, [2, 3, 4]) ** 41 / 1e18) + I(a // b)",
+        {},
+        {},
+    ),
+    "boolean_response": (cs.COVA, "I(a + `is c`) ~ x + z", {}, {}),
+    "cubic_splines": (cs.COVA, "y ~ cr(x, df=3) + cc(z, df=2)", {"stage_formulas": {1: "cc(x, df=3):g"}}, {}),
+    "unsorted_knots": (
+        cs.COVA,
+        "y ~ bs(x, knots=[0.5, -0.5], degree=2) + bs(z, knots=[9], degree=1)",
+        {},
+        {},
+    ),
+    "quantile_knots": (
+        cs.COVA,
+        "y ~ bs(x, df=3, degree=1, lower_bound=0, upper_bound=1) + bs(k, df=3, degree=1)",
+        {},
+        {},
+    ),
+    "bare_powers": (cs.COVA, "y**2 ~ x + x**2 + np.log(z)^2:g", {"stage_formulas": {1: "x + z**3"}}, {}),
+}
+
+
+def numbers(results, rows):
+    """Coefficients, predictions and effects, each with its errors."""
+    prediction = results.get_prediction(rows.head(6))
+    effects = results.get_margeff(rows, variables="x").summary_frame()
+    return {
+        "tidy": results.tidy()[TIDY],
+        "prob": prediction.prob,
+        "se": prediction.se,
+        "effects": effects[["estimate", "std_err"]],
+    }
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_fit_gives_the_numbers_that_it_gave(name, tmp_path):
+    rows = pd.read_csv(FITS / "rows.csv")
+    expected = json.loads((FITS / f"{name}.numbers.json").read_text())
+    cs.load(FITS / f"{name}.json").save(tmp_path / "again.json")
+    for path in (FITS / f"{name}.json", tmp_path / "again.json"):
+        for results in (cs.load(path), cs.load(path, data=rows)):
+            for key, table in numbers(results, rows).items():
+                np.testing.assert_allclose(table, expected[key], rtol=1e-7, atol=1e-10, err_msg=key)
 
 
 @pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
@@ -48,3 +115,25 @@ def test_the_manual_describes_every_key():
     manual = (FILES.parents[2] / "docs" / "saving.md").read_text("utf-8")
     keys = {key for name in NAMES for key in re.findall(r'"(\w+)":', (FILES / f"{name}.json").read_text())}
     assert sorted(key for key in keys if f"`{key}`" not in manual) == []
+
+
+def write_fits():
+    rng, n = np.random.default_rng(0), 150
+    x = rng.normal(size=n).round(2)
+    y = np.array(list("pqr"))[np.digitize(x + rng.logistic(size=n), [-1, 1])]
+    flags = {name: rng.random(n) < 0.4 for name in ("a", "b", "is c")}
+    rows = pd.DataFrame({"y": y, "x": x, "z": rng.uniform(1, 5, n).round(2), **flags})
+    rows["g"] = rng.choice(list("uv"), n)
+    rows["k"] = np.maximum(rng.integers(-6, 7, n), 0)
+    rows["site"] = rng.integers(20, size=n)
+    rows["only_p"] = 1 * ((y == "p") & (rng.random(n) < 0.2))
+    rows.to_csv(FITS / "rows.csv", index=False)
+    for name, (model, formula, keywords, options) in RECIPES.items():
+        results = model.from_formula(formula, rows, **keywords).fit(**options)
+        results.save(FITS / f"{name}.json")
+        found = {key: table.to_numpy().tolist() for key, table in numbers(results, rows).items()}
+        (FITS / f"{name}.numbers.json").write_text(json.dumps(found) + "\n")
+
+
+if __name__ == "__main__":
+    write_fits()
