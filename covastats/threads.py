@@ -4,74 +4,87 @@ Plain threads are used rather than numba's parallel loops, whose default threadi
 neither across a fork nor when entered from several threads.
 """
 
+import atexit
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import partial
 from itertools import takewhile
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from covastats.blas import single_threaded_blas as single_threaded_blas
+from covastats.blas import single_threaded_worker
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 - SciPy has its own BLAS, which must be loaded to be found
-
-    return ThreadpoolController().select(user_api="blas")
+_N_CORES = os.cpu_count() or 1
 
 
-class _Shared:
-    """What the threads of one process share. A forked child starts afresh."""
+class _Pool:
+    """Worker threads, started as they are needed, up to one for each core.
+
+    ``ThreadPoolExecutor`` takes its locks in Python code, where Ctrl-C can leave one held and so hang
+    every later fit. ``SimpleQueue`` is written in C.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.allowed = 1
-        self.limit = ExitStack()
-        self.inside_worker = threading.local()
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="covastats")
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
+        self._working: list[Any] = []  # a lock for each worker, which it holds during a task
+        self._unfinished: set[SimpleQueue[Any]] = set()
+
+    def submit(self, task: Callable[[], Result]) -> Callable[[], Result]:
+        """Start a task. Returns a function that waits for it, and gives its result or raises its error."""
+        outcome: SimpleQueue[Any] = SimpleQueue()
+        self._unfinished.add(outcome)
+        self._tasks.put((task, outcome))
+        if len(self._working) < min(len(self._unfinished), _N_CORES):
+            working = threading.Lock()
+            threading.Thread(target=self._serve, args=(working,), name="covastats", daemon=True).start()
+            self._working.append(working)
+
+        def wait() -> Result:
+            result, error = outcome.get()
+            if error is not None:
+                raise error
+            return result
+
+        return wait
+
+    def finish(self) -> None:
+        """Wait for the tasks that are running, lest the process unload a library under them."""
+        for working in self._working:
+            with working:
+                pass
+
+    def _serve(self, working: Any) -> None:
+        while True:
+            self._run(working, *self._tasks.get())
+
+    def _run(self, working: Any, task: Callable[[], Any], outcome: SimpleQueue[Any]) -> None:
+        try:
+            with working, single_threaded_worker():
+                ending: tuple[Any, BaseException | None] = task(), None
+        except BaseException as error:
+            ending = None, error
+        self._unfinished.remove(outcome)
+        outcome.put(ending)
 
 
-_shared = _Shared()
+_pool = _Pool()
+_this_thread = threading.local()
 
 
 def _restart_after_fork() -> None:
-    global _shared
-    _shared.limit.close()
-    _shared = _Shared()
+    global _pool, _this_thread
+    _pool = _Pool()
+    _this_thread = threading.local()
 
 
+atexit.register(lambda: _pool.finish())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_restart_after_fork)
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield the number of threads that the caller had allowed it.
-
-    That number is our own thread count, so threadpoolctl, ``OMP_NUM_THREADS``, joblib and Dask all
-    govern covastats too. The setting is process-wide: the last holder to leave restores it.
-    """
-    shared = _shared
-    with shared.lock:
-        if not shared.holders:
-            counts = [library.num_threads for library in _blas().lib_controllers]
-            shared.allowed = min(counts, default=os.cpu_count() or 1)
-            shared.limit.enter_context(_blas().limit(limits=1))
-        shared.holders += 1
-    try:
-        yield shared.allowed
-    finally:
-        with shared.lock:
-            shared.holders -= 1
-            if not shared.holders:
-                shared.limit.close()
 
 
 def map_shares(work: Callable[[Iterator[Item]], Result], items: Sequence[Item]) -> list[Result]:
@@ -80,28 +93,30 @@ def map_shares(work: Callable[[Iterator[Item]], Result], items: Sequence[Item]) 
     The deal is fixed, so sums come out the same on every run. After an error or Ctrl-C, the other
     shares end at their next item.
     """
-    shared = _shared
+    if getattr(_this_thread, "has_share", False):
+        return [work(iter(items))]
     with single_threaded_blas() as allowed:
         n_shares = min(allowed, len(items))
-        if n_shares < 2 or getattr(shared.inside_worker, "busy", False):
+        if n_shares < 2:
             return [work(iter(items))]
-        stopped = threading.Event()
+        stopped = False
 
         def run(share: int) -> Result:
-            shared.inside_worker.busy = True
+            nonlocal stopped
             try:
-                return work(takewhile(lambda _: not stopped.is_set(), items[share::n_shares]))
+                _this_thread.has_share = True
+                return work(takewhile(lambda _: not stopped, items[share::n_shares]))
             except BaseException:
-                stopped.set()
+                stopped = True
                 raise
             finally:
-                shared.inside_worker.busy = False
+                _this_thread.has_share = False
 
         try:
-            others = [shared.pool.submit(run, share) for share in range(1, n_shares)]
-            return [run(0), *(future.result() for future in others)]
+            others = [_pool.submit(partial(run, share)) for share in range(1, n_shares)]
+            return [run(0), *(wait() for wait in others)]
         finally:
-            stopped.set()
+            stopped = True
 
 
 def map_items(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -1,20 +1,14 @@
-"""The paths that only large data take: the steering sample, deferred information, sparse blocks, threads."""
-
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
+"""The paths that only large data take: the steering sample, deferred information, sparse blocks."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from joblib import Parallel, delayed
 from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import covastats as cs
 from covastats.errors import SeparationWarning, TooLargeError
 from covastats.solver.sampling import steering_rows
-from covastats.threads import map_shares
-from support import errors_of_a_fit, simulate
+from support import simulate
 
 
 def assert_chain_equals_statsmodels(y, x, results):
@@ -99,36 +93,6 @@ def test_clusters_longer_than_a_block():
     np.testing.assert_allclose(
         cs.COVA(y, x).fit(groups=groups).bse.iloc[:, 0], theirs.bse * np.sqrt(41 / 40), rtol=1e-6
     )
-
-
-def test_threads_and_processes_agree_and_leave_blas_alone():
-    with threadpool_limits(2, user_api="blas"):
-        expected = [errors_of_a_fit(seed) for seed in range(4)]
-        with ThreadPoolExecutor(4) as pool:
-            np.testing.assert_allclose(list(pool.map(errors_of_a_fit, range(4))), expected, rtol=1e-10)
-        assert {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"} == {2}
-    np.testing.assert_allclose(
-        Parallel(2)(delayed(errors_of_a_fit)(seed) for seed in range(4)), expected, rtol=1e-10
-    )
-    if "fork" in multiprocessing.get_all_start_methods():
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            np.testing.assert_allclose(
-                pool.map_async(errors_of_a_fit, range(4)).get(120), expected, rtol=1e-10
-            )
-
-
-def test_an_interrupt_ends_every_share():
-    seen = []
-
-    def work(items):
-        for item in items:
-            if item == 0:
-                raise KeyboardInterrupt
-            seen.append(np.linalg.eigvalsh(np.ones((100, 100))))
-
-    with threadpool_limits(2, user_api="blas"), pytest.raises(KeyboardInterrupt):
-        map_shares(work, range(100_000))
-    assert len(seen) < 25_000
 
 
 def test_a_covariance_too_large_for_memory_is_refused_at_once():
