@@ -129,6 +129,17 @@ def test_imports_run_down_the_table_of_the_architecture_page():
         assert [name for name in used if layer[name] > layer[home]] == [], path
 
 
+def test_compiled_code_comes_only_from_the_folder_whose_hash_keys_the_cache():
+    harmless = ("covastats.kernels.", "covastats.arrays.Array", "covastats.version.")
+    for path, tree in sources().items():
+        names = list(imports(tree))
+        if path.parent == PACKAGE / "kernels":
+            ours = [name for name in names if name.startswith("covastats.")]
+            assert [name for name in ours if not name.startswith(harmless)] == [], path
+        else:
+            assert [name for name in names if name.startswith(("numba", "covastats.kernels.jit"))] == [], path
+
+
 def test_every_file_of_the_package_is_shipped():
     listed = {
         path

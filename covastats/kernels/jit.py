@@ -8,19 +8,20 @@ from typing import Any
 
 from numba import njit
 
+from covastats.kernels.cache import CachingCompiler
+
 Function = Callable[..., Any]
-
-
-def _compile(function: Function, **flags: Any) -> Function:
-    try:
-        return njit(function, cache=True, nogil=True, error_model="numpy", **flags)
-    except RuntimeError:  # numba found no writable folder for its cache, not even the user's own
-        return njit(function, nogil=True, error_model="numpy", **flags)
 
 
 def kernel(function: Function) -> Function:
     """Compile a loop. Its sums may be reordered, which is what lets them use vector instructions."""
-    return _compile(function, fastmath={"reassoc", "contract"})
+    return njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"},
+        pipeline_class=CachingCompiler,
+    )
 
 
 def scalar(function: Function) -> Function:
