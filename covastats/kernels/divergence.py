@@ -133,8 +133,9 @@ def split_log_loss(
 ) -> int:
     """Add -log Q(branch | node), along the path to each row's vertex ``label[i]``, to ``out``.
 
-    ``bins`` is vertices by bins by sums, and takes the calibration of every branch on those paths
-    (only the first of a two-way stage) unless it has no bins. Returns the first bad row, else -1.
+    ``bins`` is curves by bins by sums, and takes the calibration along those paths unless it has no bins.
+    There is a curve for each vertex, and then one for each stage's most probable branch. A two-way stage
+    fills only that of its first branch. Returns the first bad row, else -1.
     """
     n_stages, n_leaves, n_bins = len(first) - 1, len(q[2]), bins.shape[1]
     tile = np.empty((n_leaves + n_stages, TILE_ROWS))
@@ -155,13 +156,18 @@ def split_log_loss(
                     out[stage, unit[i]] += loss
                     out[n_stages, unit[i]] += loss
                     n_branches = first[stage + 1] - first[stage]
+                    top_vertex, top_prob = -1, -1.0
                     for b in range(0 if n_bins == 0 else 1 if n_branches == 2 else n_branches):
                         vertex = child[first[stage] + b]
                         branch = tile[vertex, i - start]
                         prob = exp(branch - node) if in_logs else branch / node
-                        cell = min(int(prob * n_bins), n_bins - 1)
                         h = w if vertex == taken else 0.0
-                        _tally(bins, running, vertex, cell, unit[i] + 1, freq[i], f, w, h, prob)
+                        _tally(bins, running, vertex, unit[i] + 1, freq[i], f, w, h, prob)
+                        if prob > top_prob:
+                            top_vertex, top_prob = vertex, prob
+                    if n_bins > 0 and n_branches > 2:
+                        h = w if top_vertex == taken else 0.0
+                        _tally(bins, running, len(tile) + stage, unit[i] + 1, freq[i], f, w, h, top_prob)
                 taken = n_leaves + stage
     return -1
 
@@ -171,7 +177,6 @@ def _tally(
     bins: Array,
     running: Array,
     v: int,
-    c: int,
     unit: int,
     freq: float,
     f: float,
@@ -179,7 +184,8 @@ def _tally(
     h: float,
     prob: float,
 ) -> None:
-    """Count a row in bin ``c`` of vertex ``v``. The products of its unit's totals grow by differences."""
+    """Count a row in its bin of curve ``v``. The products of its unit's totals grow by differences."""
+    c = min(int(prob * bins.shape[1]), bins.shape[1] - 1)
     same = running[v, c, 0] == unit
     w_before, h_before = (running[v, c, 1], running[v, c, 2]) if same else (0.0, 0.0)
     running[v, c, 0], running[v, c, 1], running[v, c, 2] = unit, w_before + w, h_before + h

@@ -10,10 +10,10 @@ from scipy.special import entr
 
 from covastats.arrays import Array, as_count, as_counts
 from covastats.errors import DataError
-from covastats.kernels.divergence import N_BIN_SUMS, split_log_loss
+from covastats.kernels.divergence import split_log_loss
 from covastats.lazy import is_lazy
 from covastats.loss.blocks import Observations, UnitBlock
-from covastats.loss.calibration import calibration_error, calibration_table
+from covastats.loss.calibration import calibration_error, calibration_table, confidence_table, empty_bins
 from covastats.loss.labels import locate
 from covastats.loss.moments import Moments, conditional
 from covastats.loss.results import Audit, stage_table
@@ -135,7 +135,7 @@ class _LogLoss:
         """Each unit's loss by stage and then in total, and the block's calibration sums."""
         table, vertices = self._table, self._vertices
         totals = np.zeros((vertices.n_stages + 1, len(block.copies)))
-        bins = np.zeros((len(vertices.parent), n_bins, N_BIN_SUMS))
+        bins = empty_bins(vertices, n_bins)
         walk = (bool(table.in_logs), table.tolerance, vertices.first, vertices.child, vertices.parent)
         rows = (self._labels[block.rows], block.rows, block.unit, block.scale, block.freq, block.copies)
         bad = split_log_loss(self._cells, *walk, *rows, totals, bins)
@@ -198,6 +198,7 @@ class AuditSums:
             nobs=as_count(self.counts[0].sum()),
             stages=stage_table(self.tree, columns),
             calibration=calibration_table(self.bins, vertices, self.tree, self.moments.n_units),
+            confidence=confidence_table(self.bins, self.tree, self.moments.n_units),
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
         )

@@ -56,7 +56,8 @@ class Audit(_Printed):
     ``log_loss`` on those rows, ``contribution`` to the total and its ``std_err``, ``information_gain``
     over the branch frequencies, and ``calibration_error``. A baseline adds ``baseline_log_loss``,
     ``difference`` (of contributions: negative where the classifier wins) and ``difference_std_err``.
-    ``calibration`` has a row for each occupied bin of predicted branch probability.
+    ``calibration`` has a row for each occupied bin of predicted branch probability, and ``confidence`` the
+    same for the most probable branch of each many-way stage. The error is that of the worst of these curves.
     """
 
     total: float
@@ -65,6 +66,7 @@ class Audit(_Printed):
     nobs: float
     stages: pd.DataFrame
     calibration: pd.DataFrame
+    confidence: pd.DataFrame
     difference: float | None = None
     difference_std_err: float | None = None
 

@@ -26,6 +26,7 @@ def assert_same_audit(ours, theirs):
     np.testing.assert_allclose([ours.total, ours.std_err], [theirs.total, theirs.std_err], **TOLERANCE)
     assert_same_table(ours.stages, theirs.stages)
     assert_same_table(ours.calibration, theirs.calibration)
+    assert_same_table(ours.confidence, theirs.confidence)
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_log", "predict_class"])
@@ -85,7 +86,7 @@ def test_audits_of_lazy_predictions(results, columns):
     assert_same_audit(*audits)
 
 
-@pytest.mark.parametrize("tree", [None, ((0, 2), 1)])
+@pytest.mark.parametrize("tree", [None, ((0, 2), 1), (0, 1, 2)])
 def test_audits_of_bare_arrays_whose_chunks_lack_classes(tree):
     rng = np.random.default_rng(0)
     y, logs = np.sort(rng.integers(0, 3, 400)), np.log(rng.dirichlet(np.ones(3), 400))

@@ -17,6 +17,7 @@ Y, GROUPS, W = rng.integers(4, size=600), rng.integers(30, size=600), rng.random
 def assert_same(ours, theirs):
     pd.testing.assert_frame_equal(ours.stages, theirs.stages)
     pd.testing.assert_frame_equal(ours.calibration, theirs.calibration, atol=1e-7)
+    pd.testing.assert_frame_equal(ours.confidence, theirs.confidence, atol=1e-7)
     assert ours.nobs == theirs.nobs
 
 
@@ -49,6 +50,51 @@ def test_weighted_clustered_difference_and_calibration():
     assert_allclose(result.stages.difference.sum(), result.difference)
     first = result.calibration.iloc[0]
     assert_allclose([first.observed, first.std_err], clustered(Y == 0, Q[:, 0] < 0.1))
+
+
+def binned_gap(predicted, happened, weights):
+    gaps = np.bincount((predicted * 10).astype(int), weights * (happened - predicted))
+    return np.abs(gaps).sum() / weights.sum()
+
+
+def test_confidence_is_the_curve_of_the_most_probable_branch():
+    result = cs.audit(Y, Q, TREE, sampling_weights=W, groups=GROUPS)
+    inner = Q[:, 1:] / Q[:, 1:].sum(axis=1, keepdims=True)
+    top, right, reached = inner.max(axis=1), inner.argmax(axis=1) + 1 == Y, Y > 0
+    assert set(result.confidence.stage) == {"1 vs 2 vs 3"}
+    middle = result.confidence.set_index("bin").loc[5]
+    rows = reached & (top >= 0.5) & (top < 0.6)
+    assert_allclose([middle.observed, middle.std_err], clustered(right, rows))
+    assert_allclose([middle.rows, middle.predicted], [rows.sum(), np.average(top[rows], weights=W[rows])])
+    curves = [(top, right), *((inner[:, k], k + 1 == Y) for k in range(3))]
+    worst = max(binned_gap(*curve, W * reached) for curve in curves)
+    assert_allclose(result.stages.calibration_error.iloc[1], worst)
+
+
+def flat_calibration_error(y, q):
+    return cs.audit(y, q, cs.Tree.flat(range(q.shape[1]))).stages.calibration_error.item()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 20, 200])
+def test_overconfidence_scores_the_same_with_any_number_of_branches(n_classes):
+    said = np.arange(n_classes).repeat(4)
+    y = np.where(np.arange(len(said)) % 4 == 0, (said + 1) % n_classes, said)
+    q = np.full((len(y), n_classes), 0.05 / (n_classes - 1))
+    q[np.arange(len(y)), said] = 0.95
+    assert_allclose(flat_calibration_error(y, q), 0.95 - 0.75)
+
+
+def test_a_bias_against_one_of_many_branches_shows_though_confidence_is_right():
+    y = np.repeat([0, 1], 50)
+    q = np.tile([0.5, 0.2, *[0.01] * 30], (100, 1))
+    assert_allclose(flat_calibration_error(y, q), 0.5 - 0.2)
+
+
+def test_the_noise_of_many_branches_does_not_add_up():
+    generator = np.random.default_rng(1)
+    q = generator.dirichlet(np.full(200, 0.02), 5000)
+    y = generator.multinomial(1, q).argmax(axis=1)
+    assert flat_calibration_error(y, q) < 0.03
 
 
 @pytest.mark.parametrize("groups", [None, GROUPS])
