@@ -95,7 +95,9 @@ def _header(labels: Sequence[Any]) -> pd.Index:
 
 
 def _keys(frames: Frames) -> Array:
-    return cluster_keys(frames["groups"])
+    """Rows without a cluster are spread over the partitions, which will drop them, lest one get them all."""
+    ids = frames["groups"]
+    return np.where(ids.isna(), np.arange(len(ids), dtype=np.uint64), cluster_keys(ids))
 
 
 def _take(frames: Frames, rows: Array) -> Frames:

@@ -1,7 +1,7 @@
 """Any classifier's log-loss on observed labels, split exactly by stage."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from covastats.arrays import Array, as_count, as_counts
 from covastats.errors import DataError
 from covastats.kernels.divergence import split_log_loss
 from covastats.lazy import is_lazy
-from covastats.loss.blocks import Observations, UnitBlock
+from covastats.loss.blocks import Observations, UnitBlock, no_rows
 from covastats.loss.calibration import calibration_error, calibration_table, confidence_table, empty_bins
 from covastats.loss.labels import locate
 from covastats.loss.moments import Moments, conditional
@@ -43,8 +43,8 @@ def audit(
     node, and then counts only in the stages above it. ``q`` and ``baseline`` are rows by classes, or
     their logs with ``log=True``. DataFrames align by label; a bare array's columns are ``classes``,
     else the sorted labels. No tree means the chain in class order. ``groups`` gives clustered
-    errors, and ``bins`` is the number of equal intervals of probability used for calibration.
-    Dask collections are streamed.
+    errors, and a row without one is dropped. ``bins`` is the number of equal intervals of probability
+    used for calibration. Dask collections are streamed.
 
     >>> round(audit(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c"))).total, 4)
     1.0397
@@ -112,7 +112,8 @@ def audit_sums(
         counts = np.array([np.bincount(seen, weights, size) for weights in (block.freq, block.weight)])
         return AuditSums(tree, block.moments(totals), counts, binned)
 
-    return rows.add_up(block_sums, len(tree.leaves)) if rows.n_rows else block_sums(UnitBlock.plain(0, 0))
+    sums = rows.add_up(block_sums, len(tree.leaves)) if rows.n_rows else block_sums(UnitBlock.plain(0, 0))
+    return replace(sums, n_dropped=rows.n_dropped)
 
 
 def stage_losses(
@@ -156,6 +157,7 @@ class AuditSums:
     moments: Moments
     counts: Array
     bins: Array
+    n_dropped: int = 0
 
     def __add__(self, other: "AuditSums") -> "AuditSums":
         alike = self.bins.shape == other.bins.shape and len(self.moments.total) == len(other.moments.total)
@@ -163,13 +165,18 @@ class AuditSums:
             raise DataError(
                 "Audits add up only if all have the same tree and bins, and all or none a baseline."
             )
-        moments = self.moments + other.moments
-        return AuditSums(self.tree, moments, self.counts + other.counts, self.bins + other.bins)
+        return AuditSums(
+            self.tree,
+            self.moments + other.moments,
+            self.counts + other.counts,
+            self.bins + other.bins,
+            self.n_dropped + other.n_dropped,
+        )
 
     def result(self) -> Audit:
         """The audit of all the rows added."""
         if not self.moments.weight:
-            raise DataError("There are no rows, or none of positive weight.")
+            raise no_rows(self.n_dropped)
         vertices = Vertices.of(self.tree)
         mean, std_err = (
             v.reshape(-1, vertices.n_stages + 1) for v in (self.moments.mean, self.moments.std_err)
@@ -201,4 +208,5 @@ class AuditSums:
             confidence=confidence_table(self.bins, self.tree, self.moments.n_units),
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
+            n_dropped=self.n_dropped,
         )

@@ -57,13 +57,17 @@ class UnitBlock:
 
 @dataclass(frozen=True)
 class Observations:
-    """The rows of positive weight, cluster by cluster. All arrays are None for plain rows."""
+    """The rows of positive weight, cluster by cluster. All arrays are None for plain rows.
+
+    As in a fit, a row without a cluster id is left out, and counts in ``n_dropped`` unless its weight is zero.
+    """
 
     n_rows: int
     positions: Array | None = None
     freq: Array | None = None
     sampling: Array | None = None
     cluster: Array | None = None
+    n_dropped: int = 0
 
     @classmethod
     def read(
@@ -95,10 +99,11 @@ class Observations:
         if groups is None:
             return cls(len(kept), kept, freq, sampling)
         codes = pd.factorize(pd.Series(groups))[0]
-        if len(missing := kept[codes[kept] < 0]):
-            raise DataError(f"groups is missing in row {row_name(index, missing[0])}. Give it a cluster.")
+        lacking = codes[kept] < 0
+        kept = kept[~lacking]
         kept = kept[np.argsort(codes[kept], kind="stable")]
-        return cls(len(kept), kept, freq, sampling, np.cumsum(np.diff(codes[kept], prepend=-1) > 0))
+        cluster = np.cumsum(np.diff(codes[kept], prepend=-1) > 0)
+        return cls(len(kept), kept, freq, sampling, cluster, int(lacking.sum()))
 
     @property
     def nobs(self) -> float:
@@ -108,7 +113,7 @@ class Observations:
     def add_up(self, work: Callable[[UnitBlock], Sums], width: int) -> Sums:
         """The sum of ``work`` over blocks sized for ``width`` numbers a row, on all threads."""
         if not self.n_rows:
-            raise DataError("There are no rows, or none of positive weight.")
+            raise no_rows(self.n_dropped)
         starts = np.arange(0, self.n_rows, max(_BLOCK_CELLS // width, _MIN_BLOCK_ROWS))
         if self.cluster is not None:
             starts = np.unique(np.searchsorted(self.cluster, self.cluster[starts]))
@@ -129,6 +134,13 @@ class Observations:
             return UnitBlock(rows, np.arange(len(rows)), sampling, weight, freq, sampling, freq)
         unit = self.cluster[start:stop] - self.cluster[start]
         return UnitBlock(rows, unit, weight, weight, freq, np.bincount(unit, weight), np.ones(unit[-1] + 1))
+
+
+def no_rows(n_dropped: int) -> DataError:
+    """The error for a sample of which nothing is left."""
+    if n_dropped:
+        return DataError(f"No rows are left: groups is missing in {n_dropped:,}.")
+    return DataError("There are no rows, or none of positive weight.")
 
 
 def _read_weights(name: str, source: Any, n_rows: int, index: pd.Index | None) -> Array:

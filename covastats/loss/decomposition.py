@@ -54,7 +54,7 @@ def regret(
     )
     divergence = Divergence(truth, model, tree, Vertices.of(tree))
     sums = rows.add_up(lambda block: RegretSums.of(block, *divergence.split(block)), len(tree.leaves))
-    return sums.result(tree, rows.nobs, exact=weights is not None)
+    return sums.result(tree, rows.nobs, exact=weights is not None, n_dropped=rows.n_dropped)
 
 
 class Divergence:
@@ -93,7 +93,13 @@ class RegretSums:
         return RegretSums(self.moments + other.moments, self.reach + other.reach)
 
     def result(
-        self, tree: Tree, nobs: float, *, exact: bool = False, trace: pd.DataFrame | None = None
+        self,
+        tree: Tree,
+        nobs: float,
+        *,
+        exact: bool = False,
+        trace: pd.DataFrame | None = None,
+        n_dropped: int = 0,
     ) -> Regret:
         mean = self.moments.mean
         std_err = np.zeros_like(mean) if exact else self.moments.std_err
@@ -105,4 +111,4 @@ class RegretSums:
             "std_err": std_err[:-1],
         }
         stages = stage_table(tree, columns)
-        return Regret(float(mean[-1]), float(std_err[-1]), tree, as_count(nobs), stages, trace)
+        return Regret(float(mean[-1]), float(std_err[-1]), tree, as_count(nobs), stages, trace, n_dropped)

@@ -56,7 +56,8 @@ def ova_bound(
     binary = pd.DataFrame({"regret": mean[:-3], "std_err": std_err[:-3]}, pd.Index(order, name="class"))
     bound, regret, slack = mean[-3:].tolist()
     bound_err, regret_err, slack_err = std_err[-3:].tolist()
-    return OVABound(binary, bound, regret, slack, bound_err, regret_err, slack_err, as_count(rows.nobs))
+    nobs = as_count(rows.nobs)
+    return OVABound(binary, bound, regret, slack, bound_err, regret_err, slack_err, nobs, rows.n_dropped)
 
 
 def _raw_logs(raw: ClassTable, rows: Array) -> Array:

@@ -16,7 +16,7 @@ from covastats.loss.decomposition import Divergence, RegretSums
 from covastats.loss.moments import Moments
 from covastats.loss.montecarlo import check_draws, simulate
 from covastats.loss.results import Estimate, Regret, Regrets
-from covastats.loss.tables import ClassTable, Labels, distinct
+from covastats.loss.tables import ClassTable, Labels, distinct, shared_index
 from covastats.loss.vertices import Vertices
 from covastats.tree import Tree
 
@@ -215,6 +215,10 @@ class _Predictor:
                 f"For {n_rows:,} rows of X, {self.name} had shape {table.values.shape}. "
                 "Return probabilities, with a row for each row of X and a column for each class."
             )
+        # A new table's own numbering of its rows says nothing about their order.
+        is_numbered = isinstance(table.index, pd.RangeIndex) and table.index.equals(pd.RangeIndex(n_rows))
+        if isinstance(x, pd.DataFrame | pd.Series) and not is_numbered:
+            shared_index({"X": x.index.to_series(), self.name: table})
         return table.labelled(self.classes)
 
     def __call__(self, x: Any, n_rows: int) -> ClassTable:

@@ -1,4 +1,7 @@
-"""What ``regret``, ``audit``, ``ova_bound`` and Monte-Carlo runs return. Losses are in nats."""
+"""What ``regret``, ``audit``, ``ova_bound`` and Monte-Carlo runs return. Losses are in nats.
+
+``n_dropped`` is the number of rows left out for lack of a cluster id.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -25,6 +28,10 @@ def _figure(value: float, std_err: float | None) -> str:
     return f"{value:.6g} nats" + (f" (standard error {std_err:.2g})" if std_err else "")
 
 
+def _size(nobs: float, n_dropped: int) -> str:
+    return f"n = {nobs:,}" + (f" ({n_dropped:,} dropped for a missing cluster id)" if n_dropped else "")
+
+
 def _table(table: pd.DataFrame) -> str:
     return table.to_string(float_format="{:.6g}".format, max_rows=60)
 
@@ -43,9 +50,11 @@ class Regret(_Printed):
     nobs: float
     stages: pd.DataFrame
     trace: pd.DataFrame | None = None
+    n_dropped: int = 0
 
     def summary(self) -> str:
-        return f"Regret {_figure(self.total, self.std_err)}, n = {self.nobs:,}\n\n{_table(self.stages)}"
+        head = f"Regret {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
+        return f"{head}\n\n{_table(self.stages)}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -69,9 +78,10 @@ class Audit(_Printed):
     confidence: pd.DataFrame
     difference: float | None = None
     difference_std_err: float | None = None
+    n_dropped: int = 0
 
     def summary(self) -> str:
-        head = f"Log-loss {_figure(self.total, self.std_err)}, n = {self.nobs:,}"
+        head = f"Log-loss {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
         if self.difference is not None:
             head += f"\nMinus the baseline's: {_figure(self.difference, self.difference_std_err)}"
         if self.total == float("inf"):
@@ -94,10 +104,11 @@ class OVABound(_Printed):
     regret_std_err: float
     slack_std_err: float
     nobs: float
+    n_dropped: int = 0
 
     def summary(self) -> str:
         return (
-            f"One-vs-all regret {_figure(self.regret, self.regret_std_err)}, n = {self.nobs:,}\n"
+            f"One-vs-all regret {_figure(self.regret, self.regret_std_err)}, {_size(self.nobs, self.n_dropped)}\n"
             f"Sum of binary regrets {_figure(self.bound, self.bound_std_err)}\n"
             f"Slack {_figure(self.slack, self.slack_std_err)}\n\n{_table(self.binary)}"
         )

@@ -109,6 +109,8 @@ def as_floats(name: str, source: Any) -> Array:
         if isinstance(source, pd.DataFrame | pd.Series):
             plain = source.to_numpy()
             source = plain if plain.dtype != object else np.where(pd.isna(plain), np.nan, plain)
+        elif np.ma.isMaskedArray(source):
+            source = np.where(source.mask, np.nan, source.data)
         values = np.asarray(source)
         return values if values.dtype == np.float32 else values.astype(float, copy=False)
     except (TypeError, ValueError) as error:

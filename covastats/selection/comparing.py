@@ -14,10 +14,10 @@ from covastats.errors import DataError, NotAvailableError, listing
 from covastats.inference.fit import Fit
 from covastats.inference.probabilities import class_probabilities
 from covastats.loss import Audit, audit
-from covastats.models import COVA
+from covastats.models import COVA, Model
 from covastats.progress import progress_bar
 from covastats.selection.comparison import Comparison
-from covastats.selection.entrants import Entrant, common_clusters, common_rows, named
+from covastats.selection.entrants import Entrant, common_clusters, common_rows, named, without_rows
 from covastats.selection.folds import Folds, encoded, whole_number
 from covastats.selection.searching import searchable
 from covastats.tree import Tree
@@ -29,7 +29,8 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     models  a dict or list of models, of fitted results (whose method, penalty and clusters are reused) or
             of results of ``search_tree``. A searched tree is searched for again inside each fold
     cv      the number of folds, which are stratified by class and the same for every model
-    groups  cluster ids, a column name or one for each row: clusters are held out whole
+    groups  cluster ids, a column name or one for each row: clusters are held out whole, and a row
+            without one is dropped
     tree    the tree by whose stages losses are split; by default the first model's that has several stages
     rng     a seed or ``numpy.random.Generator`` for the folds
 
@@ -38,13 +39,17 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     """
     n_folds, rng = whole_number("cv", cv, 2), np.random.default_rng(rng)
     entrants = named(models)
+    most_rows = max(len(entrant.model.dataset.codes) for entrant in entrants.values())
     rows = common_rows(entrants)
+    clusters = common_clusters(entrants, rows, groups)
+    if clusters is not None and (lacking := clusters < 0).any():
+        entrants = without_rows(entrants, {name: own[lacking] for name, own in rows.items()}, groups)
+        rows = common_rows(entrants)
+        clusters = clusters[~lacking]
     lead = next(iter(entrants))
     dataset, shown = entrants[lead].model.dataset, _shown_tree(entrants, tree)
     shared = Folds.whole(dataset, None).take(rows[lead])
-    if (clusters := common_clusters(entrants, rows, groups)) is not None:
-        shared = replace(shared, clusters=clusters).take(clusters >= 0)
-    folds = shared.dealt(dataset, n_folds, rng)
+    folds = replace(shared, clusters=clusters).dealt(dataset, n_folds, rng)
     place = np.empty(len(dataset.codes), dtype=np.intp)
     place[rows[lead]] = np.arange(len(rows[lead]))
     with progress_bar("Cross-validating", n_folds * len(entrants), "fit") as bar:
@@ -54,7 +59,7 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
             )
             for name, entrant in entrants.items()
         }
-    notes = [*_row_notes(entrants, dataset, folds), *_fit_notes(runs, n_folds)]
+    notes = [*_row_notes(entrants[lead].model, folds, most_rows), *_fit_notes(runs, n_folds)]
     return _score(runs, dataset, folds, shown, tuple(notes))
 
 
@@ -150,9 +155,9 @@ def _fit_notes(runs: Mapping[Any, _Run], n_folds: int) -> Iterator[str]:
             yield f"In {times} of {n_folds} folds of {listing([name])}, {trouble}."
 
 
-def _row_notes(entrants: Mapping[Any, Entrant], dataset: Dataset, folds: Folds) -> Iterator[str]:
+def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
+    dataset = model.dataset
     used = len(np.unique(folds.rows))
-    most = max(len(entrant.model.dataset.codes) for entrant in entrants.values())
     if used < most:
         yield (
             f"Only the {used:,} rows that every model can use"
@@ -160,9 +165,8 @@ def _row_notes(entrants: Mapping[Any, Entrant], dataset: Dataset, folds: Folds) 
         )
     occurs = np.zeros((len(dataset.labels), folds.n_folds), dtype=bool)
     occurs[dataset.codes[folds.rows], folds.fold] = True
-    classes = next(iter(entrants.values())).model.classes
     alone = [dataset.labels[code] for code in np.flatnonzero(occurs.sum(axis=1) == 1)]
-    if alone := [label for label in alone if label in classes]:
+    if alone := [label for label in alone if label in model.classes]:
         yield (
             f"Class {listing(alone)} lies wholly in one fold. The fits without that fold gave it half an "
             "observation, spread over the other rows' predictors, so that its loss is finite."
@@ -206,6 +210,7 @@ def _score(
         best=best,
         cv=folds.n_folds,
         nobs=audits[best].nobs,
+        n_dropped=dataset.n_dropped + len(dataset.codes) - len(np.unique(folds.rows)),
         n_clusters=None if folds.clusters is None else len(np.unique(folds.clusters)),
         held_out=pd.DataFrame({"label": labels, "fold": folds.fold, "count": folds.counts}, index),
         log_probabilities={name: run.log_prob.set_axis(index) for name, run in runs.items()},

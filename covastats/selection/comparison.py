@@ -20,6 +20,7 @@ class Comparison(Reportable):
                     ``best`` model's, each with a standard error
     stages          a row for each ``model`` and ``stage`` of ``tree``; ``contribution`` and ``difference``
                     sum to those of ``table``
+    n_dropped       the rows of the first model's data that lack a cluster, or a value that some model needs
     held_out        the rows scored, with their ``label``, ``fold`` and ``count``; a row whose count was
                     shared between folds appears once for each
     searched_trees  for each model on a searched tree, the tree that each fold chose
@@ -32,6 +33,7 @@ class Comparison(Reportable):
     best: Any
     cv: int
     nobs: float
+    n_dropped: int
     n_clusters: int | None
     held_out: pd.DataFrame
     log_probabilities: Mapping[Any, pd.DataFrame]

@@ -1,7 +1,7 @@
 """The models of a comparison, and the rows that they share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design import Dataset
+from covastats.design.tables import vector_name
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.models import Model
 from covastats.results import Results
@@ -50,6 +51,14 @@ class Entrant:
             return self.clusters
         return pd.factorize(self.model.dataset.column(groups, "groups")[1])[0]
 
+    def without(self, lacking: Array, groups: Any) -> "Entrant":
+        """As a fit has it: the rows that lack a cluster are dropped and counted, and the classes found afresh."""
+        dataset = self.model.dataset
+        name = groups if isinstance(groups, str) else vector_name(groups, "groups")
+        dataset = replace(dataset, missing={**dataset.missing, name: int(lacking.sum())})
+        clusters = None if self.clusters is None else self.clusters[~lacking]
+        return Entrant(self.model.on(dataset.without(lacking)), self.results, clusters)
+
 
 def named(models: Any) -> dict[Any, Entrant]:
     """The entrants of a dict, or of a list under the names of their kinds."""
@@ -82,8 +91,11 @@ def common_rows(entrants: Mapping[Any, Entrant]) -> dict[Any, Array]:
 def common_clusters(entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], groups: Any) -> Array | None:
     """A code for each common row: from ``groups``, or else from the fits that had clusters."""
     if groups is not None:
-        first = next(iter(entrants))
-        entrants = {first: entrants[first]}
+        # A column's name, or a Series' index, means something only to a model whose rows have labels.
+        by_label = isinstance(groups, str | pd.Series | pd.DataFrame)
+        readers = (name for name, each in entrants.items() if by_label and each.model.dataset.table.labelled)
+        reader = next(readers, next(iter(entrants)))
+        entrants = {reader: entrants[reader]}
     codes = {
         name: own[rows[name]]
         for name, entrant in entrants.items()
@@ -94,6 +106,16 @@ def common_clusters(entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], 
             f"Models {listing(codes)} were fitted with different clusters. Say which to hold out with groups=."
         )
     return next(iter(codes.values()), None)
+
+
+def without_rows(
+    entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], groups: Any
+) -> dict[Any, Entrant]:
+    """The entrants, each without its ``rows``, which lack a cluster."""
+    return {
+        name: entrant.without(np.isin(np.arange(len(entrant.model.dataset.codes)), rows[name]), groups)
+        for name, entrant in entrants.items()
+    }
 
 
 def _row_keys(datasets: Sequence[Dataset]) -> list[pd.Index]:

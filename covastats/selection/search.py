@@ -63,6 +63,11 @@ class Search(Reportable):
         """Whether the tree is provably the best, and the ranking complete as far as it goes."""
         return self.method == "exact"
 
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows dropped for a missing value or cluster id."""
+        return self.model.dataset.n_dropped
+
     def fit(self) -> Results:
         """The default fit on the best tree, with the search's clusters. For other options, use ``model.fit``."""
         return self.model.fit(groups=self.clusters)
@@ -72,6 +77,10 @@ class Search(Reportable):
         kind = "binary tree" if self.settings.shape == "binary" else "chain"
         how = "exact search" if self.exact else "heuristic search, which may miss the optimum"
         lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {self.n_splits:,} splits fitted)"]
+        if self.n_dropped:
+            lines.append(
+                f"{self.n_dropped:,} of {self.model.dataset.n_rows:,} rows dropped for missing values."
+            )
         decimals = "{:.4f}" if self.criterion == "cv" else "{:.2f}"
         numbers = self.ranking.drop(columns="tree").reset_index()
         rows = numbers.to_string(index=False, float_format=decimals.format).splitlines()

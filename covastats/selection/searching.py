@@ -43,7 +43,8 @@ def search_tree(
                ``"heuristic"`` is a local search; ``"auto"`` is exact where that is affordable
     top        the length of the ranking
     bootstrap  the number of resamples on which to repeat the search, for each split's support
-    groups     cluster ids, a column name or one for each row: clusters are held out and resampled whole
+    groups     cluster ids, a column name or one for each row: clusters are held out and resampled whole,
+               and a row without one is dropped
     rng        a seed or ``numpy.random.Generator`` for folds and resamples
 
     A tree's score is a sum over its splits, so dynamic programming over sets of classes finds the best.
@@ -109,7 +110,7 @@ def _subject(entrant: Entrant, groups: Any, criterion: Criterion) -> tuple[COVA,
         )
     if clusters is None or (clusters >= 0).all():
         return model, clusters
-    return model.on(model.dataset.without(clusters < 0)), clusters[clusters >= 0]
+    return searchable(entrant.without(clusters < 0, groups).model, criterion), clusters[clusters >= 0]
 
 
 def searchable(model: Model, criterion: Criterion) -> COVA:
