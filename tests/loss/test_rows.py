@@ -72,7 +72,7 @@ def test_a_series_in_another_order_is_refused(name, keyword):
 
 @pytest.mark.parametrize("name", ["audit", "streamed"])
 def test_a_baseline_in_another_order_is_refused(name):
-    with pytest.raises(DataError, match="baseline.* have different indexes"):
+    with pytest.raises(DataError, match=r"baseline.* have different indexes"):
         LOSSES[name](ALL, baseline=P[::-1])
 
 
