@@ -2,16 +2,19 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from covastats.arrays import Array
 from covastats.design import Dataset, dataset_from_arrays
-from covastats.errors import CovastatsError, DataError, SeparationWarning
+from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing
 from covastats.inference.link import Link, NormalisedLink, TreeLink
 from covastats.inference.probabilities import class_probabilities
 from covastats.lazy import refuse_lazy
@@ -21,11 +24,17 @@ from covastats.models.ova import one_vs_all_stages
 from covastats.models.tree_stages import bind_tree, tree_stages
 from covastats.results import Results
 from covastats.sklearn import reduction
-from covastats.sklearn.inputs import as_design, read_target, read_weights, with_constant
+from covastats.sklearn.inputs import Target, as_design, with_constant
+from covastats.sklearn.trees import FittedTree, tree_to_fit
 from covastats.solver.estimators import Method
 from covastats.tree import Tree
 
 _NUMERIC: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def _tree_to_fit(given: Any, target: Target, *, by_stage: bool = False) -> FittedTree:
+    used = set(target.distinct(weighted=True))
+    return tree_to_fit(Tree.coerce(given), target.distinct(), used, by_stage=by_stage)
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, ABC):
@@ -36,18 +45,24 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
     standardize: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit every stage. A whole-number ``sample_weight`` counts as that many copies of its row."""
+        """Fit every stage.
+
+        If every ``sample_weight`` is a whole number, each counts as that many copies of its row. Otherwise
+        only their ratios matter.
+        """
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        labels, response = read_target(y)
-        check_consistent_length(X, labels)
+        target = Target.read(y, sample_weight)
+        check_consistent_length(X, target.labels)
         for name in ("classes_", "results_", "estimators_"):
             self.__dict__.pop(name, None)
-        classes = self._fit(X, response, read_weights(sample_weight, len(labels)))
-        self.classes_, self._order = np.unique(np.array(classes, dtype=labels.dtype), return_index=True)
+        classes = self._fit(X, target)
+        self.classes_, self._order = np.unique(
+            np.array(classes, dtype=target.labels.dtype), return_index=True
+        )
         return self
 
-    def _fit(self, X: Any, response: Any, weights: Array | None) -> tuple[Any, ...]:
+    def _fit(self, X: Any, target: Target) -> tuple[Any, ...]:
         """Returns the classes, in the order of ``_probabilities``."""
         refuse_lazy(X, "X")
         design = as_design(validate_data(self, X, **_NUMERIC), getattr(self, "feature_names_in_", None))
@@ -55,12 +70,19 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
             if self.method == "auto":
                 # Firth's estimates predict soundly, and results_.notes tells of them.
                 warnings.simplefilter("ignore", SeparationWarning)
-            self.results_ = self._solve(response, design, weights)
+            self.results_ = self._solve(design, target)
         self.tree_ = self.results_.tree
         return self.results_.fit.classes
 
     @abstractmethod
-    def _solve(self, response: Any, design: Any, weights: Array | None) -> Results: ...
+    def _solve(self, design: Any, target: Target) -> Results: ...
+
+    def _fit_convex(self, model: COVA | OVA, target: Target) -> Results:
+        """The fit of a model that has only the ridge to choose."""
+        options = self._options()
+        if self.l2 == "cv" and (rows := target.rows_to_keep_whole()) is not None:
+            options["l2"] = model.fit(groups=rows, **options).fit.options.l2
+        return model.fit(**options)
 
     def _options(self) -> dict[str, Any]:
         return {"l2": self.l2, "method": self.method, "standardize": self.standardize}
@@ -98,22 +120,24 @@ class _Reduction(_Classifier):
 
     estimator: Any
 
-    def _fit(self, X: Any, response: Any, weights: Array | None) -> tuple[Any, ...]:
+    def _fit(self, X: Any, target: Target) -> tuple[Any, ...]:
         if self.estimator is None:
-            return super()._fit(X, response, weights)
+            return super()._fit(X, target)
         if self._options() != {"l2": 0, "method": "auto", "standardize": True}:
             raise CovastatsError(
                 "l2, method and standardize belong to the built-in solver. Leave them out, or leave out estimator."
             )
         # The learners alone judge X, which may be text or a table with gaps.
         validate_data(self, X, skip_check_array=True)
-        dataset = dataset_from_arrays(response, np.ones((len(response), 1)), freq_weights=weights)
-        classes, self.tree_, self._link = self._pose(dataset)
+        dataset = dataset_from_arrays(
+            target.response, np.ones((len(target.labels), 1)), **target.weight_keywords
+        )
+        classes, self.tree_, self._link = self._pose(dataset, target)
         self.estimators_ = reduction.fit_learners(self.estimator, X, dataset, self._link.stages)
         return classes
 
     @abstractmethod
-    def _pose(self, dataset: Dataset) -> tuple[tuple[Any, ...], Tree | None, Link]:
+    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], Tree | None, Link]:
         """The classes, the tree, and the stages with their link."""
 
     def _probabilities(self, X: Any, *, log: bool) -> Array:
@@ -135,7 +159,8 @@ class COVAClassifier(_Reduction):
 
     estimator  any classifier with ``predict_proba``, cloned for each stage (``estimators_``). By default
                the stages are our logits, with an intercept (``results_``)
-    tree       a ``Tree``, nested tuples or Newick text; by default the chain in class order
+    tree       a ``Tree``, nested tuples or Newick text; by default the chain in class order. Labels 0 to K - 1
+               may stand for its classes in sorted order, and it is pruned of any that ``y`` lacks
 
     ``l2``, ``method`` and ``standardize`` are those of ``COVA.fit``, for the default stages only.
     """
@@ -155,11 +180,15 @@ class COVAClassifier(_Reduction):
         self.method = method
         self.standardize = standardize
 
-    def _solve(self, response: Any, design: Any, weights: Array | None) -> Results:
-        return COVA(response, design, self.tree, freq_weights=weights).fit(**self._options())
+    def _tree(self, target: Target) -> Tree | None:
+        return None if self.tree is None else _tree_to_fit(self.tree, target).tree
 
-    def _pose(self, dataset: Dataset) -> tuple[tuple[Any, ...], Tree, Link]:
-        classes, tree = bind_tree(None if self.tree is None else Tree.coerce(self.tree), dataset)
+    def _solve(self, design: Any, target: Target) -> Results:
+        model = COVA(target.response, design, self._tree(target), **target.weight_keywords)
+        return self._fit_convex(model, target)
+
+    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], Tree, Link]:
+        classes, tree = bind_tree(self._tree(target), dataset)
         return classes, tree, TreeLink(tree_stages(tree, classes, dataset.labels), tree, classes)
 
 
@@ -182,10 +211,10 @@ class OVAClassifier(_Reduction):
         self.method = method
         self.standardize = standardize
 
-    def _solve(self, response: Any, design: Any, weights: Array | None) -> Results:
-        return OVA(response, design, freq_weights=weights).fit(**self._options())
+    def _solve(self, design: Any, target: Target) -> Results:
+        return self._fit_convex(OVA(target.response, design, **target.weight_keywords), target)
 
-    def _pose(self, dataset: Dataset) -> tuple[tuple[Any, ...], None, Link]:
+    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], None, Link]:
         return dataset.labels, None, NormalisedLink(one_vs_all_stages(dataset.labels))
 
 
@@ -214,6 +243,25 @@ class LCOVAClassifier(_Classifier):
         self.standardize = standardize
         self.random_state = random_state
 
-    def _solve(self, response: Any, design: Any, weights: Array | None) -> Results:
-        model = LCOVA(response, design, self.tree, width=self.width, freq_weights=weights)
-        return model.fit(strength=self.strength, rng=self.random_state, **self._options())
+    def _solve(self, design: Any, target: Target) -> Results:
+        tree, strength = self._tree_and_strength(target)
+        model = LCOVA(target.response, design, tree, width=self.width, **target.weight_keywords)
+        options: dict[str, Any] = {**self._options(), "strength": strength, "rng": self.random_state}
+        is_chosen = self.l2 == "cv" or not isinstance(strength, Real)
+        if is_chosen and (rows := target.rows_to_keep_whole()) is not None:
+            chosen = model.fit(groups=rows, **options)
+            options |= {"l2": chosen.fit.options.l2, "strength": dict(enumerate(chosen.record.strength))}
+        return model.fit(**options)
+
+    def _tree_and_strength(self, target: Target) -> tuple[Tree | None, Strength]:
+        """The tree to fit, with any strengths that are given by stage moved to its stages."""
+        if self.tree is None:
+            return None, self.strength
+        if not isinstance(self.strength, Mapping | pd.Series):
+            return _tree_to_fit(self.tree, target).tree, self.strength
+        given = Tree.coerce(self.tree)
+        by_origin = {given.stage_index(key): value for key, value in self.strength.items()}
+        if len(by_origin) < len(self.strength):
+            raise TreeError(f"strength names one stage twice, among {listing(self.strength.keys())}.")
+        fitted = _tree_to_fit(given, target, by_stage=True)
+        return fitted.tree, {stage: by_origin.get(origin) for stage, origin in enumerate(fitted.origins)}

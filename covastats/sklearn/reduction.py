@@ -25,7 +25,8 @@ def fit_learners(estimator: Any, x: Any, dataset: Dataset, stages: Sequence[Stag
             f"{type(estimator).__name__} has no predict_proba, which a stage's learner needs. "
             "Wrap it in CalibratedClassifierCV."
         )
-    weights, learners = dataset.freq_weights, []
+    weights = dataset.sampling_weights if dataset.freq_weights is None else dataset.freq_weights
+    learners = []
     keywords = [] if weights is None else _weight_keywords(estimator)
     (x,) = indexable(x)
     with progress_bar("Fitting learners", len(stages), "stage") as bar:
