@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 
 FONT_SIZE = 8
@@ -24,16 +25,20 @@ class Sheet(Figure):
     """A figure of one axes, outside pyplot, which takes its height from the plot drawn on it."""
 
     def __init__(self) -> None:
-        super().__init__(figsize=(WIDTH, 2.8), dpi=72)
+        super().__init__(figsize=(WIDTH, 2.8), dpi=72, facecolor="white", edgecolor="white")
+        self.set_layout_engine("none")
         self.ax = self.add_axes((0, 0, 1, 1))
 
-    def make_room(self) -> None:
+    def make_room(self, renderer: RendererBase | None = None) -> None:
         """Add margins for the labels. One measurement does, where a layout engine draws thrice."""
-        inner, outer = self.ax.bbox.frozen(), self.ax.get_tightbbox()
+        inner, outer = self.ax.bbox.frozen(), self.ax.get_tightbbox(renderer)
         assert outer is not None
         left, bottom = np.subtract(inner.min, outer.min) / self.dpi + 0.08
         right, top = np.subtract(outer.max, inner.max) / self.dpi + 0.08
         width, height = max(WIDTH - left - right, 1.6), self.get_figheight()
+        # Narrowed axes may no longer span the label that is centred under them.
+        overhang = (self.ax.xaxis.label.get_window_extent(renderer).width / self.dpi - width) / 2 + 0.08
+        left, right = max(left, overhang), max(right, overhang)
         across, up = left + width + right, bottom + height + top
         self.set_size_inches(across, up)
         self.ax.set_position((left / across, bottom / up, width / across, height / up))

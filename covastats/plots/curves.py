@@ -1,54 +1,90 @@
 """Class probabilities against a variable."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from covastats.arrays import Array
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.panels import lay_out
 
 _INTERVAL = ["estimate", "conf_low", "conf_high"]
 
 
+@dataclass(frozen=True)
+class _Curve:
+    """One class in one scenario. ``band`` has a row each for the estimates, the lower and the upper limits."""
+
+    label: str
+    scenario: str
+    x: Array
+    band: Array
+
+    @property
+    def name(self) -> str:
+        """The class and the scenario."""
+        name = f"{self.label}, at {self.scenario}" if self.scenario else self.label
+        return name if np.isfinite(self.band[0]).any() else f"{name} (not estimable)"
+
+
 def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax: Axes | None = None) -> Axes:
     """Each class's probability with its interval, from a fit and a variable, or from ``get_curve``.
 
-    A numeric variable gives curves in bands, a factor gives points at its levels. Up to seven
-    classes share the axes, each named where it ends; more get a panel each. ``classes`` chooses some.
+    A numeric variable gives curves in bands, a factor gives points at its levels. There is a curve for each
+    class and combination of ``at`` values. Up to seven share the axes, each named where it ends; more are
+    dealt into panels. ``classes`` chooses some.
     """
     frame = inputs.in_reading_order(inputs.summary_frame(result, "get_curve", variable), "class", result)
-    frame = inputs.select(frame, "class", classes)
+    frame, shared = inputs.scenarios(inputs.select(frame, "class", classes), ["value", "class"])
     numeric = pd.api.types.infer_dtype(frame["value"]) in ("floating", "integer", "mixed-integer-float")
     positions, levels = (frame["value"], []) if numeric else pd.factorize(frame["value"])
-    frame = frame.assign(x=np.asarray(positions, dtype=float))
-    curves = {
-        name if curve["estimate"].notna().any() else f"{name} (not estimable)": curve
-        for name, curve in frame.groupby("class", sort=False, observed=True)
-    }
+    curves = _curves(frame.assign(x=np.asarray(positions, dtype=float)))
     highest = frame[_INTERVAL].max(axis=None)
     top = min(MaxNLocator(4, steps=[1, 2, 5]).tick_values(0, highest if highest > 0 else 1)[-1], 1.0)
     draw = _together if len(curves) <= len(canvas.COLOURS) else _apart
     ax = draw(ax, curves, list(levels), top)
-    labels.name_axes(ax, frame["variable"].iloc[0], "Probability, with interval")
-    return ax
+    labels.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", "Probability, with interval")
+    return fonts.add_fallbacks(ax)
 
 
-def _together(ax: Axes | None, curves: dict[Any, pd.DataFrame], levels: list[Any], top: float) -> Axes:
-    texts = labels.wrap_all(list(curves), 28)
+def _curves(frame: pd.DataFrame) -> list[_Curve]:
+    curves = []
+    for label, own in frame.groupby("class", sort=False, observed=True):
+        for scenario, rows in own.groupby("scenario", sort=False):
+            points = rows.sort_values("x")
+            band = points[_INTERVAL].to_numpy(dtype=float).T
+            curves.append(_Curve(str(label), scenario, points["x"].to_numpy(), band))
+    return curves
+
+
+def _places(names: list[str]) -> list[int]:
+    """Each name's position among the distinct ones."""
+    distinct = list(dict.fromkeys(names))
+    return [distinct.index(name) for name in names]
+
+
+def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float) -> Axes:
+    texts = labels.wrap_all([curve.name for curve in curves], 28)
     height = max(labels.row_heights(texts).sum(), 2.6)
     ax = canvas.prepare(ax, height, grid="y")
+    by_class = _places([curve.label for curve in curves])
+    by_scenario = _places([curve.scenario for curve in curves])
+    # Colour tells the classes apart and the line's pattern the scenarios. Where only one varies, it has both.
+    shades = [canvas.colour(place) for place in (by_class if max(by_class) else by_scenario)]
+    patterns = by_scenario if max(by_scenario) else by_class
     ends = []
-    for index, curve in enumerate(curves.values()):
-        x, band = curve["x"].to_numpy(), curve[_INTERVAL].to_numpy(dtype=float).T
-        ends.append(np.append(0.0, band[0][np.isfinite(band[0])])[-1])
+    for index, (curve, shade, pattern) in enumerate(zip(curves, shades, patterns, strict=True)):
+        x, estimate = curve.x, curve.band[0]
+        ends.append(np.append(0.0, estimate[np.isfinite(estimate)])[-1])
         if levels:
-            x = x + 0.4 * ((index + 0.5) / len(curves) - 0.5)
-            ax.hlines(ends[-1], x[-1], len(levels) - 0.5, color=canvas.colour(index), lw=0.6, linestyle=":")
-        _draw_curve(ax, x, band, index, as_points=bool(levels))
+            x = x + _dodge(index, len(curves))
+            ax.hlines(ends[-1], x[-1], len(levels) - 0.5, color=shade, lw=0.6, linestyle=":")
+        _draw_curve(ax, x, curve.band, shade, pattern, as_points=bool(levels))
     if levels:
         _name_levels(ax, levels)
     else:
@@ -56,18 +92,43 @@ def _together(ax: Axes | None, curves: dict[Any, pd.DataFrame], levels: list[Any
         ax.margins(x=0)
         ax.locator_params(axis="x", nbins=6)
     ax.set_ylim(0, top)
-    labels.label_right(ax, texts, np.array(ends) / top, canvas.COLOURS[: len(curves)], height)
+    labels.label_right(ax, texts, np.array(ends) / top, shades, height)
     return ax
 
 
-def _apart(ax: Axes | None, curves: dict[Any, pd.DataFrame], levels: list[Any], top: float) -> Axes:
-    panels = lay_out(ax, list(curves), most_columns=max(1, 32 // max(len(levels), 1)))
-    grid = next(iter(curves.values()))["x"]
-    start, stop = (-0.5, len(levels) - 0.5) if levels else (grid.min(), grid.max())
+def _dodge(index: int, total: int) -> float:
+    """A shift along x that keeps the intervals of several curves at one level apart."""
+    return 0.4 * ((index + 0.5) / total - 0.5)
+
+
+def _panels_and_series(curves: list[_Curve]) -> tuple[list[str], list[str]]:
+    """For each curve, the title of its panel and its name within it. A panel holds up to seven."""
+    classes, scenarios = [curve.label for curve in curves], [curve.scenario for curve in curves]
+    if 1 < len(set(scenarios)) <= len(canvas.COLOURS):
+        return classes, scenarios
+    if 1 < len(set(classes)) <= len(canvas.COLOURS):
+        return scenarios, classes
+    return [curve.name for curve in curves], [""] * len(curves)
+
+
+def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float) -> Axes:
+    titles, names = _panels_and_series(curves)
+    panels = lay_out(ax, list(dict.fromkeys(titles)), most_columns=max(1, 32 // max(len(levels), 1)))
+    start, stop = (-0.5, len(levels) - 0.5) if levels else (curves[0].x.min(), curves[0].x.max())
     span = stop - start or 1.0
-    for curve, (left, floor) in zip(curves.values(), panels.corners, strict=True):
-        x, band = (curve["x"].to_numpy() - start) / span, curve[_INTERVAL].to_numpy(dtype=float).T
-        _draw_curve(panels.ax, left + x, floor + band / top, 0, as_points=bool(levels))
+    lines = {}
+    for curve, name, panel, series in zip(curves, names, _places(titles), _places(names), strict=True):
+        left, floor = panels.corners[panel]
+        x = curve.x + (_dodge(series, len(set(names))) if levels else 0)
+        x, band = left + (x - start) / span, floor + curve.band / top
+        lines[name] = _draw_curve(panels.ax, x, band, canvas.colour(series), series, as_points=bool(levels))
+        if name and np.isnan(band[0]).all():
+            height = floor + 0.9 - 0.12 * series
+            panels.ax.text(
+                left + 0.03, height, "not estimable", color=canvas.colour(series), **labels.LITERAL
+            )
+    if len(lines) > 1:
+        labels.legend(panels.ax, list(lines.values()), list(lines))
     if levels:
         places = [(level + 0.5) / span for level in range(len(levels))]
         panels.mark_x(places, [labels.wrap(level, 24, 1) for level in levels], rotation=90)
@@ -80,19 +141,20 @@ def _apart(ax: Axes | None, curves: dict[Any, pd.DataFrame], levels: list[Any], 
     return panels.ax
 
 
-def _draw_curve(ax: Axes, x: Array, band: Array, series: int, *, as_points: bool) -> None:
-    (estimate, low, high), shade = band, canvas.colour(series)
+def _draw_curve(ax: Axes, x: Array, band: Array, shade: str, pattern: int, *, as_points: bool) -> Line2D:
+    estimate, low, high = band
     if as_points:
         ax.vlines(x, low, high, color=shade, linewidth=1.2)
-        ax.plot(x, estimate, color=shade, marker=canvas.marker(series), markersize=3.5, linewidth=0.6)
+        (line,) = ax.plot(x, estimate, color=shade, marker=canvas.marker(pattern), markersize=3.5, lw=0.6)
     else:
         ax.fill_between(x, low, high, color=shade, alpha=0.18, linewidth=0)
-        ax.plot(x, estimate, color=shade, linestyle=canvas.dash(series), linewidth=1.4)
+        (line,) = ax.plot(x, estimate, color=shade, linestyle=canvas.dash(pattern), linewidth=1.4)
+    return line
 
 
 def _name_levels(ax: Axes, levels: list[Any]) -> None:
     width = 48 // len(levels)
-    if all(len(word) <= width for level in levels for word in str(level).split()) and width >= 3:
+    if all(labels.span(word) <= width for level in levels for word in str(level).split()) and width >= 3:
         ax.set_xticks(range(len(levels)), labels.wrap_all(levels, width), **labels.LITERAL)
     else:
         texts = [labels.wrap(level, 26, 2 if len(levels) <= 12 else 1) for level in levels]

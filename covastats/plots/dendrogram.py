@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import MAX_ROWS
 from covastats.tree import Tree
 
@@ -50,7 +50,7 @@ def tree(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(len(leaves) - 0.5, -0.5), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    return ax
+    return fonts.add_fallbacks(ax)
 
 
 def _tree_of(result: Any) -> Tree:

@@ -8,10 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import forest
 
 _INTERVAL = ["estimate", "conf_low", "conf_high"]
+_ROW = ["group", "label", "series"]
 _INTERCEPTS = ["Intercept", "const"]
 _ROWS_ON_A_PAGE = 40
 
@@ -44,11 +45,15 @@ def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes
 def marginal_effects(
     result: Any, *, variables: Any = None, classes: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Each variable's effect on each class probability, from a fit or its ``get_margeff()``."""
+    """Each variable's effect on each class probability, from a fit or its ``get_margeff()``.
+
+    Several ``at`` values stand side by side under a legend or, above seven, under headings of their own.
+    """
     frame = inputs.in_reading_order(inputs.summary_frame(result, "get_margeff"), "class", result)
     frame = inputs.select(inputs.select(frame, "variable", variables), "class", classes)
-    rows = frame[_INTERVAL].assign(group=_changes(frame), label=frame["class"].map(str))
-    return forest(ax, rows, "Effect on the probability, with interval")
+    frame, shared = inputs.scenarios(frame, ["variable", "level", "class"])
+    rows = _by_scenario(frame.assign(group=_changes(frame), label=frame["class"].map(str)))
+    return forest(ax, rows[[*_ROW, *_INTERVAL]], f"Effect on the probability{shared}, with interval")
 
 
 def effect_by_stage(
@@ -58,7 +63,7 @@ def effect_by_stage(
 
     ``targets`` chooses classes. Stages that cannot affect a class are left out. When the rows would
     not fit a page, the estimates of several targets are drawn as a heat map, without intervals,
-    in which grey means not estimable.
+    in which grey means not estimable. Several ``at`` values are drawn as by ``marginal_effects``.
     """
     frame = inputs.in_reading_order(
         inputs.summary_frame(result, "decompose_effect", variable), "target", result
@@ -67,6 +72,7 @@ def effect_by_stage(
     names = {**_stage_labels(frame[~total], result), "total": "Total"}
     frame = frame.assign(label=frame["stage"].map(names), total=total)
     frame = inputs.select(frame, "target", targets)
+    frame, shared = inputs.scenarios(frame, ["variable", "level", "target", "stage"])
     changes, several = _changes(frame), frame["level"].nunique() > 1
     frame = frame.assign(
         group=[
@@ -74,11 +80,27 @@ def effect_by_stage(
             for target, change in zip(frame["target"], changes, strict=True)
         ]
     )
-    acting = frame[frame["total"] | (frame[_INTERVAL] != 0).any(axis=1)]
-    title = f"Effect of {frame['variable'].iloc[0] if several else changes[0]}"
+    acts = frame["total"] | (frame[_INTERVAL] != 0).any(axis=1)
+    acting = frame[acts.groupby([frame["group"], frame["label"]]).transform("any")]
+    title = f"Effect of {frame['variable'].iloc[0] if several else changes[0]}{shared}"
     if len(acting) > _ROWS_ON_A_PAGE and frame["group"].nunique() > 1:
-        return _heat_map(ax, frame, list(names.values()), title)
-    return forest(ax, acting[["group", "label", "total", *_INTERVAL]], f"{title}, with interval", bars=True)
+        return _heat_map(ax, _under_headings(frame), list(names.values()), title)
+    rows = _by_scenario(acting)[[*_ROW, "total", *_INTERVAL]]
+    return forest(ax, rows, f"{title}, with interval", bars=True)
+
+
+def _by_scenario(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with each scenario as a ``series``, while there are colours enough."""
+    if rows["scenario"].nunique() <= len(canvas.COLOURS):
+        return rows.assign(series=rows["scenario"])
+    return _under_headings(rows).assign(series="")
+
+
+def _under_headings(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with their scenario in their ``group``'s name, and each group's scenarios next to each other."""
+    rows = rows.iloc[np.argsort(pd.factorize(rows["group"])[0], kind="stable")]
+    pairs = zip(rows["group"], rows["scenario"], strict=True)
+    return rows.assign(group=[f"{group}, at {scenario}" if scenario else group for group, scenario in pairs])
 
 
 def _stage_labels(frame: pd.DataFrame, result: Any) -> dict[Any, str]:
@@ -109,7 +131,12 @@ def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: st
     values = np.ma.masked_invalid(cells.to_numpy(dtype=float))
     columns = np.arange(len(stages) + 1) - 0.5
     mesh = ax.pcolormesh(
-        columns, edges, values, cmap=colormaps["RdBu"].with_extremes(bad=canvas.GREY), norm=CenteredNorm()
+        columns,
+        edges,
+        values,
+        cmap=colormaps["RdBu"].with_extremes(bad=canvas.GREY),
+        norm=CenteredNorm(),
+        lw=0,
     )
     last = len(stages) - 1
     step = -(-last // 7)
@@ -123,5 +150,5 @@ def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: st
     scale.set_label(labels.wrap(title, 50, 2), **labels.LITERAL)
     scale.ax.tick_params(labelsize=canvas.FONT_SIZE)
     assert scale.solids is not None
-    scale.solids.set(rasterized=False, edgecolor="face")
-    return ax
+    scale.solids.set(rasterized=False, edgecolor="face", linewidth=1)
+    return fonts.add_fallbacks(ax)

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, TooLargeError
-from covastats.plots import canvas, labels
+from covastats.plots import canvas, fonts, labels
 
 MAX_ROWS = 400
 LABEL_WIDTH = 46
@@ -35,9 +35,9 @@ def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = Fals
     names = [group if label is None else label for group, label in slots]
     # Long labels may fill a little under half a page, so that two figures can share one.
     texts = labels.wrap_all(names, LABEL_WIDTH, rows=round(2.2 * len(slots)))
-    heights = labels.row_heights(
-        texts, least=max(0.2, (0.13 if len(slots) < 13 else 0.07) * (len(series) + 1))
-    )
+    # An estimate that is not finite is written out, which takes a line's height in each series.
+    roomy = len(slots) < 13 or (len(series) > 1 and not np.isfinite(rows["estimate"].astype(float)).all())
+    heights = labels.row_heights(texts, least=max(0.2, (0.13 if roomy else 0.07) * (len(series) + 1)))
     centres = np.cumsum(heights) - heights / 2
     ax = canvas.prepare(ax, heights.sum(), grid="x")
     _draw_rows(ax, texts, centres, heights, [label is None for _, label in slots])
@@ -53,7 +53,7 @@ def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = Fals
     if len(series) > 1:
         labels.legend(ax, handles, series)
     labels.name_axes(ax, title)
-    return ax
+    return fonts.add_fallbacks(ax)
 
 
 def _slots(keys: list[tuple[str, str]]) -> list[tuple[str, str | None]]:

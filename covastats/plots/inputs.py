@@ -33,6 +33,37 @@ def summary_frame(result: Any, method: str, *arguments: Any) -> pd.DataFrame:
     return part(result, "summary_frame", f"a fitted model or the result of its {method}()")()
 
 
+def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:
+    """The rows with a column ``scenario``, and words for the ``at`` values that all of them share.
+
+    A scenario names the ``at`` values that vary, as in "z = 1, vote = Dole", and is empty if none does.
+    Within one, the columns ``keys`` must tell the estimates apart.
+    """
+    # The at columns come before the estimates; at_risk, among those that follow, is none of them.
+    before = frame.columns[: frame.columns.get_loc("estimate")]
+    held = [name for name in frame if str(name).startswith("at_") and (name != "at_risk" or name in before)]
+    settings = {name: _settings(name.removeprefix("at_"), frame[name]) for name in held}
+    varying = [texts for texts in settings.values() if len(set(texts)) > 1]
+    shared = [texts[0] for texts in settings.values() if len(set(texts)) == 1]
+    named = frame.assign(scenario=[", ".join(row) for row in zip(*varying, strict=True)] if varying else "")
+    named = named.drop_duplicates([*keys, "scenario", "estimate"])
+    if named.duplicated([*keys, "scenario"]).any():
+        raise CovastatsError(
+            f"The table has several estimates for the same {', '.join(keys)}, which a plot would overprint. "
+            "Keep the at_ columns that tell them apart, or draw one part at a time."
+        )
+    return named, f", at {', '.join(shared)}" if shared else ""
+
+
+def _settings(variable: str, values: pd.Series) -> list[str]:
+    """Such as "z = 0.5", with as few digits as keep the values distinct."""
+    for digits in (6, 12, 17):
+        texts = [f"{value:.{digits}g}" if isinstance(value, float) else str(value) for value in values]
+        if len(set(texts)) >= values.nunique():
+            break
+    return [f"{variable} = {text}" for text in texts]
+
+
 def in_reading_order(frame: pd.DataFrame, column: str, result: Any) -> pd.DataFrame:
     """The rows with the classes in ``column`` in the tree's order, if their own is merely alphabetical.
 

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.textpath import text_to_path
 
 from covastats.arrays import Array
+from covastats.plots import fonts
 from covastats.plots.canvas import FONT_SIZE, LINE_HEIGHT, PAGE_HEIGHT
 from covastats.tree.tree import numbered_apart
 
@@ -22,12 +23,19 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": FON
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f\ufffe\uffff]")
 
 
+def span(text: str) -> int:
+    """The width of a text in Latin letters, of which a Chinese, Japanese or Korean character takes two."""
+    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+
+
 def wrap(label: object, width: int, lines: int) -> str:
     """The label on at most ``lines`` lines, shortened if it must be.
 
     Names are told apart by their ends, so they lose their middle; in a stage's name each side does.
     """
     text = _CONTROL.sub("\ufffd", str(label))
+    if span(text) > len(text):
+        width = max(width * len(text) // span(text), 2)
     sides = text.split(" vs ", 2)
     for keep in range(width * lines, 3, -2):
         parts = textwrap.wrap(" vs ".join(_shortened(side, keep) for side in sides), width)
@@ -48,12 +56,15 @@ def wrap_all(labels: Sequence[object], width: int, rows: int | None = None) -> l
 
 def wrap_to_inches(labels: Sequence[object], inches: float, lines: int, size: float) -> list[str]:
     """Distinct labels that are no wider than ``inches`` in type of that ``size``, however wide their letters."""
-    font, most = FontProperties(size=size), inches * 72
+    font, most = (
+        FontProperties(family=[fonts.DEFAULT_FAMILY], style="normal", weight="normal", size=size),
+        inches * 72,
+    )
     for width in range(max(int(most / size / 0.55), 4), 3, -1):
         texts = _wrap_apart(labels, width, lines)
         # Measuring is slow, and no letter is much wider than its size.
         doubtful = (line for text in texts for line in text.split("\n") if len(line) * size > most)
-        if all(text_to_path.get_text_width_height_descent(line, font, False)[0] <= most for line in doubtful):
+        if all(fonts.measure(line, font)[0] <= most for line in doubtful):
             break
     return texts
 
@@ -85,8 +96,8 @@ def name_axes(ax: Axes, x: object, y: object = "") -> None:
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[object]) -> None:
     """A legend above the axes, where it hides no data."""
-    texts = [wrap(label, 64, 2) for label in labels]
-    columns = max(1, 64 // (min(max(map(len, texts)), 64) + 6))
+    texts = _wrap_apart(labels, 64, 2)
+    columns = max(1, 64 // (min(max(map(span, texts)), 64) + 6))
     # Matplotlib drops labels that start with "_", so they go in afterwards.
     box = ax.legend(
         handles,
@@ -99,6 +110,10 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[object]) -> Non
         borderaxespad=0.2,
         columnspacing=1.2,
         handletextpad=0.4,
+        handlelength=2,
+        borderpad=0.4,
+        labelspacing=0.5,
+        numpoints=1,
     )
     for entry, text in zip(box.get_texts(), texts, strict=True):
         entry.set(text=text, **LITERAL)

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from covastats.errors import CovastatsError, NotAvailableError
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import forest, two_errors
 
 _SPLIT = "the result of regret() or audit()"
@@ -69,7 +69,7 @@ def stage_weights(result: Any, *, stages: Any = None, ax: Axes | None = None) ->
     ax.hlines(centres, 0, 1, transform=across, colors=shades, linewidth=0.6, linestyle=":", zorder=0)
     labels.label_right(ax, texts, 1 - centres / reach, shades, height)
     labels.name_axes(ax, f"Conditional {measure} (nats)", "Weight, stacked")
-    return ax
+    return fonts.add_fallbacks(ax)
 
 
 def ova_bound(result: Any, *, classes: Any = None, ax: Axes | None = None) -> Axes:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import two_errors
 from covastats.plots.panels import Panels, lay_out
 
@@ -20,14 +20,17 @@ def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
 
     Points on the diagonal are calibrated. Bars reach two standard errors, which mislead in bins of under
     ten rows; those are hollow. A two-way stage shows its first branch, since the second mirrors it.
-    A many-way stage has a panel for each branch or, if a page has no room for that, one for them all.
+    A many-way stage has a panel for each branch or, if a page has no room for that, one for them all; and
+    one for whichever branch is the most probable in each row.
     """
     frame = inputs.table(result, "calibration", "observed", "the result of audit()")
     names = labels.stage_labels(result.stages.index)
     chosen = inputs.select(frame, "stage", stages, among=names).groupby("stage", sort=False)
     numbers = {name: number for number, name in enumerate(names)}
     tables: dict[str, pd.DataFrame] = {}
-    room = _PANELS_ON_A_PAGE - chosen.ngroups
+    confidence = getattr(result, "confidence", frame.iloc[:0])
+    most_probable = {stage: curve for stage, curve in confidence.groupby("stage") if stage in chosen.groups}
+    room = _PANELS_ON_A_PAGE - chosen.ngroups - len(most_probable)
     for stage, table in chosen:
         branches = list(table.groupby("branch", sort=False))
         if len(branches) <= 2:
@@ -37,6 +40,8 @@ def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
             tables |= {f"[{numbers[stage]}] {branch}": own for branch, own in branches}
         else:
             tables[f"{names[stage]}: all {len(branches):,} branches"] = table
+        if stage in most_probable:
+            tables[f"[{numbers[stage]}] the most probable branch"] = most_probable[stage]
     panels = lay_out(ax, list(tables))
     diagonals = [np.array([corner, corner + 1]) for corner in panels.corners]
     panels.ax.add_collection(LineCollection(diagonals, colors=canvas.GREY, linewidths=0.5, zorder=1))
@@ -44,7 +49,7 @@ def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
     panels.mark_x([0, 0.5, 1], ["0", "0.5", "1"])
     panels.mark_y([0, 0.5, 1], ["0", "0.5", "1"])
     labels.name_axes(panels.ax, "Predicted probability of the branch", "Observed frequency (± 2 s.e.)")
-    return panels.ax
+    return fonts.add_fallbacks(panels.ax)
 
 
 def _draw_points(panels: Panels, tables: list[pd.DataFrame]) -> None:

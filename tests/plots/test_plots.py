@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from covastats import Tree, plots
+from covastats import Tree, audit, plots
 from covastats.errors import CovastatsError, NotAvailableError, TooLargeError
 from covastats.plots.canvas import Sheet
 from covastats.plots.labels import spread, wrap, wrap_all
@@ -214,6 +214,15 @@ def test_each_branch_of_a_many_way_stage_has_a_panel_under_its_name(ax):
     assert [text.get_text() for text in ax.texts] == ["[0] a vs {b, c, d}", "[1] b", "[1] c", "[1] d"]
     last = result.calibration.query("branch == 'd'")["predicted"]
     np.testing.assert_allclose(ax.lines[0].get_xdata()[-len(last) :], last)
+
+
+def test_a_many_way_stage_also_has_the_curve_of_its_most_probable_branch(ax):
+    sure_of_the_first = np.tile([0.9, 0.05, 0.05], (60, 1))
+    plots.calibration(audit([0, 0, 0, 1, 1, 2] * 10, sure_of_the_first, Tree.flat(range(3))), ax=ax)
+    title = ax.texts[-1]
+    assert title.get_text().replace("\n", " ") == "[0] the most probable branch"
+    corner = np.subtract(title.get_position(), (0, 1.03))
+    np.testing.assert_allclose(ax.lines[0].get_xydata()[-1] - corner, [0.9, 0.5])
 
 
 def test_too_many_branches_share_a_panel_and_thin_bins_are_hollow(ax):
