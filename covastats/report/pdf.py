@@ -1,6 +1,7 @@
 """A document as a PDF. Its text reaches the one fixed typst template as JSON, never as markup."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 import typst
 
 from covastats.arrays import Array
+from covastats.plots.labels import span
+from covastats.report import svg
 from covastats.report.content import Document
 from covastats.report.outline import outline
 
@@ -28,9 +31,7 @@ def render(document: Document) -> bytes:
         if block["type"] == "table":
             block["parts"] = list(_parts(block))
         elif block["type"] == "figure":
-            block["size"] = [
-                float(x) for x in ElementTree.fromstring(block["svg"]).attrib["viewBox"].split()[2:]
-            ]
+            block |= _drawing(block["svg"])
     pdf = typst.compile(
         Path(__file__).parent / "templates" / "report.typ",
         # Figures were laid out in matplotlib's own font, which the system may lack.
@@ -39,6 +40,37 @@ def render(document: Document) -> bytes:
     )
     assert isinstance(pdf, bytes)
     return pdf
+
+
+def _drawing(source: str) -> dict[str, Any]:
+    """A figure's ``size`` and ``svg``, less the ``labels`` that need several fonts.
+
+    typst garbles those inside an SVG, so the template sets them over it, as it sets any other text.
+    """
+    root, labels = svg.parse(source), []
+    for group in root.findall(f".//text[@class='{svg.OTHER_SCRIPT}']/.."):
+        for line in group.findall(f"text[@class='{svg.OTHER_SCRIPT}']"):
+            group.remove(line)
+            labels.append(_label(line))
+    size = [float(length) for length in root.attrib["viewBox"].split()[2:]]
+    return {"size": size, "svg": svg.serialise(root) if labels else source, "labels": labels}
+
+
+def _label(line: ElementTree.Element) -> dict[str, Any]:
+    given = line.attrib
+    angle, x, y = map(float, given["transform"].removeprefix("rotate(").removesuffix(")").split())
+    return {
+        "text": line.text,
+        "x": x,
+        "y": y,
+        "angle": angle,
+        "anchor": given["text-anchor"],
+        "fill": given["fill"],
+        "fonts": re.findall("'(.*?)'", given["font-family"]),
+        "size": float(given["font-size"]),
+        "style": given["font-style"],
+        "weight": int(given["font-weight"]),
+    }
 
 
 def _parts(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -60,7 +92,7 @@ def _widths(table: dict[str, Any]) -> tuple[Array, Array]:
     least, wanted = [], []
     for column, (header, numeric) in enumerate(zip(table["header"], table["numeric"], strict=True)):
         rows = zip(table["rows"], table["own_line"], strict=True)
-        cell = max((len(row[column]) for row, own_line in rows if column or not own_line), default=1)
+        cell = max((span(row[column]) for row, own_line in rows if column or not own_line), default=1)
         word = min(max(map(len, header.split()), default=0) * 1.05 + 1, _NARROWEST_TEXT)
         least.append(max(word, cell if numeric else min(cell + 1, _NARROWEST_TEXT)))
         wanted.append(max(least[-1], cell + 1, 0 if numeric else len(header)))

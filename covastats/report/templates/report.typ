@@ -77,6 +77,18 @@
   )
 }
 
+// A line of a figure, with its anchor at the point on its baseline that `label` gives.
+#let figure-label(label, shrink) = context {
+  let line = text(
+    font: label.fonts, size: label.size * shrink * 1pt, fill: rgb(label.fill),
+    style: label.style, weight: label.weight, label.text,
+  )
+  let width = measure(line).width
+  let before = width * (start: 0, middle: 0.5, end: 1).at(label.anchor)
+  let anchored = box(width: 0pt, height: 0pt, place(bottom + left, dx: -before, box(width: width + 1pt, line)))
+  place(top + left, dx: label.x * shrink * 1pt, dy: label.y * shrink * 1pt, rotate(label.angle * 1deg, anchored))
+}
+
 #let show-block(item) = if item.type == "heading" {
   heading(level: item.level, typed(item.text))
 } else if item.type == "paragraph" {
@@ -101,7 +113,10 @@
   let (width, height) = item.size.map(length => length * 1pt)
   let shrink = calc.min(1, text-width / width, tallest-figure / height)
   block(breakable: false, width: 100%, above: 1.4em, below: 1.4em, {
-    align(center, image(bytes(item.svg), format: "svg", width: width * shrink, alt: item.caption))
+    align(center, block(width: width * shrink, {
+      image(bytes(item.svg), format: "svg", width: 100%, alt: item.caption)
+      for label in item.labels { figure-label(label, shrink) }
+    }))
     block(above: 0.6em, caption(item))
   })
 }
