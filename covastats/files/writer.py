@@ -60,7 +60,7 @@ def to_csv_text(
     """
     names, table = _flat(frame, index)
     for position, column in table.items():
-        if column.dtype.kind == "O":
+        if column.dtype.kind in "OU":
             table[position] = column.astype(object).map(
                 lambda cell: _csv_text(cell) if isinstance(cell, str) else cell
             )

@@ -54,6 +54,13 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Export:
+    """A table that only ``write_tables`` computes, since it is more than a document has time or room for."""
+
+    compute: Callable[[], pd.DataFrame]
+
+
+@dataclass(frozen=True)
 class Table:
     """Formatted cells under a header. Columns marked ``numeric`` are aligned right and never wrap.
 
@@ -65,7 +72,7 @@ class Table:
     numeric: Sequence[bool]
     caption: str = ""
     groups: Sequence[str] = ()
-    data: pd.DataFrame | None = field(default=None, compare=False, repr=False)
+    data: pd.DataFrame | Export | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.groups) not in (0, len(self.rows)):
@@ -140,7 +147,7 @@ class Figure:
         return cls(svg.save(figure), caption)
 
 
-Block: TypeAlias = Heading | Paragraph | Bullets | Note | Table | Figure
+Block: TypeAlias = Heading | Paragraph | Bullets | Note | Table | Figure | Export
 
 
 @dataclass(frozen=True)

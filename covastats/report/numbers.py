@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,9 @@ from covastats.arrays import Array
 Format: TypeAlias = str | Callable[[Any], str]
 
 MISSING = "–"
-_MOST_DECIMALS = 6
+_DIGITS = 3
+# Outside these sizes, fixed notation runs to too many zeros or digits.
+_SMALLEST_FIXED, _LARGEST_FIXED = 1e-5, 1e12
 
 
 def holds_numbers(values: pd.Series) -> bool:
@@ -30,24 +33,39 @@ def format_column(values: pd.Series, how: Format | None = None) -> list[str]:
 
 
 def shared_format(numbers: Array) -> Callable[[float], str]:
-    """One format for some numbers, with enough decimals for three digits of a typical one."""
+    """One format for some numbers: the decimals for three digits of a typical one, and more for smaller ones."""
     sizes = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
-    whole = (sizes == sizes.round()).all()
-    decimals = 0 if whole else min(_decimals(float(np.median(sizes)), 3), _MOST_DECIMALS)
-    return lambda value: _fixed(value, decimals)
+    if (sizes == sizes.round()).all():
+        return partial(_written, decimals=0)
+    return at_least(_decimals(max(float(np.median(sizes)), _SMALLEST_FIXED), _DIGITS))
 
 
-def number(value: float, digits: int = 3) -> str:
+def at_least(decimals: int) -> Callable[[float], str]:
+    """A format with so many decimals, or as many more as three significant digits take."""
+    return lambda value: _written(value, max(decimals, _decimals(value, _DIGITS)))
+
+
+def number(value: float, digits: int = _DIGITS) -> str:
     """A number to so many significant digits."""
-    return _fixed(value, min(_decimals(value, digits), _MOST_DECIMALS))
+    return _written(value, _decimals(value, digits), digits)
+
+
+def percentage(share: float, decimals: int = 1) -> str:
+    """100 times a share, with so many decimals; below 1, with three significant digits."""
+    return number(100 * share) if 0 < abs(share) < 0.01 else _written(100 * share, decimals)
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """Such as "28.3%" or "0.0125%"."""
+    return f"{percentage(share, decimals)}%"
 
 
 def with_error(estimate: float, std_err: float, unit: str = "nats") -> str:
-    """An estimate to the precision that its standard error supports, then that error."""
+    """An estimate to three digits, or to the more that its standard error supports; then that error, to two."""
     if not (math.isfinite(estimate) and 0 < std_err < math.inf):
         return f"{number(estimate)} {unit}".strip()
-    decimals = min(_decimals(std_err, 2), _MOST_DECIMALS)
-    return f"{_fixed(estimate, decimals)} {unit}".strip() + f" (standard error {_fixed(std_err, decimals)})"
+    shown = at_least(_decimals(max(std_err, _SMALLEST_FIXED), 2))(estimate)
+    return f"{shown} {unit}".strip() + f" (standard error {number(std_err, 2)})"
 
 
 def p_value(value: float) -> str:
@@ -66,11 +84,11 @@ def _decimals(value: float, digits: int) -> int:
     return max(0, digits - 1 - math.floor(math.log10(abs(value))))
 
 
-def _fixed(value: float, decimals: int) -> str:
-    """Fixed notation, unless it would show something as zero or run to more than twelve digits."""
+def _written(value: float, decimals: int, digits: int = _DIGITS) -> str:
+    """Fixed notation with ``decimals``, or for a tiny or huge number, scientific notation with ``digits``."""
     if math.isnan(value):
         return MISSING
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
-    fits = value == 0 or 0.5 * 10.0**-decimals < abs(value) < 1e12
-    return (f"{value + 0.0:,.{decimals}f}" if fits else f"{value:.1e}").replace("-", "−")
+    fits = value == 0 or _SMALLEST_FIXED <= abs(value) < _LARGEST_FIXED
+    return (f"{value + 0.0:,.{decimals}f}" if fits else f"{value:.{digits - 1}e}").replace("-", "−")

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any
 
-from covastats.report.content import Document, Figure, Heading, Table
+from covastats.report.content import Document, Export, Figure, Heading, Table
 from covastats.version import __version__
 
 _FEWEST_IN_CONTENTS = 2
@@ -17,6 +17,8 @@ def outline(document: Document) -> dict[str, Any]:
     section: list[int] = []
     seen: Counter[str] = Counter()
     for block in document.blocks:
+        if isinstance(block, Export):
+            continue
         kind = type(block).__name__
         data = {**vars(block), "type": kind.lower()}
         if isinstance(block, Heading):

@@ -19,6 +19,11 @@ def test_formulas_are_guarded_and_numbers_are_not():
     assert to_csv_text(frame) == "'=h,x,m\n'=1+1,-1.5,'@a\n-1,,-2\n"
 
 
+def test_formulas_are_guarded_in_a_column_of_arrow_text():
+    text = pd.ArrowDtype(pytest.importorskip("pyarrow").string())
+    assert to_csv_text(pd.DataFrame({"a": ["=1+1"]}, dtype=text)) == "a\n'=1+1\n"
+
+
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])
 def test_hostile_labels_read_back(tmp_path, suffix):
     frame = pd.DataFrame({"=y": HOSTILE, "x": np.arange(len(HOSTILE)) - 2.5})

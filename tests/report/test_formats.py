@@ -9,7 +9,7 @@ from pypdf import PdfReader
 from covastats import Tree, write_report
 from covastats.errors import CovastatsError
 from covastats.report import Bullets, Document, Figure, Heading, Note, Paragraph, Table
-from covastats.report.numbers import format_column, with_error
+from covastats.report.numbers import format_column, percent, with_error
 from support_plots import HOSTILE, PLOTS, long_labels
 from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_pages, pdf_text, visit
 
@@ -137,5 +137,16 @@ def test_a_frame_becomes_cells():
 
 def test_numbers_are_never_rounded_to_a_false_zero():
     cells = format_column(pd.Series([0.5, -0.25, 0.75, 2e-9, 0.0, -np.inf]))
-    assert cells == ["0.500", "−0.250", "0.750", "2.0e−09", "0.000", "−∞"]
+    assert cells == ["0.500", "−0.250", "0.750", "2.00e−09", "0.000", "−∞"]
     assert with_error(1.23456, 0.0123) == "1.235 nats (standard error 0.012)"
+
+
+def test_numbers_of_any_size_keep_three_digits():
+    values = [sign * 1.23456 * 10.0**power for power in range(-15, 16) for sign in (1, -1)]
+    cells = format_column(pd.Series(values))
+    np.testing.assert_allclose(
+        [float(c.replace("−", "-").replace(",", "")) for c in cells], values, rtol=4e-3
+    )
+    assert with_error(0.00123456, 0.05) == "0.00123 nats (standard error 0.050)"
+    assert with_error(1.23456e-8, 4.56e-10) == "1.23e−08 nats (standard error 4.6e−10)"
+    assert [percent(share) for share in (0.283, 0.000123456, 0)] == ["28.3%", "0.0123%", "0.0%"]

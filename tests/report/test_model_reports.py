@@ -11,7 +11,7 @@ import pytest
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.report import Bullets, Figure, Note, Paragraph, Table, describe
-from covastats.report.builders.model import budget, term_tests
+from covastats.report.builders.model import budget, coefficients, contrasts, term_tests
 from support import simulate
 from support_plots import HOSTILE
 from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_text, visit
@@ -182,3 +182,76 @@ def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findi
     tables = [block for block in document.blocks if isinstance(block, Table) and block.header[0] == "Class"]
     assert [tuple(row[0] for row in table.rows) for table in tables] == [tree.leaves] * 2
     assert "most clearly at stage [" in prose(document) and "{" not in prose(document)
+
+
+def findings(results):
+    return next(block.items for block in outline_of(results).blocks if isinstance(block, Bullets))
+
+
+def dosed(n_classes):
+    """Rows whose class rises with x, and more with a dose of eight levels. Dose 0 is the rarest."""
+    rng = np.random.default_rng(3)
+    x, z = rng.normal(size=(2, 800))
+    dose = rng.choice(8, 800, p=[0.06, 0.08, 0.11, 0.13, 0.14, 0.15, 0.16, 0.17])
+    y = np.digitize(0.5 * (x + dose - 4) + rng.logistic(size=800), [0] if n_classes == 2 else [-1, 1])
+    return pd.DataFrame({"y": y, "x": x, "z": z, "dose": [f"d{level}" for level in dose]})
+
+
+@pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])
+def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, terms, monkeypatch):
+    monkeypatch.setattr(contrasts, "_MOST_VARIABLES", 2)
+    data = dosed(n_classes)
+    shuffled = data.assign(
+        dose=pd.Categorical(data["dose"], [f"d{level}" for level in (4, 7, 0, 2, 6, 1, 5, 3)])
+    )
+    results = cs.COVA.from_formula("y ~ " + terms.format("dose"), data).fit()
+    expected = findings(results)
+    for factor in ("dose", "C(dose, contr.sum)"):
+        assert findings(cs.COVA.from_formula("y ~ " + terms.format(factor), shuffled).fit()) == expected
+    commonest = data["dose"].value_counts().index[:6]
+    means = pd.DataFrame([results.predict(data.assign(dose=level)).mean() for level in commonest])
+    (headline,) = [item for item in expected if item.startswith("“dose” has the largest effect")]
+    assert f"by {100 * (means.max() - means.min()).max():.1f} percentage points" in headline
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
+    data, texts = dosed(n_classes), set()
+    for first in reversed(range(n_classes)):
+        order = np.roll(range(n_classes), -first)
+        results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], order))).fit()
+        texts |= set(coefficients.clearest(results))
+    (text,) = texts
+    assert f"“{n_classes - 1} vs 0” by {np.exp(abs(results.params.loc['x'].iloc[-1])):.2f} " in text
+
+
+def test_a_small_coefficient_and_its_odds_ratio_keep_their_digits():
+    results = cs.COVA.from_formula("y ~ x + z", dosed(2).assign(x=lambda rows: 1e4 * rows["x"])).fit()
+    (table,) = [block for block in outline_of(results).blocks if "Odds ratio" in getattr(block, "header", ())]
+    cells = [float(cell.replace("−", "-")) for cell in table.rows[1][1:6]]
+    own = results.tidy().iloc[1]
+    np.testing.assert_allclose(
+        cells[:4], list(own[["estimate", "std_err", "conf_low", "conf_high"]]), rtol=5e-3
+    )
+    assert cells[4] - 1 == pytest.approx(own["estimate"], rel=0.05)
+
+
+def test_a_weighted_report_weighs_shares_quartiles_effects_and_held_out_figures():
+    data = dosed(3).assign(w=lambda rows: np.exp(rows["x"]))
+    results = cs.COVA.from_formula("y ~ x", data, sampling_weights="w").fit()
+    document = outline_of(results)
+    shares = data.groupby("y")["w"].sum() / data["w"].sum()
+    (table,) = [block for block in document.blocks if "Weighted share" in getattr(block, "header", ())]
+    assert [row[-1] for row in table.rows] == [f"{share:.1%}" for share in shares]
+    ordered = data.sort_values("x")
+    low, high = ordered["x"].to_numpy()[
+        np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.25, 0.75])
+    ]
+    change = results.predict(pd.DataFrame({"x": [low, high]})).diff().iloc[1].abs().max()
+    held = cs.compare([results]).predict("COVA").loc[data.index].to_numpy()
+    loss = np.average(-np.log(held[data.index, data["y"]]), weights=data["w"])
+    right = np.average(held.argmax(axis=1) == data["y"], weights=data["w"])
+    phrases = [f"to {high:.2f}", f"{100 * change:.1f} percentage", f"is {loss:.3f} nats", f"{right:.1%} of"]
+    assert [
+        phrase for phrase in [*phrases, f"for {shares.max():.1%}."] if phrase not in prose(document)
+    ] == []

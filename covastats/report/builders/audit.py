@@ -10,7 +10,7 @@ from covastats.loss import Audit
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Heading, Note
-from covastats.report.numbers import count, with_error
+from covastats.report.numbers import count, percentage, with_error
 
 _COLUMNS = {
     "rows": "Rows",
@@ -33,8 +33,9 @@ _METHODS = [
     "that reach it; times their share of all rows, that is its contribution.",
     "Information gain is the log-loss of predicting the stage's branch frequencies, minus the classifier's. "
     "Calibration error is the mean gap between observed frequency and predicted probability within bins of "
-    "the prediction; chance alone makes it positive, the more so on few rows. Standard errors describe the "
-    "sampling of the rows scored, with the classifier held fixed.",
+    "the prediction, on the stage's worst curve: that of a branch, or of the most probable branch. Chance "
+    "alone makes it positive, the more so on few rows. Standard errors describe the sampling of the rows scored, "
+    "with the classifier held fixed.",
 ]
 _CAUTION = (
     "Log-loss includes noise that no model can remove, so a stage that loses much may be hard rather than "
@@ -117,7 +118,7 @@ def _weak_stages(stages: pd.DataFrame) -> list[str]:
     worst = int(np.nanargmax(stages["calibration_error"]))
     findings.append(
         f"Predicted and observed frequencies are furthest apart at {parts.stage_name(stages, worst)}: by "
-        f"{100 * stages['calibration_error'].iloc[worst]:.1f} percentage points on average, on "
+        f"{percentage(stages['calibration_error'].iloc[worst])} percentage points on average, on "
         f"{count(stages['rows'].iloc[worst], 'row')}."
     )
     return findings

@@ -1,5 +1,6 @@
 """The report of a comparison. It speaks of differences of held-out log-loss, never of regret."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -7,8 +8,8 @@ import pandas as pd
 from covastats import plots
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
-from covastats.report.content import Block, Bullets, Document, Heading, Note, Table
-from covastats.report.numbers import count, with_error
+from covastats.report.content import Block, Bullets, Document, Export, Heading, Note
+from covastats.report.numbers import at_least, count, with_error
 from covastats.selection import Comparison
 
 _COLUMNS = {
@@ -31,22 +32,21 @@ _METHODS = [
 
 @describe.register
 def _comparison(result: Comparison) -> Document:
-    table = result.table.sort_values("log_loss", kind="stable").rename_axis("Model")
+    table = result.table.sort_values("log_loss", kind="stable")
+    totals = parts.model_table(table, "In nats for each observation, lowest first.", _COLUMNS, at_least(4))
     blocks: list[Block] = [
         Heading("Findings"),
         Bullets(_findings(result, table)),
         *map(Note, result.notes),
         Heading("Held-out log-loss"),
-        Table.from_frame(
-            table,
-            "In nats for each observation, lowest first.",
-            columns=_COLUMNS,
-            formats=dict.fromkeys(_COLUMNS, ".4f"),
-        ),
+        replace(totals, data=result.table),
     ]
     if len(table) > 1:
         blocks.append(parts.figure(plots.comparison, result, "Each model's paired difference from the best."))
         blocks += _by_stage(result) if len(result.tree.nodes) > 1 else []
+    if len(result.tree.nodes) > 1:
+        # The document's tables by stage leave out the best model.
+        blocks.append(Export(result.stages.copy))
     clusters = "" if result.n_clusters is None else f" in {count(result.n_clusters, 'cluster')}"
     subtitle = (
         f"{count(len(table), 'model')}; {result.cv} folds; {count(result.nobs, 'observation')}{clusters}"

@@ -1,5 +1,7 @@
 """The report of the bound on one-versus-all regret."""
 
+from dataclasses import replace
+
 from covastats import plots
 from covastats.loss import OVABound
 from covastats.report.builders import parts
@@ -29,6 +31,11 @@ def _ova_bound(result: OVABound) -> Document:
     drawn, listed = (
         binary.iloc[parts.largest(sizes, most)] for most in (parts.FIGURE_ROWS, parts.TABLE_ROWS)
     )
+    table = Table.from_frame(
+        listed,
+        "Each class against the rest, in nats." + parts.left_out(len(listed), len(binary), "classes"),
+        columns={"regret": "Binary regret", "std_err": "Standard error"},
+    )
     blocks = [
         Heading("Findings"),
         Bullets(findings),
@@ -40,11 +47,7 @@ def _ova_bound(result: OVABound) -> Document:
             + parts.left_out(len(drawn), len(binary), "classes"),
             classes=list(drawn.index),
         ),
-        Table.from_frame(
-            listed,
-            "Each class against the rest, in nats." + parts.left_out(len(listed), len(binary), "classes"),
-            columns={"regret": "Binary regret", "std_err": "Standard error"},
-        ),
+        replace(table, data=result.binary),
         *parts.methods_section(_METHODS),
     ]
     subtitle = f"{count(len(binary), 'class', 'classes')}; {count(result.nobs, 'row')}"

@@ -13,7 +13,7 @@ import pandas as pd
 from covastats import plots
 from covastats.plots.forest import LABEL_WIDTH
 from covastats.report.content import Block, Figure, Heading, Note, Paragraph, Table
-from covastats.report.numbers import count
+from covastats.report.numbers import Format, count, percent
 from covastats.tree import Tree
 from covastats.version import __version__
 
@@ -26,7 +26,7 @@ _LONGEST_NAME_IN_PROSE = 80
 
 CALIBRATION = (
     "Observed against predicted frequency of each two-way stage's first branch, and of every branch of a wider "
-    "stage. Points on the diagonal are calibrated; hollow ones rest on fewer than ten rows."
+    "stage and its most probable one. Points on the diagonal are calibrated; hollow ones rest on fewer than ten rows."
 )
 
 
@@ -82,6 +82,15 @@ def stage_table(stages: pd.DataFrame, caption: str, columns: Mapping[str, str], 
     )
 
 
+def model_table(
+    models: pd.DataFrame, caption: str, columns: Mapping[str, str], form: Format | None = None
+) -> Table:
+    """Columns of a table with a row for each model, all in one ``form`` if it is given."""
+    formats = None if form is None else dict.fromkeys(columns, form)
+    table = Table.from_frame(models.rename_axis("Model"), caption, columns=columns, formats=formats)
+    return replace(table, data=models)
+
+
 def left_out(shown: int, total: int, things: str) -> str:
     """The sentence that ends a caption when only some rows are shown."""
     return "" if shown == total else f" Of {total:,} {things}, the {shown} that weigh most here are shown."
@@ -127,7 +136,9 @@ def largest_share(stages: pd.DataFrame, measure: str) -> list[str]:
         ]
     if len(parts) == 1 or not parts.sum() > 1e-12:
         return []
-    return [f"The largest share of it, {parts[top] / parts.sum():.0%}, arises at {stage_name(stages, top)}."]
+    return [
+        f"The largest share of it, {percent(parts[top] / parts.sum(), 0)}, arises at {stage_name(stages, top)}."
+    ]
 
 
 def methods_section(paragraphs: Iterable[str], libraries: Iterable[str] = ("numpy", "pandas")) -> list[Block]:

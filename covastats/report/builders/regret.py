@@ -9,7 +9,7 @@ from covastats.loss import Regret, Regrets
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.builders.simulation import convergence_section
-from covastats.report.content import Bullets, Document, Heading, Table
+from covastats.report.content import Bullets, Document, Heading
 from covastats.report.numbers import count, number, with_error
 
 _COLUMNS = {
@@ -85,7 +85,7 @@ def _regrets(result: Regrets) -> Document:
         Heading("Findings"),
         Bullets(_ranking(result)),
         Heading("Models"),
-        Table.from_frame(result.table.rename_axis("Model"), caption, columns=columns),
+        parts.model_table(result.table, caption, columns),
         Heading("Regret by stage"),
         parts.stage_figure(plots.decomposition, result, "Contributions to each model's regret.", sizes),
         *parts.methods_section(_METHODS),

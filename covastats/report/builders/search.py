@@ -1,9 +1,11 @@
 """The report of a search for a tree."""
 
+from dataclasses import replace
+
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Heading, Note, Table
-from covastats.report.numbers import count, number
+from covastats.report.numbers import Format, at_least, count, number
 from covastats.selection import Search
 from covastats.selection.search import CRITERIA
 from covastats.tree import Tree
@@ -60,7 +62,7 @@ def _search(result: Search) -> Document:
 
 
 def _score(result: Search, value: float) -> str:
-    return number(value, 4) if result.criterion == "cv" else f"{value:,.2f}"
+    return number(value, 4) if result.criterion == "cv" else at_least(2)(value)
 
 
 def _findings(result: Search) -> list[str]:
@@ -105,7 +107,8 @@ def _stage_table(result: Search) -> Table:
         caption += (
             " A group recurs if a resample's best tree has a node with just these classes, however divided."
         )
-    return parts.stage_table(stages, caption, columns, stages["rows"])
+    table = parts.stage_table(stages, caption, columns, stages["rows"])
+    return table if result.support is None else replace(table, data=result.stages.join(result.support))
 
 
 def _rival_table(result: Search) -> Table:
@@ -117,11 +120,12 @@ def _rival_table(result: Search) -> Table:
         frame["tree"] = ["(the best tree)", *(_new_splits(tree, set(_sides(best))) for tree in rivals)]
         header = "Splits that the best tree lacks"
     columns = {"tree": header, "score": "Score", "difference": "Difference"}
-    decimals = ".4f" if result.criterion == "cv" else ",.2f"
-    formats = {"score": decimals, "difference": decimals}
+    decimals = at_least(4 if result.criterion == "cv" else 2)
+    formats: dict[str, Format] = {"score": decimals, "difference": decimals}
     if result.bootstrap:
         columns["wins"], formats["wins"] = "Resamples won", ".0%"
-    return Table.from_frame(frame, "The best trees, in order.", columns=columns, formats=formats)
+    table = Table.from_frame(frame, "The best trees, in order.", columns=columns, formats=formats)
+    return replace(table, data=result.ranking)
 
 
 def _sides(tree: Tree) -> list[frozenset[frozenset[str]]]:

@@ -1,13 +1,11 @@
 """The report of a fitted model. Each module writes one section, with its findings and its methods."""
 
-import warnings
-
-from covastats.errors import CovastatsWarning
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.builders.model import coefficients, effects, held_out, overview, term_tests
 from covastats.report.builders.model.section import Section, attempt
 from covastats.report.content import Bullets, Document, Heading
+from covastats.report.quiet import without_warnings
 from covastats.results import Results
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
@@ -15,9 +13,8 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 
 @describe.register
 def _model(results: Results) -> Document:
-    with warnings.catch_warnings():
-        # The report itself states whatever these would warn of.
-        warnings.simplefilter("ignore", CovastatsWarning)
+    # The report itself states whatever these would warn of.
+    with without_warnings():
         sections = _sections(results)
     blocks = [
         Heading("Findings"),
@@ -35,9 +32,19 @@ def _sections(results: Results) -> list[Section]:
     tests, pvalues = term_tests.section(results)
     return [
         overview.section(results),
-        attempt("Held-out log-loss", lambda: held_out.section(results), held_out.in_sample(results)),
+        attempt(
+            "Held-out log-loss",
+            lambda: held_out.section(results),
+            lambda: held_out.in_sample(results),
+            held_out.exports(results),
+        ),
         coefficients.section(results),
         tests,
-        attempt("Effects", lambda: effects.section(results, pvalues), coefficients.clearest(results)),
+        attempt(
+            "Effects",
+            lambda: effects.section(results, pvalues),
+            lambda: coefficients.clearest(results),
+            [effects.export(results)],
+        ),
         overview.diagnostics(results),
     ]

@@ -45,12 +45,20 @@ def fit_cost(results: Results) -> tuple[float, float]:
     return float(reach @ row_cost(sizes, firth=separated)), float((sizes**3).sum())
 
 
-def require_joint_covariance(results: Results, what: str, call: str) -> None:
-    """Refuse what combines stages, if their covariance would take a long pass over all the rows."""
+def has_slow_covariance(results: Results) -> bool:
+    """Whether the covariance between stages would take a long pass over all the rows."""
     fit = results.fit
     size = fit.solution.coef.size
     is_joint = fit.tree is None or has_sandwich(fit)
-    if is_joint and results.training is not None and size**2 * (n_rows(results) + size) > _JOINT_COVARIANCE:
+    return (
+        is_joint and results.training is not None and size**2 * (n_rows(results) + size) > _JOINT_COVARIANCE
+    )
+
+
+def require_joint_covariance(results: Results, what: str, call: str) -> None:
+    """Refuse what combines stages, if their covariance is slow."""
+    if has_slow_covariance(results):
+        size = results.fit.solution.coef.size
         raise TooLargeError(
             f"{what} need the joint covariance of {size:,} coefficients over {n_rows(results):,.0f} rows, which "
             f"is too slow for a report. Call {call} for them."

@@ -1,19 +1,26 @@
 """The coefficients, as a plot and a table."""
 
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
 from covastats.report.builders import parts
-from covastats.report.builders.model.section import Section, grouped_table, in_words
+from covastats.report.builders.model import budget
+from covastats.report.builders.model.section import LEVEL, Section, grouped_table, in_words
 from covastats.report.content import Block, Heading, Paragraph
 from covastats.report.numbers import number
 from covastats.results import Results
+from covastats.results.coefficients import normal_quantile
 from covastats.results.notes import event
 
 _TABLE_ROWS = 120
 _FIGURE_ROWS = 36
+_LARGEST_COVARIANCE = 3_000
 _COLUMNS = {
     "term": "Term",
     "estimate": "Estimate",
@@ -33,15 +40,28 @@ _READING_HEADS = (
 )
 
 
-def column_weights(results: Results) -> Array:
-    """For each vector and column, the variance that it gives its logit, times the share of rows at its stage.
-
-    It only decides what a large model's report has room for.
-    """
+def _weighted_coefficients(results: Results) -> Array:
+    """Vectors by columns, each vector times the root of the share of rows at its stage."""
     fit = results.fit
     reach = np.array([weights.sum() for weights in fit.branch_weights])[fit.stage_of_vector]
-    coef = np.nan_to_num(results.params.to_numpy().T, posinf=1e3, neginf=1e3)
-    return np.asarray(coef**2 * fit.columns.variance * (reach / reach.max())[:, None])
+    coef = np.nan_to_num(results.params.to_numpy().T, posinf=1e3, neginf=-1e3)
+    return np.asarray(coef * np.sqrt(reach / reach.max())[:, None])
+
+
+def centred_coefficients(results: Results) -> Array:
+    """Branches by columns: each stage's weighted coefficients about their mean, which has no reference branch."""
+    fit, coef = results.fit, _weighted_coefficients(results)
+    stages = []
+    for stage, vectors in zip(fit.stages, fit.link.vectors, strict=True):
+        branches = np.zeros((sum(stage.branching.vectors), coef.shape[1]))
+        branches[stage.branching.free] = coef[vectors]
+        stages.append(branches - branches.mean(axis=0))
+    return np.vstack(stages)
+
+
+def column_sizes(results: Results) -> Array:
+    """The variance that each column gives the logits. It only decides what a large model's report has room for."""
+    return np.asarray((centred_coefficients(results) ** 2).sum(axis=0) * results.fit.columns.variance)
 
 
 def section(results: Results) -> Section:
@@ -69,7 +89,11 @@ def section(results: Results) -> Section:
 
 
 def _odds(ratio: float) -> str:
-    return number(ratio) if 1e-4 < ratio < 1e5 or ratio in (0, np.inf) else f"{ratio:.1e}".replace("-", "−")
+    """An odds ratio, with the digits that show its distance from 1."""
+    if 1e5 <= ratio < np.inf:
+        return f"{ratio:.2e}"
+    distance = abs(ratio - 1)
+    return number(ratio, 2 - int(np.floor(np.log10(distance))) if 1e-12 < distance < 0.01 else 3)
 
 
 def _left_out(shown: int, total: int) -> str:
@@ -89,7 +113,8 @@ def _headings(results: Results) -> dict[str, str]:
 
 def _chosen(results: Results, tidy: pd.DataFrame, most: int, *, intercept: bool) -> pd.DataFrame:
     """At most ``most`` rows: some terms in some contrasts."""
-    fit, weights = results.fit, column_weights(results)
+    fit = results.fit
+    weights = _weighted_coefficients(results) ** 2 * fit.columns.variance
     terms = pd.Series(weights.sum(axis=0), fit.encoder.names)
     if not intercept and (constant := fit.columns.coordinates.intercept) is not None:
         terms = terms.drop(terms.index[constant])
@@ -102,17 +127,74 @@ def _chosen(results: Results, tidy: pd.DataFrame, most: int, *, intercept: bool)
 
 def clearest(results: Results) -> list[str]:
     """Findings from the coefficients alone, for a report that has no effects."""
-    tidy = results.tidy(odds_ratios=True)
-    plain = [name for name, each in results.fit.encoder.variables.items() if each.plain is not None]
-    clear = tidy[tidy["term"].isin(plain) & (tidy["conf_low"] * tidy["conf_high"] > 0)]
-    if results.fit.kind == "LCOVA" or clear.empty:
+    if results.fit.kind == "LCOVA":
         return []
-    top = (
-        clear.loc[clear["statistic"].abs().sort_values(ascending=False).index].drop_duplicates("term").head(3)
+    slopes = sorted([*_two_way_slopes(results), *_many_way_slopes(results)], key=lambda slope: -slope.z)
+    texts: dict[str, str] = {}
+    for slope in filter(lambda slope: slope.low > 0, slopes):
+        with np.errstate(over="ignore"):
+            ratio, low, high = map(_odds, np.exp([slope.estimate, slope.low, slope.high]))
+        text = f"“{slope.term}” multiplies the odds of “{slope.gains} vs {slope.loses}” by {ratio}"
+        texts.setdefault(slope.term, f"{text} (95% interval {low} to {high})")
+    top = list(texts.values())[:3]
+    return [f"The clearest slopes of numeric variables: one unit more of {in_words(top)}."] if top else []
+
+
+class _Slope(NamedTuple):
+    """A term's slope in the log odds of the branch that ``gains`` most against the one that ``loses`` most."""
+
+    term: str
+    gains: str
+    loses: str
+    estimate: float
+    low: float
+    high: float
+    z: float
+
+
+def _plain_columns(results: Results) -> dict[str, int]:
+    return {
+        name: each.plain for name, each in results.fit.encoder.variables.items() if each.plain is not None
+    }
+
+
+def _two_way_slopes(results: Results) -> Iterator[_Slope]:
+    branches = {
+        stage.name: stage.branch_names for stage in results.fit.stages if len(stage.branch_names) == 2
+    }
+    tidy = results.tidy()
+    wanted = (
+        tidy["stage"].isin(branches) & tidy["term"].isin(_plain_columns(results)) & tidy["statistic"].notna()
     )
-    texts = [
-        f"“{row.term}” multiplies the odds of “{row.contrast}” by {_odds(row.odds_ratio)} (95% interval "
-        f"{_odds(row.odds_low)} to {_odds(row.odds_high)})"
-        for row in top.itertuples()
+    for row in tidy[wanted].itertuples():
+        first, second = branches[row.stage]
+        if row.estimate > 0:
+            yield _Slope(row.term, first, second, row.estimate, row.conf_low, row.conf_high, row.statistic)
+        else:
+            yield _Slope(
+                row.term, second, first, -row.estimate, -row.conf_high, -row.conf_low, -row.statistic
+            )
+
+
+def _many_way_slopes(results: Results) -> Iterator[_Slope]:
+    """Wald intervals of differences, so none for a separated stage, or where the covariance is too large."""
+    fit = results.fit
+    stages = [
+        (stage.branch_names, vectors)
+        for stage, vectors, estimate in zip(fit.stages, fit.link.vectors, fit.solution.fits, strict=True)
+        if len(stage.branch_names) > 2 and estimate.separation == "none"
     ]
-    return [f"The clearest slopes of numeric variables: one unit more of {in_words(texts)}."]
+    if not stages or fit.solution.coef.size > _LARGEST_COVARIANCE or budget.has_slow_covariance(results):
+        return
+    coef, covariance = results.params.to_numpy().T, results.cov_params().to_numpy()
+    positions = np.arange(coef.size).reshape(coef.shape)
+    for (names, vectors), (term, column) in product(stages, _plain_columns(results).items()):
+        # The first branch is the reference, whose coefficient is exactly zero.
+        own = positions[vectors, column]
+        slopes, block = np.pad(coef[vectors, column], (1, 0)), np.pad(covariance[np.ix_(own, own)], (1, 0))
+        top, bottom = slopes.argmax(), slopes.argmin()
+        variance = block[top, top] + block[bottom, bottom] - 2 * block[top, bottom]
+        if variance > 0:
+            gap, error = slopes[top] - slopes[bottom], np.sqrt(variance)
+            margin = normal_quantile(LEVEL) * error
+            yield _Slope(term, names[top], names[bottom], gap, gap - margin, gap + margin, gap / error)

@@ -1,6 +1,7 @@
 """Effects on the probability scale: changes, slopes, curves and a split by stage."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,8 +12,9 @@ from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.contrasts import Contrasts, choose
 from covastats.report.builders.model.findings import change_in_words, variable_findings
+from covastats.report.builders.model.headlines import Headline, headlines
 from covastats.report.builders.model.section import Section, grouped_table
-from covastats.report.content import Block, Note, Paragraph
+from covastats.report.content import Block, Export, Note, Paragraph
 from covastats.results import Results
 
 _FIGURE_ROWS = 42
@@ -32,9 +34,19 @@ _METHODS = (
     "An effect sets one variable to a value in every row, through all the terms that use it, and averages the "
     "predicted probabilities. Numbers move from their lower to their upper quartile (over their whole range, if "
     "those are equal), so that variables in different units can be compared. Errors are by the delta method, "
-    "with the rows taken as fixed. The findings quote each variable's largest changes, which chance tends to "
-    "exaggerate. Effects describe association given the model's other variables, not cause."
+    "with the rows taken as fixed. The findings quote each variable's largest changes (for a factor, between any "
+    "two of the levels covered), which chance tends to exaggerate. An effect at a stage is among the rows that "
+    "reach it. Effects describe association given the model's other variables, not cause."
 )
+
+
+def export(results: Results) -> Export:
+    """The marginal effects of every variable and level, on all the rows."""
+    return Export(partial(_all_effects, results))
+
+
+def _all_effects(results: Results) -> pd.DataFrame:
+    return results.get_margeff().summary_frame()
 
 
 def section(results: Results, pvalues: pd.Series) -> Section:
@@ -42,26 +54,25 @@ def section(results: Results, pvalues: pd.Series) -> Section:
     chosen = choose(results)
     options: dict[str, Any] = {"variables": list(chosen.values), "between": chosen.values, **chosen.rows}
     changes = in_reading_order(results.get_margeff(**options).summary_frame(), "class", results)
-    if changes["estimate"].isna().all():
+    largest = headlines(results, chosen)
+    if not largest:
         text = (
             "Every effect depends on a coefficient that cannot be estimated (see Diagnostics). Merge rare levels, "
             'use a ridge, or call get_margeff(nonestimable="zero") to take such coefficients as zero.'
         )
         return Section(
-            [Note(text)], ["No effect on the probabilities can be estimated, because of aliasing."]
+            [Note(text), export(results)],
+            ["No effect on the probabilities can be estimated, because of aliasing."],
         )
-    has_stages = results.tree is not None and len(results.fit.stages) > 1
-    conditional = results.get_margeff(of="stage", **options).summary_frame() if has_stages else None
-    ranking = changes["estimate"].abs().groupby(changes["variable"], sort=False).max().dropna()
-    order = list(ranking.sort_values(ascending=False, kind="stable").index)
+    has_stages = largest[0].on_stages is not None
     blocks = [
         Paragraph(_scope(results, chosen)),
         *_change_figures(chosen, changes),
         _marginal_table(results, chosen),
-        *(_curve(results, chosen, name, changes) for name in order[:_CURVES]),
-        *(_split(results, chosen, order[0], changes) if has_stages else []),
+        *(_curve(results, chosen, headline) for headline in largest[:_CURVES]),
+        *(_split(results, chosen, largest[0]) if has_stages else []),
     ]
-    findings = variable_findings(results, chosen, order, changes, conditional, pvalues)
+    findings = variable_findings(results, chosen, largest, pvalues)
     return Section(blocks, findings, [_METHODS])
 
 
@@ -75,8 +86,8 @@ def _scope(results: Results, chosen: Contrasts) -> str:
     if len(chosen.values) < chosen.n_variables:
         text += f" Of {chosen.n_variables:,} variables, the {len(chosen.values)} that move the logits most are covered."
     variables = results.fit.encoder.variables
-    if any(len(variables[name].levels or ()) > len(values) for name, values in chosen.values.items()):
-        text += " Of a factor with many levels, only the commonest are compared."
+    if any(len(variables[name].levels or ()) > len(values) for name, values in chosen.candidates.items()):
+        text += " Of a factor with many levels, only the commonest are covered."
     return text + " Over all the classes, the effects of a variable sum to zero."
 
 
@@ -98,7 +109,9 @@ def _cut(shown: pd.DataFrame, effects: pd.DataFrame) -> str:
 
 def _headings(chosen: Contrasts, effects: pd.DataFrame) -> list[str]:
     return [
-        f"{name}, for each unit" if level is None else f"{name} {change_in_words(chosen, name, level)}"
+        f"{name}, for each unit"
+        if level is None
+        else f"{name} {change_in_words(chosen.values[name][0], level)}"
         for name, level in zip(effects["variable"], effects["level"], strict=True)
     ]
 
@@ -126,18 +139,19 @@ def _marginal_table(results: Results, chosen: Contrasts) -> Block:
         f"factor or a number with two values.{_cut(shown, effects)}"
     )
     caption += " A dash marks what cannot be estimated." * bool(shown["estimate"].isna().any())
-    return grouped_table(effects, shown.assign(**{"class": shown["class"].map(str)}), caption, _COLUMNS)
+    return grouped_table(
+        export(results), shown.assign(**{"class": shown["class"].map(str)}), caption, _COLUMNS
+    )
 
 
-def _moved(changes: pd.DataFrame, name: str, most: int) -> list[Any]:
+def _moved(headline: Headline, most: int) -> list[Any]:
     """The classes that a variable moves most."""
-    own = changes[changes["variable"] == name]
-    sizes = own["estimate"].abs().groupby(own["class"], sort=False).max()
+    sizes = headline.effects.set_index("class")["estimate"].abs()
     return list(sizes.index[parts.largest(sizes, most)])
 
 
-def _curve(results: Results, chosen: Contrasts, name: str, changes: pd.DataFrame) -> Block:
-    classes = _moved(changes, name, _MOST_CURVES_DRAWN)
+def _curve(results: Results, chosen: Contrasts, headline: Headline) -> Block:
+    name, classes = headline.variable, _moved(headline, _MOST_CURVES_DRAWN)
     caption = f"Average probabilities with {name} set to each value in every row."
     caption += parts.left_out(len(classes), len(results.classes), "classes")
     curve = in_reading_order(results.get_curve(name, chosen.grids[name], **chosen.rows), "class", results)
@@ -146,22 +160,19 @@ def _curve(results: Results, chosen: Contrasts, name: str, changes: pd.DataFrame
     return parts.figure(plots.probabilities, curve, caption, classes=classes)
 
 
-def _split(results: Results, chosen: Contrasts, name: str, changes: pd.DataFrame) -> Sequence[Block]:
+def _split(results: Results, chosen: Contrasts, headline: Headline) -> Sequence[Block]:
     if len(results.fit.stages) > _MOST_STAGES_SPLIT:
         return [
             Note("With so many stages, an effect's split is too slow for a report. Call decompose_effect().")
         ]
-    own = changes[changes["variable"] == name]
-    level = own["level"][own["estimate"].abs().idxmax()]
-    pieces = results.decompose_effect(
-        name, between=[chosen.values[name][0], level], **chosen.rows
-    ).summary_frame()
+    name, ends = headline.variable, [headline.start, headline.stop]
+    pieces = results.decompose_effect(name, between=ends, **chosen.rows).summary_frame()
     numbers = {stage.name: index for index, stage in enumerate(results.fit.stages)}
-    change = f"{name} {change_in_words(chosen, name, level)}"
+    change = f"{name} {change_in_words(*ends)}"
     pieces = pieces.assign(variable=change, level=None, stage_number=pieces["stage"].map(numbers))
     pieces = pieces[(pieces["estimate"] != 0) | (pieces["stage"] == "total")]
     acting = pieces["target"].value_counts().max()
-    classes = _moved(own, name, max(_FIGURE_ROWS // (acting + 1), 2))
+    classes = _moved(headline, max(_FIGURE_ROWS // (acting + 1), 2))
     caption = f"The effect of {change}, split into the part that arises at each stage on the way to a class."
     caption += parts.left_out(len(classes), len(results.classes), "classes")
     drawn = in_reading_order(pieces[pieces["target"].isin(classes)], "target", results)

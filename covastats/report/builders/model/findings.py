@@ -7,17 +7,18 @@ import pandas as pd
 
 from covastats.report.builders import parts
 from covastats.report.builders.model.contrasts import Contrasts
+from covastats.report.builders.model.headlines import TIE_DECIMALS, Headline
 from covastats.report.builders.model.section import LEVEL, in_words, stage_phrase
-from covastats.report.numbers import number, p_value
+from covastats.report.numbers import number, p_value, percentage
 from covastats.results import Results
 from covastats.results.coefficients import normal_quantile
 
 _MOST_VARIABLES = 4
 
 
-def change_in_words(chosen: Contrasts, name: str, level: Any) -> str:
+def change_in_words(first: Any, last: Any) -> str:
     """Such as "from 3 to 6"."""
-    ends = chosen.values[name][0], level
+    ends = first, last
     if not all(isinstance(end, float) for end in ends):
         return f"from “{ends[0]}” to “{ends[1]}”"
     # Enough digits to show the distance between the two.
@@ -31,30 +32,22 @@ def change_in_words(chosen: Contrasts, name: str, level: Any) -> str:
 
 
 def variable_findings(
-    results: Results,
-    chosen: Contrasts,
-    order: list[str],
-    changes: pd.DataFrame,
-    conditional: pd.DataFrame | None,
-    pvalues: pd.Series,
+    results: Results, chosen: Contrasts, headlines: list[Headline], pvalues: pd.Series
 ) -> list[str]:
-    """A finding for each of the first variables in ``order`` with a clear effect, then one for the others."""
+    """A finding for each of the first ``headlines`` with a clear effect, then one for the other variables."""
+    by_name = {headline.variable: headline for headline in headlines}
+    order = list(by_name)
     evidence = {name: _pvalue(results, name, pvalues) for name in order}
-    own = {name: changes[changes["variable"] == name] for name in order}
-    unclear = [name for name in order if _is_unclear(own[name], evidence[name])]
+    unclear = [name for name in order if _is_unclear(by_name[name], evidence[name])]
     clear = [name for name in order if name not in unclear]
     findings = []
     for name in clear[:_MOST_VARIABLES]:
-        level = own[name]["level"][own[name]["estimate"].abs().idxmax()]
+        headline = by_name[name]
         quartiles = " (its quartiles)" * (name in chosen.quartiled)
         lead = f"“{name}” has the largest effect. As it" if name == order[0] != order[-1] else f"As “{name}”"
-        text = f"{lead} goes {change_in_words(chosen, name, level)}{quartiles}, "
-        text += _moves(own[name][own[name]["level"] == level])
-        if conditional is not None:
-            text += _stages(
-                results, conditional[(conditional["variable"] == name) & (conditional["level"] == level)]
-            )
-        findings.append(text)
+        text = f"{lead} goes {change_in_words(headline.start, headline.stop)}{quartiles}, "
+        text += _moves(headline.effects)
+        findings.append(text if headline.on_stages is None else text + _stages(results, headline.on_stages))
     if rest := clear[_MOST_VARIABLES:]:
         findings.append(f"Smaller effects were estimated for {in_words([f'“{name}”' for name in rest])}.")
     if unclear:
@@ -84,30 +77,29 @@ def _excludes_zero(effects: pd.DataFrame) -> pd.Series:
     return effects["conf_low"] * effects["conf_high"] > 0
 
 
-def _is_unclear(effects: pd.DataFrame, pvalue: float) -> bool:
+def _is_unclear(headline: Headline, pvalue: float) -> bool:
     """By the term's test if there is one. Else by the largest z, allowing for how many there are."""
     if not np.isnan(pvalue):
         return pvalue >= LEVEL
-    sizes = effects["statistic"].abs().dropna()
-    return len(sizes) > 0 and sizes.max() < normal_quantile(LEVEL / len(sizes))
+    return headline.largest_z < normal_quantile(LEVEL / headline.n_comparisons)
 
 
 def _points(effect: pd.Series, unit: str = "points") -> str:
     """Such as "rises by 4.1 points (2.0 to 6.2)"."""
-    sign = 100 if effect["estimate"] >= 0 else -100
+    sign = 1 if effect["estimate"] >= 0 else -1
     size, *limits = (sign * effect[name] for name in ("estimate", "conf_low", "conf_high"))
-    decimals = 1 if size >= 0.5 else 2
-    text = f"{'rises' if sign > 0 else 'falls'} by {size:.{decimals}f} {unit}"
+    text = f"{'rises' if sign > 0 else 'falls'} by {percentage(size)} {unit}"
     if np.isnan(limits).any():
         return text
-    low, high = (f"{limit:.{decimals}f}".replace("-", "−") for limit in sorted(limits))
+    low, high = map(percentage, sorted(limits))
     return f"{text} ({'95% interval ' * (unit != 'points')}{low} to {high})"
 
 
 def _moves(effects: pd.DataFrame) -> str:
     """The class that gains most and the one that loses most, the larger move first."""
     ends = effects.loc[list(dict.fromkeys([effects["estimate"].idxmax(), effects["estimate"].idxmin()]))]
-    first, *second = (row for _, row in ends.sort_values("estimate", key=abs, ascending=False).iterrows())
+    rows = (row for _, row in ends.iterrows())
+    first, *second = sorted(rows, key=lambda row: -round(abs(row["estimate"]), TIE_DECIMALS))
     text = f"the probability of “{first['class']}” {_points(first, 'percentage points')}"
     if second and len(effects) > 2:
         text += f" and that of “{second[0]['class']}” {_points(second[0])}"

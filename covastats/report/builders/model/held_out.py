@@ -1,15 +1,18 @@
 """How well a model predicts rows that it has not seen, stage by stage."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from covastats import plots
 from covastats.report.builders import parts
 from covastats.report.builders.model.section import Section, in_words
-from covastats.report.builders.model.validation import Validation, describe_tree, validate
-from covastats.report.content import Block, Note, Paragraph, Table
-from covastats.report.numbers import count, number, with_error
+from covastats.report.builders.model.validation import Validation, describe_tree, validate, validate_in_full
+from covastats.report.content import Block, Export, Note, Paragraph, Table
+from covastats.report.numbers import at_least, count, number, percent, with_error
 from covastats.results import Results
 
 _MOST_PANELS = 12
@@ -20,6 +23,29 @@ _METHODS = (
     "this fit's options. Differences are paired by row, and called clear beyond two standard errors. Those "
     "errors describe the sampling of the rows scored, and leave out the variation between fits."
 )
+
+
+@dataclass(frozen=True)
+class _InFull:
+    """The section's tables without the report's short cuts. One cross-validation serves both."""
+
+    results: Results
+
+    @cached_property
+    def _found(self) -> Validation:
+        return validate_in_full(self.results)
+
+    def totals(self) -> pd.DataFrame:
+        return self._found.comparison.table
+
+    def stages(self) -> pd.DataFrame:
+        return self._found.audit.stages
+
+
+def exports(results: Results) -> list[Export]:
+    """The table of the models and, with more than two classes, that of the stages."""
+    in_full = _InFull(results)
+    return [Export(in_full.totals), *([Export(in_full.stages)] if len(results.classes) > 2 else [])]
 
 
 def in_sample(results: Results) -> list[str]:
@@ -50,17 +76,19 @@ def section(results: Results) -> Section:
         f"Calibration on held-out rows. {parts.CALIBRATION}{parts.left_out(len(shown), len(rows), 'stages')}"
     )
     blocks.append(parts.figure(plots.calibration, found.audit, caption, stages=shown))
+    if found.is_sample or found.holds_tree:
+        complete = iter(exports(results))
+        blocks = [replace(each, data=next(complete)) if isinstance(each, Table) else each for each in blocks]
     findings = [_skill(found), *_where(found), *_against_rival(found)]
     return Section(blocks, findings, [_METHODS.format(folds=found.comparison.cv)])
 
 
 def _totals(found: Validation) -> Table:
-    table = found.comparison.table.rename_axis("Model")
     columns = {"log_loss": "Log-loss", "std_err": "Standard error"}
     if found.rival is not None:
         columns |= {"difference": "Difference from the best", "difference_std_err": "Its standard error"}
     caption = "Held-out log-loss, in nats for each observation. Lower is better."
-    return Table.from_frame(table, caption, columns=columns, formats=dict.fromkeys(columns, ".4f"))
+    return parts.model_table(found.comparison.table, caption, columns, at_least(4))
 
 
 def _by_stage(found: Validation, name: str) -> list[Block]:
@@ -89,16 +117,17 @@ def _skill(found: Validation) -> str:
         return f"{where}, the log-loss is infinite: the model gave probability 0 to a class that occurred."
     gain = float((audit.stages["weight"] * audit.stages["information_gain"]).sum())
     null = audit.total + gain
-    verdict = f"{gain / null:.1%} below" if gain > 0.0005 * null else "no better than"
+    verdict = f"{percent(gain / null)} below" if gain > 0.0005 * null else "no better than"
     text = (
         f"{where}, the model's log-loss is {with_error(audit.total, audit.std_err)}, {verdict} the "
         f"{number(null, 4)} of the class frequencies alone."
     )
-    if found.accuracy is None:
+    text += " These rows chose the tree, so that flatters it." * found.holds_tree
+    if found.accuracy is None or found.majority is None:
         return text
     return (
-        f"{text} Its most probable class is right for {found.accuracy:.1%} of observations; always guessing the "
-        f"commonest class is right for {found.majority:.1%}."
+        f"{text} Its most probable class is right for {percent(found.accuracy)} of observations; always guessing the "
+        f"commonest class is right for {percent(found.majority)}."
     )
 
 
@@ -111,8 +140,9 @@ def _where(found: Validation) -> list[str]:
     best, costliest = int(np.nanargmax(gains)), int(np.argmax(stages["contribution"]))
     share = stages["contribution"].iloc[costliest] / found.audit.total
     text = (
-        f"The predictors help most at {parts.stage_name(stages, best)}, where they remove {removed[best]:.0%} of "
-        f"the loss. Of the loss that remains, the largest share, {share:.0%}, arises "
+        f"The predictors help most at {parts.stage_name(stages, best)}, where they remove "
+        f"{percent(removed[best], 0)} of the loss. Of the loss that remains, the largest share, "
+        f"{percent(share, 0)}, arises "
         f"{'there too' if costliest == best else f'at {parts.stage_name(stages, costliest)}'}."
     )
     if idle := [f"[{stage}]" for stage in np.flatnonzero(gains <= 0)]:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from covastats.inference.hypotheses.outcome import has_sandwich
 from covastats.plots.inputs import in_reading_order
 from covastats.report.builders import parts
 from covastats.report.builders.model.section import Section, in_words
 from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
-from covastats.report.numbers import count
+from covastats.report.numbers import count, percent
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
 
@@ -70,10 +71,19 @@ def section(results: Results) -> Section:
     )
     heading, *drawing = parts.tree_section(results, caption) if has_tree else [Heading("Model")]
     blocks = [heading, Paragraph(_specification(results)), *drawing, replace(table, data=stages)]
-    methods = [f"{_MODELS[fit.kind]} {_ERRORS[results.cov_type]} Intervals are 95% Wald intervals."]
+    methods = [f"{_MODELS[fit.kind]} {_ERRORS[results.cov_type]} {_intervals(results)}"]
     if not isinstance(results, LCOVAResults):
         return Section(blocks, methods=methods)
     return Section([*blocks, _leverage(results)], [_leverage_finding(results)], methods)
+
+
+def _intervals(results: Results) -> str:
+    text = "Intervals are 95% Wald intervals."
+    fits = results.fit.solution.fits
+    has_profiles = any(stage.estimator == "firth" and stage.separation != "none" for stage in fits)
+    if has_profiles and not has_sandwich(results.fit):
+        text += " A separated stage's coefficients have intervals and p-values from the penalised profile likelihood."
+    return text
 
 
 def _specification(results: Results) -> str:
@@ -153,11 +163,12 @@ def diagnostics(results: Results) -> Section:
 def _counts(results: Results) -> Table:
     sample = results.fit.sample
     index = pd.Index(sample.labels, name="class", tupleize_cols=False)
-    data = pd.DataFrame({"nobs": sample.census.nobs, "share": sample.census.nobs / sample.nobs}, index)
+    share = sample.census.weight / sample.census.weight.sum()
+    data = pd.DataFrame({"nobs": sample.census.nobs, "share": share}, index)
     data = in_reading_order(data.assign(label=index), "label", results).drop(columns="label")
     shown = data.iloc[parts.largest(-data["nobs"], parts.FIGURE_ROWS)].rename_axis("Class")
     cut = "" if len(shown) == len(data) else f" Of {len(data):,}, the {len(shown)} rarest are shown."
-    columns = {"nobs": "Observations", "share": "Share"}
+    columns = {"nobs": "Observations", "share": "Weighted share" if sample.has_sampling_weights else "Share"}
     return replace(
-        Table.from_frame(shown, f"The classes.{cut}", columns=columns, formats={"share": ".1%"}), data=data
+        Table.from_frame(shown, f"The classes.{cut}", columns=columns, formats={"share": percent}), data=data
     )

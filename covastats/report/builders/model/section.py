@@ -9,7 +9,7 @@ import pandas as pd
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.plots.labels import wrap
 from covastats.report.builders import parts
-from covastats.report.content import Block, Heading, Note, Table
+from covastats.report.content import Block, Export, Heading, Note, Table
 from covastats.report.numbers import Format, p_value, shared_format
 from covastats.results import Results
 
@@ -27,17 +27,24 @@ class Section:
     methods: Sequence[str] = ()
 
 
-def attempt(title: str, build: Callable[[], Section], instead: Sequence[str] = ()) -> Section:
-    """A section under its title, or else the reason that there is none, with the findings ``instead``."""
+def attempt(
+    title: str, build: Callable[[], Section], instead: Callable[[], Sequence[str]], exports: Sequence[Export]
+) -> Section:
+    """A section under its title, or else the reason that there is none, with the findings ``instead``.
+
+    A section that is only too slow for a report keeps its ``exports``.
+    """
     try:
         section = build()
-    except (NotAvailableError, TooLargeError) as reason:
-        section = Section([Note(str(reason))], instead)
+    except NotAvailableError as reason:
+        section = Section([Note(str(reason))], instead())
+    except TooLargeError as reason:
+        section = Section([Note(str(reason)), *exports], instead())
     return replace(section, blocks=[Heading(title), *section.blocks])
 
 
 def grouped_table(
-    data: pd.DataFrame,
+    data: pd.DataFrame | Export,
     shown: pd.DataFrame,
     caption: str,
     columns: Mapping[str, str],

@@ -1,5 +1,7 @@
 """Whether each term matters, by the best test that is valid and affordable."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -7,9 +9,10 @@ from covastats.errors import NotAvailableError, TooLargeError
 from covastats.inference.hypotheses.outcome import WALD_F, Outcome, has_sandwich, require_unshrunken
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
-from covastats.report.builders.model.coefficients import column_weights
+from covastats.report.builders.model.coefficients import column_sizes
 from covastats.report.builders.model.section import Section, grouped_table, in_words, stage_numbers
-from covastats.report.content import Block, Heading, Note
+from covastats.report.content import Block, Export, Heading, Note
+from covastats.report.numbers import at_least
 from covastats.results import Results
 
 _TABLE_ROWS = 60
@@ -26,14 +29,18 @@ _UNADJUSTED = "No p-value or interval is adjusted for the number of comparisons.
 
 def section(results: Results) -> tuple[Section, pd.Series]:
     """The section, and each tested term's p-value over all stages."""
-    heading = Heading("Tests")
+    heading, export = Heading("Tests"), Export(partial(_all_tests, results))
     try:
         table, notes = _tests(results)
-    except (NotAvailableError, TooLargeError) as reason:
+    except NotAvailableError as reason:
         return Section([heading, Note(str(reason))]), pd.Series(dtype=float)
+    except TooLargeError as reason:
+        return Section([heading, Note(str(reason)), export]), pd.Series(dtype=float)
     blocks: list[Block] = [heading, *map(Note, notes)]
     if len(table):
-        blocks.append(_table(results, table))
+        blocks.append(_table(results, table, export if notes else table))
+    elif notes:
+        blocks.append(export)
     return Section(blocks, methods=[f"{_MARGINAL if notes else _TYPE_TWO} {_UNADJUSTED}"]), _evidence(table)
 
 
@@ -55,41 +62,63 @@ def _tests(results: Results) -> tuple[pd.DataFrame, list[str]]:
     n_terms = len(fit.encoder.terms)
     widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.contrasts)
     cost = 0 if has_sandwich(fit) else n_terms * (row * budget.n_rows(results) + factors)
-    if results.training is None and not has_sandwich(fit):
+    if _lacks_rows(results):
         reason = "Likelihood-ratio tests need the rows of the fit, which a saved model does not hold"
     elif cost > budget.ALL_TESTS or n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
         reason = "The tests by stage that anova() gives would be too slow for a report"
     else:
         return results.anova(), []
-    table = _wald_tests(results)
+    table = _wald_tests(results, _weightiest_terms(results), _MOST_RESTRICTIONS)
     note = f"{reason}, so these are Wald tests over all stages."
     if untested := [f"“{term}”" for term in fit.encoder.terms if term not in set(table["term"])]:
         note += f" Not tested, for their number, size or part in an interaction: {in_words(untested)}."
     return table, [note]
 
 
-def _wald_tests(results: Results) -> pd.DataFrame:
-    terms, weights = results.fit.encoder.terms, column_weights(results).sum(axis=0)
-    sizes = pd.Series({name: weights[list(term.columns)].sum() for name, term in terms.items()})
+def _lacks_rows(results: Results) -> bool:
+    return results.training is None and not has_sandwich(results.fit)
+
+
+def _all_tests(results: Results) -> pd.DataFrame:
+    """``anova()``, or for a model that lacks the rows for it, Wald tests of any number and size."""
+    if _lacks_rows(results):
+        return _wald_tests(results, list(results.fit.encoder.terms), results.fit.solution.coef.size)
+    return results.anova()
+
+
+def _weightiest_terms(results: Results) -> list[str]:
+    """The terms to test. Those of several columns all come first, as their columns' sizes depend on the coding."""
+    by_column = column_sizes(results)
+    sizes = pd.Series(
+        {
+            name: by_column[term.columns[0]] if len(term.columns) == 1 else np.inf
+            for name, term in results.fit.encoder.terms.items()
+        }
+    )
+    return list(sizes.index[parts.largest(sizes, _MOST_WALD_TESTS)])
+
+
+def _wald_tests(results: Results, names: list[str], most_restrictions: int) -> pd.DataFrame:
+    terms = results.fit.encoder.terms
     rows = [
         (name, "total", outcome.statistic, outcome.df, outcome.pvalue, outcome.test)
-        for name in sizes.index[parts.largest(sizes, _MOST_WALD_TESTS)]
+        for name in names
         if not any(other.factors > terms[name].factors for other in terms.values())
-        and (outcome := _wald(results, name)) is not None
+        and (outcome := _wald(results, name, most_restrictions)) is not None
     ]
     return pd.DataFrame(rows, columns=["term", "stage", "statistic", "df", "pvalue", "test"])
 
 
-def _wald(results: Results, term: str) -> Outcome | None:
+def _wald(results: Results, term: str, most_restrictions: int) -> Outcome | None:
     """A term's test. Where stages are independent their statistics add, which keeps the matrices small."""
     fit = results.fit
     columns = list(fit.encoder.terms[term].columns)
     stages = np.flatnonzero(fit.problem.allowed[:, columns].any(axis=1)).tolist()
     sizes = [len(columns) * fit.stages[stage].branching.n_free for stage in stages]
     independent = fit.tree is not None and fit.problem.shared is None and not has_sandwich(fit)
-    if sum(sizes) <= _MOST_RESTRICTIONS:
+    if sum(sizes) <= (_MOST_RESTRICTIONS if independent else most_restrictions):
         batches = [stages]
-    elif independent and sum(size**3 for size in sizes) <= 4 * _MOST_RESTRICTIONS**3:
+    elif independent and sum(size**3 for size in sizes) <= 4 * most_restrictions**3:
         batches = [[stage] for stage in stages]
     else:
         return None
@@ -100,7 +129,7 @@ def _wald(results: Results, term: str) -> Outcome | None:
     return Outcome.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.sample.n_clusters)
 
 
-def _table(results: Results, table: pd.DataFrame) -> Block:
+def _table(results: Results, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
     by_stage = len(results.fit.stages) > 1 and len(table) <= _TABLE_ROWS and (table["stage"] != "total").any()
     kinds = table["test"].unique()
     columns = {name: header for name, header in _COLUMNS.items() if name != "test" or len(kinds) > 1}
@@ -115,4 +144,4 @@ def _table(results: Results, table: pd.DataFrame) -> Block:
         columns["label"] = "Term"
         caption += " Each covers all stages." * (len(results.fit.stages) > 1)
         caption += parts.left_out(len(shown), len(totals), "terms")
-    return grouped_table(table, shown, caption, columns, {"statistic": ",.2f"})
+    return grouped_table(data, shown, caption, columns, {"statistic": at_least(2)})

@@ -10,6 +10,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.design import Dataset
 from covastats.errors import NotAvailableError, TooLargeError
+from covastats.inference.fit import Training
 from covastats.loss import Audit, audit
 from covastats.models import COVA
 from covastats.report.builders.model import budget
@@ -37,7 +38,8 @@ class Validation:
     """A ``comparison`` of the model, under its kind's name, with any ``rival``, and the model's own ``audit``.
 
     ``accuracy`` is the share of observations whose class was the most probable, and ``majority`` the share
-    of the commonest class; both are None if some labels are only partly known.
+    of the commonest class; both are None if some labels are only partly known. ``is_sample`` and
+    ``holds_tree`` name the short cuts taken: only some rows, and a searched tree that is not searched for again.
     """
 
     comparison: Comparison
@@ -46,25 +48,49 @@ class Validation:
     accuracy: float | None
     majority: float | None
     is_sample: bool
+    holds_tree: bool
     notes: list[str]
 
 
 def validate(results: Results) -> Validation:
     """Cross-validate a model, with its own options, on as many of its rows as the budget allows."""
+    _in_memory(results)
+    rival, size, notes = _plan(results)
+    tree = _tree(results)
+    holds_tree = results.fit.searched and (tree.search is None or len(tree.leaves) > _MOST_CLASSES_SEARCHED)
+    return _cross_validate(results, rival, size, holds_tree, notes)
+
+
+def validate_in_full(results: Results) -> Validation:
+    """What ``compare`` gives on all the rows, beside the rival that the report has, if any."""
+    try:
+        rival, _, notes = _plan(results)
+    except TooLargeError:
+        rival, notes = None, []
+    return _cross_validate(results, rival, len(_in_memory(results).dataset.codes), False, notes)
+
+
+def _in_memory(results: Results) -> Training:
     training = results.require_training("Cross-validation")
     if not isinstance(training.dataset, Dataset):
         raise NotAvailableError(
             "Cross-validation needs the rows in memory, and these are in a Dask collection. "
             "Use cs.compare on a sample of them."
         )
-    rival, size, notes = _plan(results)
+    return training
+
+
+def _cross_validate(
+    results: Results, rival: str | None, size: int, holds_tree: bool, notes: list[str]
+) -> Validation:
+    training = _in_memory(results)
     rows = budget.some_rows(training.dataset, size)
     is_sample = len(rows) < len(training.dataset.codes)
     # Positions as row labels tell which row each held-out piece came from.
     dataset = replace(training.dataset.subset(rows), index=pd.RangeIndex(len(rows)))
     groups = None if training.groups is None else training.groups[rows]
     model, tree = results.model.on(dataset), _tree(results)
-    if results.fit.searched and (tree.search is None or len(tree.leaves) > _MOST_CLASSES_SEARCHED):
+    if holds_tree:
         tree = Tree(tree.to_nested())
         model = model.with_tree(tree)
         notes.append("The tree was chosen on these rows and is held fixed here, which flatters the model.")
@@ -82,7 +108,9 @@ def validate(results: Results) -> Validation:
             "cs.compare uses them all."
         )
     scores = _scores(results, comparison, dataset, groups, rival)
-    return Validation(comparison, scores[0], rival, *scores[1:], is_sample, [*notes, *comparison.notes])
+    return Validation(
+        comparison, scores[0], rival, *scores[1:], is_sample, holds_tree, [*notes, *comparison.notes]
+    )
 
 
 def describe_tree(tree: Tree) -> str:
