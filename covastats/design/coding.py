@@ -97,6 +97,8 @@ def _coding(levels: list[Any], contrasts: Contrasts) -> Coding:
         (reference,) = set(levels).difference(fields)
         return Coding(tuple(levels), suffixes, levels.index(reference))
     matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=np.float64)
+    if not np.isfinite(matrix).all():
+        raise ValueError("its contrasts are not all finite numbers.")
     # A matrix of the user's own is used as it stands, with an intercept or without.
     return Coding(
         tuple(levels), suffixes, 0, matrix, suffixes if isinstance(contrasts, CustomContrasts) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 from decimal import Decimal
 from math import isfinite
 from numbers import Real
@@ -97,7 +98,11 @@ class ColumnType:
         if self.kind == "bool":
             return as_labels(values).recode((False, True), name).astype(bool)
         if isinstance(values, Labels):
-            values, _ = read_column(name, np.asarray(values.decode(), dtype=object))
+            objects = np.asarray(values.decode(), dtype=object)
+            if self.kind == "time" and all(isinstance(level, date | timedelta) for level in values.levels):
+                times = pd.array(objects.tolist())
+                return times if times.dtype.kind in "Mm" else values  # pandas has no type for plain dates
+            values, _ = read_column(name, objects)
         if kind_of(values) != self.kind and (self.kind, kind_of(values)) != ("number", "bool"):
             found = values[:1].decode() if isinstance(values, Labels) else values[:1]
             raise DataError(
@@ -138,7 +143,8 @@ def read_column(name: str, column: Any) -> tuple[Values, Array | None]:
     if dtype.kind not in "fiub":
         return _read_objects(name, column)
     if not isinstance(dtype, np.dtype) and dtype.kind != "f":
-        filled = column.to_numpy(dtype=bool if dtype.kind == "b" else np.int64, na_value=0)
+        widest = {"b": np.bool_, "i": np.int64, "u": np.uint64}[dtype.kind]
+        filled = column.to_numpy(dtype=widest, na_value=False if dtype.kind == "b" else 0)
         return filled, _if_any(np.asarray(pd.isna(column)))
     if not isinstance(dtype, np.dtype):
         column = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -200,6 +206,8 @@ def as_labels(values: Values) -> Labels:
             codes = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
             return Labels(codes, tuple((np.flatnonzero(present) + low).tolist()))
     codes, distinct = pd.factorize(values, sort=True)
+    if kind_of(values) == "number" and values.dtype.kind == "f":
+        distinct = distinct + 0.0  # or the level 0 would be named -0.0 if that came first
     return Labels(codes, tuple(distinct.tolist()))
 
 

@@ -5,39 +5,54 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from keyword import iskeyword
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from covastats.design.arithmetic import OPERATORS, as_floats, calculate, call_function, operands_of
 from covastats.design.columns import Labels, Values, kind_of, to_pandas
 from covastats.design.context import release
 from covastats.design.vocabulary import (
     CONTRASTS,
     LIBRARY,
     MODULES,
-    check_basis,
+    SCALINGS,
     dotted_name,
     first_unlisted,
     learns,
+    library_function,
 )
 from covastats.errors import DataError, TooLargeError
 
-STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _COLUMN = "_column_{}"
 _CALL = "_call_with_state"
+_CALCULATE = "_calculate"
+_OPERATORS = {f"_{node.__name__}": function for node, (function, _) in OPERATORS.items()}
 
 # What each learning call of an expression has learned, by the call's number.
 State = dict[int, dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Source:
-    """The text of a factor: Python code, or else just the name of a column."""
+class Source(NamedTuple):
+    """The text of a factor: Python code, or else just the name of a column.
+
+    Code is ``computed_as`` other code if its text meant something else when its model was fitted.
+    """
 
     text: str
     is_code: bool
+    computed_as: str | None = None
+
+    @property
+    def as_operand(self) -> str:
+        """The factor as it is written inside other code."""
+        if self.is_code:
+            return self.text if isinstance(parse_code(self.text)[0], ast.Call) else f"({self.text})"
+        return self.text if self.text.isidentifier() and not iskeyword(self.text) else f"`{self.text}`"
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Expression:
 
     For ``C(x, ...)``, ``code`` computes x and ``coding`` the other arguments. ``is_column`` says that
     the value is a column as it stands. ``unlisted`` is the first part that is not on the allow-list.
+    ``transforms`` are the numbers of its calls of the library's functions that learn.
     """
 
     source: Source
@@ -56,6 +72,7 @@ class Expression:
     unlisted: str | None = None
     code: CodeType | None = None
     coding: CodeType | None = None
+    transforms: tuple[int, ...] = ()
 
     @property
     def text(self) -> str:
@@ -82,8 +99,9 @@ class Expression:
 
         def call(number: int, function: Any, /, *args: Any, **options: Any) -> Any:
             if not learns(function):
-                return function(*args, **options)
-            check_basis(function, args, options)
+                return call_function(function, *args, **options)
+            if args and function in SCALINGS:
+                args = (as_floats(args[0]), *args[1:])
             if calls is not None:
                 calls[number] = function, args, options
             if not learn and number not in state:
@@ -97,23 +115,30 @@ class Expression:
 
     def coding_options(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of ``C`` after the first."""
-        return {} if self.coding is None else self._run(self.coding, context, {"C": _coding_options})
+        if self.coding is None:
+            return {}
+        return self._run(self.coding, context, {"C": _coding_options, _CALL: _call_without_state})
 
     def is_listed(self, context: Mapping[str, Any]) -> bool:
         """Whether it keeps to the allow-list, with none of the listed names replaced by the caller's."""
         return self.unlisted is None and self.functions.isdisjoint(context)
 
     def _run(self, code: CodeType, context: Mapping[str, Any], extra: dict[str, Any]) -> Any:
-        scope = {**LIBRARY, **{name: release(value) for name, value in context.items()}, **extra}
+        own = {name: release(value) for name, value in context.items()}
+        scope = {**LIBRARY, **_OPERATORS, _CALCULATE: calculate, **own, **extra}
         try:
             with np.errstate(all="ignore"):
                 return eval(code, scope)
         except TooLargeError as error:
-            raise TooLargeError(f"The term {self.text} has too many columns: {error}") from None
+            raise TooLargeError(f"The term {self.text[:200]} has too many columns: {error}") from None
         except Exception as error:
             raise DataError(
                 f"Cannot compute the term {self.text}: {type(error).__name__}: {error}"
             ) from error
+
+
+def _call_without_state(number: int, function: Any, /, *args: Any, **options: Any) -> Any:
+    return call_function(function, *args, **options)
 
 
 def _coding_options(
@@ -127,7 +152,7 @@ _coding_options.__qualname__ = "C"
 
 
 def _as_array(values: Values) -> Any:
-    """Numbers as floats, because powers and products of integers overflow silently."""
+    """Numbers as floats, so that a term does not depend on whether a column happens to hold integers."""
     if isinstance(values, Labels):
         return values.decode()
     return values.astype(np.float64, copy=False) if kind_of(values) == "number" else values
@@ -136,11 +161,11 @@ def _as_array(values: Values) -> Any:
 def _as_series(values: Values) -> pd.Series:
     """The caller's functions get a Series of their own, with its methods."""
     if kind_of(values) == "number" and values.dtype.kind != "f":
-        values = values.astype(np.int64)
+        values = values.astype(np.int64 if values.max(initial=0) < 2**63 else np.float64)
     return pd.Series(to_pandas(values), copy=True)
 
 
-def _syntax(text: str) -> tuple[ast.expr, dict[str, str]]:
+def parse_code(text: str) -> tuple[ast.expr, dict[str, str]]:
     """The syntax tree, and the column that each stand-in for a backticked name means."""
     quoted: dict[str, str] = {}
 
@@ -151,9 +176,18 @@ def _syntax(text: str) -> tuple[ast.expr, dict[str, str]]:
         return f" {name} "
 
     try:
-        return ast.parse(STRING_OR_BACKTICKS.sub(stand_in, text).strip(), mode="eval").body, quoted
+        return ast.parse(_STRING_OR_BACKTICKS.sub(stand_in, text).strip(), mode="eval").body, quoted
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise DataError(f"Cannot read the term {text[:200]}: {error}") from error
+
+
+def unparse_code(tree: ast.expr, quoted: Mapping[str, str]) -> str:
+    """The text of what ``parse_code`` returned, in Python's standard spacing."""
+
+    def backticked(word: re.Match[str]) -> str:
+        return f"`{quoted[word[0]]}`" if word[0] in quoted else word[0]
+
+    return re.sub(r"\w+", backticked, ast.unparse(tree))
 
 
 class _Resolver(ast.NodeTransformer):
@@ -201,16 +235,32 @@ class _Resolver(ast.NodeTransformer):
         return node
 
 
-class _Numberer(ast.NodeTransformer):
-    """Routes each call through ``_CALL`` with a number, under which its state is kept."""
+class _Router(ast.NodeTransformer):
+    """Routes each operator through ``_CALCULATE``, and each call through ``_CALL``.
 
-    count = 0
+    Calls are numbered from the inside out, and a transform's state is kept under its number.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.transforms: list[int] = []
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         self.count += 1
+        if learns(library_function(node.func)):
+            self.transforms.append(self.count)
         arguments = [ast.Constant(self.count), node.func, *node.args]
         return ast.Call(ast.Name(_CALL, ast.Load()), arguments, node.keywords)
+
+    def visit_BinOp(self, node: ast.BinOp | ast.UnaryOp) -> ast.AST:
+        is_signed_constant = isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant)
+        if is_signed_constant or type(node.op) not in OPERATORS:
+            return self.generic_visit(node)
+        function = ast.Name(f"_{type(node.op).__name__}", ast.Load())
+        return ast.Call(ast.Name(_CALCULATE, ast.Load()), [function, *map(self.visit, operands_of(node))], [])
+
+    visit_UnaryOp = visit_BinOp
 
 
 @lru_cache(maxsize=4096)
@@ -218,8 +268,8 @@ def compile_expression(source: Source, known: frozenset[str] | None) -> Expressi
     """Compile a factor, without running it, for a table with the ``known`` columns."""
     if not source.is_code:
         return Expression(source, (source.text,))
-    tree, quoted = _syntax(source.text)
-    resolver = _Resolver(quoted, known)
+    tree, quoted = parse_code(source.computed_as or source.text)
+    resolver, router = _Resolver(quoted, known), _Router()
     local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
     local |= {
         node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
@@ -229,11 +279,12 @@ def compile_expression(source: Source, known: frozenset[str] | None) -> Expressi
         unlisted = _unlisted_text(tree, resolver.columns)
         tree, coding = _split_coding(tree)
         is_column = dotted_name(tree) in resolver.columns.values()
-        code = None if is_column else _compile(_Numberer().visit(tree))
+        code = None if is_column else _compile(router.visit(tree))
     except (SyntaxError, ValueError, RecursionError) as error:
         raise DataError(f"Cannot read the term {source.text[:200]}: {error}") from error
     functions, names = frozenset(resolver.functions - local - {"C"}), frozenset(resolver.names - local)
-    return Expression(source, tuple(resolver.columns), functions, names, is_column, unlisted, code, coding)
+    columns, transforms = tuple(resolver.columns), tuple(router.transforms)
+    return Expression(source, columns, functions, names, is_column, unlisted, code, coding, transforms)
 
 
 def _unlisted_text(tree: ast.expr, columns: dict[str, str]) -> str | None:
@@ -247,7 +298,7 @@ def _unlisted_text(tree: ast.expr, columns: dict[str, str]) -> str | None:
 def _split_coding(tree: ast.expr) -> tuple[ast.expr, CodeType | None]:
     coding = None
     if isinstance(tree, ast.Call) and dotted_name(tree.func) == "C" and tree.args:
-        coding = _compile(ast.Call(tree.func, tree.args[1:], tree.keywords))
+        coding = _compile(_Router().visit(ast.Call(tree.func, tree.args[1:], tree.keywords)))
         tree = tree.args[0]
     if any(isinstance(node, ast.Call) and dotted_name(node.func) == "C" for node in ast.walk(tree)):
         raise ValueError("C(...) takes a column first, and cannot stand inside another expression.")

@@ -1,6 +1,7 @@
 """What a factor learns from the rows of a fit, and its columns on any rows."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from covastats.design.columns import (
     whole_as_ints,
 )
 from covastats.design.expressions import Expression, State
+from covastats.design.moments import is_summable, moment_learner, next_summand
 from covastats.design.tables import as_vector
 from covastats.design.vocabulary import LIBRARY
 from covastats.errors import DataError, TooLargeError
@@ -31,6 +33,7 @@ _MOST_EXPANDED_ROWS = 5_000_000
 _ROWS_FOR_PROPORTIONS = 1_000_000
 # Below this many levels, a row for each level can be a saturated table rather than an identifier.
 _FEWEST_IDENTIFIERS = 100
+_EXACT = re.compile(r"%|[=!]=|\b(mod|remainder|isin)\(")
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,14 @@ class Factor:
     fields: tuple[str, ...] = ("",)
     spans_intercept: bool = False
 
-    def names(self, reduced: bool) -> tuple[str, ...]:
-        """The names of its columns; ``reduced`` leaves out what an intercept already spans."""
+    def names(self, reduced: bool, marked: bool = False) -> tuple[str, ...]:
+        """The names of its columns; ``reduced`` leaves out what an intercept already spans.
+
+        With ``marked``, the names of a numeric factor's reduced and full columns differ, as a coding's do.
+        """
         suffixes = self.coding.suffixes(reduced) if self.coding else self.fields[reduced:]
+        if marked and self.spans_intercept and not self.coding:
+            suffixes = tuple(suffix.replace("[", "[T." if reduced else "[full.", 1) for suffix in suffixes)
         return tuple(self.expression.text + suffix for suffix in suffixes)
 
     def compute(self, sample: Sample, context: Mapping[str, Any]) -> Any:
@@ -87,11 +95,12 @@ class Factor:
         """With its transforms learned afresh. Those that decide levels stay, as the levels must."""
         if not self.state or self.coding:
             return self
-        return replace(self, state=_learn_state(self.expression, sample, context)[0])
+        return replace(self, state=_learn_state(self.expression, sample, context, {})[0])
 
 
 def learn_factor(expression: Expression, sample: Sample, context: Mapping[str, Any]) -> Factor:
     """Find a factor's kind, levels and transform parameters."""
+    _check_digits(expression, sample, context)
     calls: dict[int, Any] = {}
     state, result = _learn_state(expression, sample, context, calls)
     if sample.is_whole:
@@ -126,6 +135,10 @@ def stated_levels(expression: Expression, context: Mapping[str, Any]) -> tuple[A
     stated = expression.coding_options(context).get("levels")
     if stated is None:
         return None
+    if isinstance(stated, Sized) and len(stated) > MAX_COLUMNS:
+        raise TooLargeError(
+            f"The term {expression.text[:200]} states {len(stated):,} levels; the limit is {MAX_COLUMNS:,}."
+        )
     levels = tuple(pd.Index(stated, dtype=object).tolist()) if pd.api.types.is_list_like(stated) else ()
     if not levels or not all(map(pd.api.types.is_scalar, levels)) or len(set(levels)) < len(levels):
         raise DataError(f"In {expression.text}, levels must be a list of distinct labels.")
@@ -150,6 +163,20 @@ def _learn_levels(
     return whole_as_ints(labels.levels) if from_ints else labels.levels
 
 
+def _check_digits(expression: Expression, sample: Sample, context: Mapping[str, Any]) -> None:
+    """Refuse a term that asks for the last digits of integers, such as long ids, which floats would lose."""
+    if expression.is_column or not expression.is_listed(context) or not _EXACT.search(expression.text):
+        return
+    for name in expression.columns:
+        values = sample.values[name]
+        is_integer = kind_of(values) == "number" and values.dtype.kind != "f"
+        if is_integer and max(int(values.max()), -int(values.min())) > 2**53:
+            raise DataError(
+                f"The term {expression.text} needs every digit of column {name!r}, whose integers are too "
+                "long for the floats that terms are computed in. Compute the term as a column first."
+            )
+
+
 def _check_spread(expression: Expression, function: Any, args: Any, options: dict[str, Any]) -> None:
     """Scaled to unit length, a column that should be zero would be NaN, or rounding error alone."""
     given = dict(zip(("x", "degree", "raw"), args, strict=False)) | options
@@ -168,17 +195,25 @@ def _check_spread(expression: Expression, function: Any, args: Any, options: dic
 
 
 def _learn_state(
-    expression: Expression, sample: Sample, context: Mapping[str, Any], calls: dict[int, Any] | None = None
+    expression: Expression, sample: Sample, context: Mapping[str, Any], calls: dict[int, Any]
 ) -> tuple[State, Any]:
+    """What the transforms learn from the rows, each as often as it counts, and the expression's value."""
     state: State = {}
     result = expression.evaluate(sample.values, context, state, learn=True, calls=calls)
-    if state and sample.counts is not None:
+    learned = {number: calls[number] for number in sorted(state) if state[number]}
+    if not learned or sample.counts is None:
+        return state, result
+    if all(is_summable(function, arguments) for function, arguments, _ in learned.values()):
+        for number, (function, _, _) in learned.items():
+            learner = moment_learner(expression, context, state, number, function)
+            summand = next(learner, None)
+            while summand:
+                summand = next_summand(learner, summand(sample.values, sample.counts))
+    else:
         state = {}
-        expression.evaluate(
-            sample.take(_expansion(sample.counts), expression.columns), context, state, learn=True
-        )
-        result = expression.evaluate(sample.values, context, state)
-    return state, result
+        expanded = sample.take(_expansion(sample.counts), expression.columns)
+        expression.evaluate(expanded, context, state, learn=True)
+    return state, expression.evaluate(sample.values, context, state)
 
 
 def _expansion(counts: Array) -> Array:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Matrix
+from covastats.design.algebra import Terms
 from covastats.design.columns import ColumnType, Values, check_finite, kind_of, read_column
 from covastats.design.encoder import Encoded, Encoder, Term, Variable
 from covastats.design.expressions import Expression, Source
 from covastats.design.factors import Factor, Sample, learn_factor
-from covastats.design.layout import Layout, assemble, lay_out
-from covastats.design.parsing import Terms
+from covastats.design.layout import Layout, assemble, check_design_fits, check_width, lay_out
 from covastats.design.plain import pack
 from covastats.design.tables import Table
 from covastats.errors import ModelFileError, listing
@@ -44,8 +44,17 @@ class FormulaEncoder(Encoder):
     ) -> "FormulaEncoder":
         """Learn levels and transforms from complete, finite rows."""
         types = {name: ColumnType.of(values) for name, values in sample.values.items()}
-        factors = {item.source: learn_factor(item, sample, context) for item in expressions}
-        return cls(formula, formulas, types, factors, context, lay_out(formulas, factors))
+        factors = {}
+        fewest_columns = 1
+        for expression in expressions:
+            factor = factors[expression.source] = learn_factor(expression, sample, context)
+            # However the terms combine the factors, they have this many. The rest need not be computed.
+            fewest_columns += max(len(factor.names(factor.spans_intercept)) - 1, 0)
+            check_width(fewest_columns, expression.text)
+        layout = lay_out(formulas, factors)
+        # The solver arranges a copy of its own.
+        check_design_fits(layout, factors, len(sample.index), copies=2)
+        return cls(formula, formulas, types, factors, context, layout)
 
     def relearn(self, sample: Sample) -> "FormulaEncoder":
         """The same formulas, with levels and transforms learned afresh."""
@@ -90,6 +99,7 @@ class FormulaEncoder(Encoder):
 
     def matrix(self, sample: Sample) -> Matrix:
         """The columns for complete, finite rows that have this encoder's types."""
+        check_design_fits(self.layout, self.factors, len(sample.index), copies=1)
         computed = {source: factor.compute(sample, self.context) for source, factor in self.factors.items()}
         return assemble(self.layout, self.factors, computed, len(sample.index))
 
@@ -132,7 +142,7 @@ class FormulaEncoder(Encoder):
                 f"The model cannot be saved: the term {expression.text} uses {cause}, which a model file "
                 "cannot restore. Compute the term as a column, or write the values out in the formula."
             )
-        return {
+        described = {
             "text": expression.text,
             "is_code": expression.source.is_code,
             "state": pack(factor.state, expression.text),
@@ -140,6 +150,9 @@ class FormulaEncoder(Encoder):
             "fields": list(factor.fields),
             "spans_intercept": factor.spans_intercept,
         }
+        if expression.source.computed_as is not None:
+            described["computed_as"] = expression.source.computed_as
+        return described
 
 
 def _levels(column: ColumnType) -> tuple[Any, ...] | None:

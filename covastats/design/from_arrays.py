@@ -22,6 +22,7 @@ def dataset_from_arrays(
 ) -> Dataset:
     """No constant is added, and the matrix is not searched for NaN: see ``Dataset.without_nonfinite``."""
     response, matrix, table = line_up(endog, exog)
+    table = table.beside(freq_weights, sampling_weights)
     name = vector_name(response, "y")
     values, missing = read_column(name, response)
     rows = select_rows(table, {name: missing}, freq_weights, sampling_weights)

@@ -3,18 +3,20 @@
 import builtins
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from covastats.design.algebra import Terms
 from covastats.design.columns import Labels, Values, as_labels, read_column, settle_levels
 from covastats.design.context import capture
 from covastats.design.dataset import Dataset, formula_fields
 from covastats.design.expressions import Expression, Source, compile_expression
 from covastats.design.factors import Sample, evaluate, stated_levels
 from covastats.design.formula_encoder import FormulaEncoder, check_all_finite
-from covastats.design.parsing import Terms, parse_response, parse_terms, split_formula, subtracted_columns
+from covastats.design.parsing import parse_response, parse_terms, split_formula, subtracted_columns
 from covastats.design.rows import KeptRows, read_classes, select_rows, take
 from covastats.design.tables import Table, unknown_column
 from covastats.design.vocabulary import LIBRARY, is_library
@@ -35,7 +37,7 @@ def dataset_from_formula(
     response, formulas, expressions = scope.compile_model(
         formula, stage_formulas, (freq_weights, sampling_weights)
     )
-    rows, values = scope.read([response, *expressions], freq_weights, sampling_weights)
+    table, rows, values = scope.read([response, *expressions], freq_weights, sampling_weights)
     name = response.columns[0] if response.is_column else response.text
     classes = response_values(response, Sample(values, rows.index), scope.captured([response]))
     labels, codes = read_classes(name, classes, rows)
@@ -48,7 +50,7 @@ def dataset_from_formula(
         labels=labels,
         codes=codes,
         response_name=name,
-        table=scope.table.snapshot(),
+        table=table.snapshot(),
     )
 
 
@@ -59,10 +61,14 @@ class Scope:
     table: Table
     context: Mapping[str, Any]
 
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.table.names)
+
     def compile(self, source: Source) -> Expression:
         if not source.is_code:
             return compile_expression(source, None)
-        known = frozenset(self.table.names)
+        known = self._known
         expression = compile_expression(source, known)
         if vectors := {name for name in expression.names if self._is_vector(name)}:
             expression = compile_expression(source, known | vectors)
@@ -101,7 +107,7 @@ class Scope:
 
     def _terms(self, formula: str, others: tuple[str, ...]) -> Terms:
         for name in subtracted_columns(formula):
-            if name not in self.table.names and not self._is_vector(name):
+            if name not in self._known and not self._is_vector(name):
                 raise unknown_column(name, self.table.names)
         return parse_terms(formula, others)
 
@@ -113,17 +119,20 @@ class Scope:
 
     def read(
         self, expressions: Sequence[Expression], freq_weights: Any, sampling_weights: Any
-    ) -> tuple[KeptRows, dict[str, Values]]:
-        """The rows to keep, and their values in the columns that the expressions use."""
+    ) -> tuple[Table, KeptRows, dict[str, Values]]:
+        """The table beside its vectors, the rows to keep, and their values in the columns that are used."""
+        names = dict.fromkeys(name for expression in expressions for name in expression.columns)
+        outside = {
+            name: self.context[name] for name in names if name not in self._known and self._is_vector(name)
+        }
+        table = self.table.beside(*outside.values(), freq_weights, sampling_weights)
         values, missing = {}, {}
-        known = set(self.table.names)
-        for name in dict.fromkeys(name for expression in expressions for name in expression.columns):
-            spec = self.context[name] if name not in known and self._is_vector(name) else name
-            values[name], missing[name] = read_column(name, self.table.vector(spec, name)[1])
-        rows = select_rows(self.table, missing, freq_weights, sampling_weights)
+        for name in names:
+            values[name], missing[name] = read_column(name, table.vector(outside.get(name, name), name)[1])
+        rows = select_rows(table, missing, freq_weights, sampling_weights)
         values = {name: take(column, rows.positions) for name, column in values.items()}
         check_all_finite(values, rows.index)
-        return rows, values
+        return table, rows, values
 
     def captured(self, expressions: Sequence[Expression]) -> dict[str, Any]:
         """The caller's variables and functions that the expressions use."""

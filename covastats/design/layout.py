@@ -5,7 +5,7 @@ its numeric factors with each subset of its reduced categorical ones. A term get
 no earlier term spans; where both A and A * reduced(g) are new, they merge into A * full(g).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -15,11 +15,12 @@ import numpy as np
 from scipy import sparse
 
 from covastats.arrays import Matrix
+from covastats.design.algebra import Terms
 from covastats.design.coding import Entry
 from covastats.design.encoder import Term, check_distinct
 from covastats.design.expressions import Source
 from covastats.design.factors import Factor
-from covastats.design.parsing import Terms
+from covastats.design.memory import check_memory
 from covastats.errors import DataError, TooLargeError
 from covastats.limits import MAX_COLUMNS
 
@@ -52,7 +53,7 @@ class Layout:
 
 
 def lay_out(formulas: Sequence[Terms], factors: Mapping[Source, Factor]) -> Layout:
-    names: list[str] = []
+    names: dict[str, None] = {}
     blocks: dict[frozenset[tuple[Source, bool]], ColumnBlock] = {}
     labels: dict[frozenset[Source], str] = {}
     terms: dict[str, Term] = {}
@@ -74,21 +75,36 @@ def lay_out(formulas: Sequence[Terms], factors: Mapping[Source, Factor]) -> Layo
         if not share:
             raise DataError("The formula gives no columns. Write 'y ~ 1' for an intercept alone.")
         shares.append(tuple(share))
-    check_distinct(names)
     return Layout(tuple(names), tuple(blocks.values()), terms, tuple(shares))
 
 
-def _add_block(item: Product, factors: Mapping[Source, Factor], names: list[str], label: str) -> ColumnBlock:
+def _add_block(
+    item: Product, factors: Mapping[Source, Factor], names: dict[str, None], label: str
+) -> ColumnBlock:
     parts = [factors[source].names(reduced) for source, reduced in item]
     widths = tuple(map(len, parts))
     columns = range(len(names), len(names) + prod(widths))
-    if columns.stop > MAX_COLUMNS:
-        raise TooLargeError(
-            f"The term {label} brings the design to {columns.stop:,} columns; the limit is {MAX_COLUMNS:,}. "
-            "Use fewer terms or levels."
-        )
-    names += [":".join(reversed(choice)) or "Intercept" for choice in product(*reversed(parts))]
+    check_width(columns.stop, label)
+    own = _crossed_names(parts)
+    if not names.keys().isdisjoint(own):
+        # Two formulas have the same spline, one of them without its first column.
+        own = _crossed_names([factors[source].names(reduced, marked=True) for source, reduced in item])
+    check_distinct([*filter(names.__contains__, own), *own])
+    names.update(dict.fromkeys(own))
     return ColumnBlock(item, widths, columns)
+
+
+def _crossed_names(parts: Sequence[Sequence[str]]) -> list[str]:
+    return [":".join(reversed(choice)) or "Intercept" for choice in product(*reversed(parts))]
+
+
+def check_width(n_columns: int, label: str) -> None:
+    """Refuse a design that the term of this label brings to too many columns."""
+    if n_columns > MAX_COLUMNS:
+        raise TooLargeError(
+            f"The term {label[:200]} brings the design to {n_columns:,} columns; the limit is "
+            f"{MAX_COLUMNS:,}. Use fewer terms or levels."
+        )
 
 
 def _products(
@@ -100,29 +116,33 @@ def _products(
             ((source, True), None) if factors[source].spans_intercept else ((source, False),)
             for source in term
         ]
+        label = ":".join(source.text for source in term)
         if sum(len(choice) > 1 for choice in choices) > _MOST_CROSSED_FACTORS:
-            label = ":".join(source.text for source in term)
             raise TooLargeError(
-                f"The term {label} crosses more than {_MOST_CROSSED_FACTORS} factors, the limit."
+                f"The term {label[:200]} crosses more than {_MOST_CROSSED_FACTORS} factors, the limit."
             )
         span = [tuple(part for part in choice if part) for choice in product(*choices)]
         new = [item for item in span if frozenset(item) not in spanned]
         spanned.update(map(frozenset, new))
+        # Each product has a column, unless it holds a factor of one level.
+        check_width(len(spanned), label)
         yield term, _merge(new)
 
 
 def _merge(products: list[Product]) -> list[Product]:
-    merged: list[Product] = []
+    """Join each product to the first that lacks only one of its reduced factors, which is then full."""
+    merged: dict[frozenset[tuple[Source, bool]], Product] = {}
     for item in sorted(products, key=len):
-        for other in merged:
-            extra = set(item).difference(other) if len(item) == len(other) + 1 else set()
-            if len(extra) == 1 and next(iter(extra))[1]:
-                full = tuple((part[0], False) if part in extra else part for part in item)
-                merged = _merge([*(kept for kept in merged if kept is not other), full])
-                break
-        else:
-            merged.append(item)
-    return merged
+        parts = frozenset(item)
+        partners = {rest: part for part in item if part[1] and (rest := parts - {part}) in merged}
+        if not partners:
+            merged[parts] = item
+            continue
+        partner = next(filter(partners.__contains__, merged))
+        del merged[partner]
+        full = tuple((part[0], False) if part == partners[partner] else part for part in item)
+        merged = {frozenset(kept): kept for kept in _merge([*merged.values(), full])}
+    return list(merged.values())
 
 
 def assemble(
@@ -137,6 +157,15 @@ def assemble(
     for column, value in entries:
         matrix[slice(None) if isinstance(column, int) else np.arange(n_rows), column] = value
     return matrix
+
+
+def check_design_fits(layout: Layout, factors: Mapping[Source, Factor], n_rows: int, copies: int) -> None:
+    """Refuse so many copies of the matrix if memory cannot hold them."""
+    if is_sparse(layout, factors, n_rows):
+        # An entry has its column's number as well as its value.
+        check_memory("The design", n_rows, _row_entries(layout, factors), 1.5 * copies)
+    else:
+        check_memory("The design", n_rows, len(layout.names), copies)
 
 
 def is_sparse(layout: Layout, factors: Mapping[Source, Factor], n_rows: int) -> bool:
@@ -172,16 +201,23 @@ def _count_entries(block: ColumnBlock, factors: Mapping[Source, Factor]) -> int:
 
 def _entries(
     block: ColumnBlock, factors: Mapping[Source, Factor], computed: Mapping[Source, Any]
-) -> list[Entry]:
-    entries: list[Entry] = [(block.columns.start, 1.0)]
+) -> Iterable[Entry]:
+    """Those of the last factor are computed as they are used, so that no block is held twice."""
+    entries: Iterable[Entry] = [(block.columns.start, 1.0)]
     stride = 1
     for place, (source, reduced) in enumerate(block.product):
         coding = factors[source].coding
         own = coding.entries(computed[source], reduced) if coding else enumerate(computed[source][reduced:])
-        entries = [
-            (start + stride * column, np.multiply(so_far, value, dtype=np.float64) if place else value)
-            for column, value in own
-            for start, so_far in entries
-        ]
+        entries = _times(list(entries), own, stride) if place else _shifted(own, block.columns.start)
         stride *= block.widths[place]
     return entries
+
+
+def _shifted(entries: Iterable[Entry], start: int) -> Iterator[Entry]:
+    return ((start + column, value) for column, value in entries)
+
+
+def _times(earlier: list[Entry], entries: Iterable[Entry], stride: int) -> Iterator[Entry]:
+    for column, value in entries:
+        for start, so_far in earlier:
+            yield start + stride * column, np.multiply(so_far, value, dtype=np.float64)

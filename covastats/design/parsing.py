@@ -1,41 +1,28 @@
 """The text of a formula as a response and terms. Nothing here evaluates any of it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 
-from covastats.design.expressions import STRING_OR_BACKTICKS, Expression, Source, compile_expression
+from covastats.design.algebra import Terms, Token, expand
+from covastats.design.expressions import Expression, Source, compile_expression, parse_code, unparse_code
 from covastats.design.vocabulary import CONTRASTS
-from covastats.errors import DataError
+from covastats.errors import DataError, TooLargeError
 
-# Each term is the product of its factors; the intercept has none.
-Terms = tuple[tuple[Source, ...], ...]
-
-# The parser would merge a column named 1, as in DataFrame(array), with the intercept.
-_COLUMN_ONE = "the column named 1"
+# Room for as many terms as a design may have columns. formulaic's time grows with the square of a term's length.
+MAX_FORMULA_CHARACTERS = 300_000
 
 _ANY_COLUMN = "any other column"
-_READ_ERRORS = (
-    FormulaicError,
-    SyntaxError,
-    ValueError,
-    LookupError,
-    AttributeError,
-    TypeError,
-    RecursionError,
-)
+_READ_ERRORS = (FormulaicError, SyntaxError, ValueError, RecursionError)
 
 
 def _unreadable(formula: str, error: Exception) -> DataError:
-    reason = str(error).partition("\n")[0]
+    reason = str(error).partition("\n")[0].removesuffix(".")
     return DataError(
-        f"Cannot read the formula {formula[:200]!r}: {reason} Write it like 'y ~ a + b', "
+        f"Cannot read the formula {formula[:200]!r}: {reason}. Write it like 'y ~ a + b', "
         "with `backticks` around a name that holds spaces or punctuation."
     )
 
@@ -44,6 +31,11 @@ def split_formula(formula: str) -> tuple[str, str]:
     """The text on each side of ``~``; without one, all of it is the right side."""
     if not isinstance(formula, str):
         raise DataError(f"A formula is text such as 'y ~ a + b', not {type(formula).__name__}.")
+    if len(formula) > MAX_FORMULA_CHARACTERS:
+        raise TooLargeError(
+            f"The formula has {len(formula):,} characters; the limit is {MAX_FORMULA_CHARACTERS:,}. "
+            "Write . for all other columns, and keep a long list in a variable."
+        )
     return _split(formula)
 
 
@@ -89,7 +81,7 @@ def subtracted_columns(formula: str) -> tuple[str, ...]:
     if "-" not in (right := split_formula(formula)[1]):
         return ()
     kept = {source for term in parse_terms(formula, (_ANY_COLUMN,)) for source in term}
-    dropped = Counter(source for source in _written(right) if source not in kept)
+    dropped = Counter(source for source in written_factors(right) if source not in kept)
     if idle := [source.text for source, uses in dropped.items() if source.is_code and uses == 1]:
         raise DataError(
             f"The formula subtracts {idle[0]}, which is not among its terms. To leave out a column, "
@@ -98,55 +90,34 @@ def subtracted_columns(formula: str) -> tuple[str, ...]:
     return tuple(source.text for source in dropped if not source.is_code)
 
 
-def _written(side: str) -> list[Source]:
-    """The factors in the text, each as often as it is written."""
-    disguised, originals = _disguise(side)
-    return [
-        Source(_reveal(token.token, originals), token.kind is token.Kind.PYTHON)
-        for token in DefaultFormulaParser().get_tokens(disguised)
-        if token.kind in (token.Kind.NAME, token.Kind.PYTHON)
-    ]
+def written_factors(side: str) -> list[Source]:
+    """The factors on one side of ``~``, each as often as it is written."""
+    return [token for token in _tokens(side) if isinstance(token, Source)]
+
+
+@lru_cache(maxsize=256)
+def _tokens(side: str) -> tuple[Token, ...]:
+    """The tokens, with code in one spelling, so that equal factors have equal texts."""
+    tokens: list[Token] = []
+    try:
+        for token in tokenize(side):
+            if token.kind is token.Kind.PYTHON:
+                tokens.append(Source(unparse_code(*parse_code(token.token)), True))
+            elif token.kind is token.Kind.NAME:
+                tokens.append(Source(token.token, False))
+            else:
+                tokens.append(token.token)
+    except _READ_ERRORS as error:
+        raise _unreadable(side, error) from error
+    return tuple(tokens)
 
 
 @lru_cache(maxsize=256)
 def _parse(side: str, others: tuple[str, ...], intercept: bool) -> Terms:
-    flags = DefaultFormulaParser.FeatureFlags.NONE
-    parser = DefaultFormulaParser(include_intercept=intercept, feature_flags=flags)
-    context = {"__formulaic_variables_available__": [_COLUMN_ONE if name == "1" else name for name in others]}
     try:
-        disguised, originals = _disguise(side)
-        parsed = Formula.from_spec(disguised, parser=parser, context=context)
-    except _READ_ERRORS as error:
+        return expand(_tokens(side), others, intercept)
+    except (SyntaxError, RecursionError) as error:
         raise _unreadable(side, error) from error
-    terms = []
-    for term in parsed:
-        factors = [(factor.expr, factor.eval_method.value) for factor in term.factors]
-        if any(method == "literal" and text != "1" for text, method in factors):
-            raise DataError(f"The term {term} holds a constant. Write arithmetic inside I(), as in I(2 * x).")
-        kept = [(_reveal(text, originals), method) for text, method in factors if method != "literal"]
-        terms.append(tuple(Source(text, method == "python") for text, method in kept))
-    return tuple(terms)
-
-
-def _disguise(side: str) -> tuple[str, dict[str, str]]:
-    """The text with stand-ins for the names that formulaic mishandles, and what each stands for.
-
-    In code, it puts backticked names back by replacing text, which turns `x` * exp(z) into `x` * e`x`p(z).
-    """
-    stand_ins: dict[str, str] = {}
-
-    def stand_in(match: re.Match[str]) -> str:
-        return match[1] or f" {stand_ins.setdefault(match[0], f'_backticked_{len(stand_ins)}_')} "
-
-    codes = [token.token for token in tokenize(side) if token.kind is token.Kind.PYTHON]
-    for code in sorted(codes, key=len, reverse=True):
-        side = side.replace(code, STRING_OR_BACKTICKS.sub(stand_in, code).strip())
-    originals = {name: original for original, name in stand_ins.items()}
-    return side.replace("`1`", f"`{_COLUMN_ONE}`"), {**originals, _COLUMN_ONE: "1"}
-
-
-def _reveal(text: str, originals: dict[str, str]) -> str:
-    return re.sub("|".join(originals), lambda match: originals[match[0]], text)
 
 
 def _expressions(formula: str, columns: Iterable[str] | None) -> tuple[list[Expression], list[Expression]]:
@@ -154,9 +125,8 @@ def _expressions(formula: str, columns: Iterable[str] | None) -> tuple[list[Expr
     known = None if names is None else frozenset(names)
     response = [compile_expression(parse_response(formula), known)] if split_formula(formula)[0] else []
     others = tuple(name for name in names or () if not response or name not in response[0].columns)
-    return response, [
-        compile_expression(source, known) for term in parse_terms(formula, others) for source in term
-    ]
+    sources = dict.fromkeys(source for term in parse_terms(formula, others) for source in term)
+    return response, [compile_expression(source, known) for source in sources]
 
 
 def formula_variables(

@@ -57,7 +57,8 @@ def _array_encoder(content: dict[str, Any]) -> Encoder:
 
 def _formula_encoder(content: dict[str, Any]) -> Encoder:
     types = {_typed(item["name"], str): _column_type(item) for item in content["columns"]}
-    factors = [_factor(item, frozenset(types)) for item in content["factors"]]
+    columns = frozenset(types)
+    factors = [_factor(item, columns) for item in content["factors"]]
     sources = [factor.expression.source for factor in factors]
     formulas = tuple(
         tuple(tuple(sources[place] for place in term) for term in terms) for terms in content["terms"]
@@ -75,9 +76,9 @@ def _column_type(saved: dict[str, Any]) -> ColumnType:
 
 
 def _factor(saved: dict[str, Any], columns: frozenset[str]) -> Factor:
-    expression = compile_expression(
-        Source(_typed(saved["text"], str), _typed(saved["is_code"], bool)), columns
-    )
+    computed_as = _typed(saved["computed_as"], str) if "computed_as" in saved else None
+    source = Source(_typed(saved["text"], str), _typed(saved["is_code"], bool), computed_as)
+    expression = compile_expression(source, columns)
     if expression.unlisted is not None:
         raise ModelFileError(
             f"The saved model is refused: its term {expression.text} uses {expression.unlisted}, which is "

@@ -1,9 +1,10 @@
 """The tables and vectors that users pass, found by name and lined up by row."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,15 @@ from covastats.lazy import refuse_lazy
 
 @dataclass(frozen=True)
 class Table:
-    """Columns by the text of their names. ``labelled`` says that the index is the user's own."""
+    """Columns by the text of their names. ``labelled`` says that the index is the user's own.
+
+    If it is not, the ``guide`` is the index of a Series that was given beside the table, which others must match.
+    """
 
     data: pd.DataFrame | Mapping[Any, Any]
     index: pd.Index
     labelled: bool
+    guide: pd.Index | None = None
 
     @classmethod
     def of(cls, data: Any) -> "Table":
@@ -39,11 +44,12 @@ class Table:
                 "A formula needs named columns: a pandas DataFrame, a dict of columns or a list of dicts, "
                 f"not {type(data).__name__}."
             )
+        has_series = isinstance(data, Mapping) and _check_columns(data)
         try:
             frame = pd.DataFrame(data)
         except (ValueError, TypeError) as error:
             raise DataError(f"The columns do not form a table: {error}.") from error
-        return cls(frame, frame.index, not isinstance(frame.index, pd.RangeIndex))
+        return cls(frame, frame.index, has_series or not isinstance(frame.index, pd.RangeIndex))
 
     @cached_property
     def _keys(self) -> dict[str, list[Any]]:
@@ -52,7 +58,7 @@ class Table:
             keys.setdefault(str(key), []).append(key)
         return keys
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
@@ -76,7 +82,14 @@ class Table:
     def snapshot(self) -> "Table":
         """A table that keeps its columns if the user adds, drops or replaces some."""
         data = self.data.copy(deep=False) if isinstance(self.data, pd.DataFrame) else self.data
-        return Table(data, self.index, self.labelled)
+        return replace(self, data=data)
+
+    def beside(self, *vectors: Any) -> "Table":
+        """The table with a ``guide``, if it has no labels for its rows and one of the vectors has."""
+        if self.labelled or self.guide is not None:
+            return self
+        indexes = (item.index for item in vectors if isinstance(item, pd.Series | pd.DataFrame))
+        return replace(self, guide=next(indexes, None))
 
     def vector(self, spec: Any, purpose: str) -> tuple[str, Any]:
         """The name and values of a column given by name, or as one value for each row."""
@@ -91,7 +104,21 @@ class Table:
             )
         if self.labelled and isinstance(vector, pd.Series):
             check_same_index(vector.index, self.index, f"{purpose} and the data")
+        elif self.guide is not None and isinstance(vector, pd.Series):
+            check_same_index(vector.index, self.guide, f"{purpose} and another Series beside the data")
         return vector_name(vector, purpose), vector
+
+
+def _check_columns(columns: Mapping[Any, Any]) -> bool:
+    """Whether a dict has Series among its columns. pandas aligns those, but cannot align an array with them."""
+    for name, column in columns.items():
+        refuse_lazy(column, f"Column {name!r}")
+    series = {name: column for name, column in columns.items() if isinstance(column, pd.Series)}
+    others = [column for column in columns.values() if not isinstance(column, pd.Series | Mapping)]
+    if any(map(pd.api.types.is_list_like, others)):
+        for first, second in pairwise(series):
+            check_same_index(series[first].index, series[second].index, f"Columns {first!r} and {second!r}")
+    return bool(series)
 
 
 def _one_row(items: Iterable[tuple[Any, Any]]) -> dict[Any, Array]:
@@ -134,6 +161,8 @@ def check_same_index(first: pd.Index, second: pd.Index, both: str) -> None:
     """Refuse to pair by position rows whose labels differ."""
     if first.equals(second):
         return
+    if len(first) != len(second):
+        raise DataError(f"{both} must be the same rows, but have {len(first):,} and {len(second):,}.")
     pairs = enumerate(zip(first, second, strict=True))
     row, pair = next(((row, pair) for row, pair in pairs if str(pair[0]) != str(pair[1])), (0, None))
     labels = listing(pair or (first[0], second[0]))

@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from covastats.design.arithmetic import OPERATORS
+from covastats.design.bases import bs, cc, cr, poly
 from covastats.design.coding import Sum
-from covastats.errors import TooLargeError
 from covastats.limits import MAX_BASIS_FUNCTIONS
 
-
-def _bs(*args: Any, _state: dict[str, Any], extrapolation: str = "extend", **options: Any) -> Any:
-    """As in R, the basis extends beyond the fitted range: held-out rows often lie there."""
-    return TRANSFORMS["bs"](*args, _state=_state, extrapolation=extrapolation, **options)
-
-
+_BASES = {"bs": bs, "cc": cc, "cr": cr, "cs": cr, "poly": poly}
 _LEARNING: dict[str, Any] = {
-    **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize", "poly", "cc", "cr", "cs")},
-    "bs": _bs,
+    **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize")},
+    **_BASES,
 }
+SCALINGS = [_LEARNING[name] for name in ("center", "scale", "standardize")]
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 _ELEMENTWISE: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "exp", "exp2", "sqrt", "abs")},
@@ -47,9 +44,9 @@ _NUMPY = {
     for count, names in {
         1: "abs absolute fabs sign sqrt cbrt square reciprocal exp exp2 expm1 log log2 log10 log1p floor "
         "ceil trunc rint sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh "
-        "deg2rad rad2deg logical_not",
+        "deg2rad rad2deg logical_not positive negative invert",
         2: "power float_power minimum maximum mod hypot arctan2 round logical_and logical_or logical_xor "
-        "add subtract multiply divide isin digitize",
+        "add subtract multiply divide floor_divide remainder bitwise_and bitwise_or bitwise_xor isin digitize",
         3: "where clip",
     }.items()
     for name in names.split()
@@ -57,29 +54,20 @@ _NUMPY = {
 _CODINGS = {*CONTRASTS, *(f"contr.{name}" for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly"))}
 _CODINGS.add("contr.custom")
 _CONSTANTS = {"np.pi", "np.e", "np.inf", "np.nan"}
-_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
-_LOGIC = (ast.BitAnd, ast.BitOr, ast.BitXor)
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-_SIZED_BY = {_LEARNING["poly"]: "degree", **{_LEARNING[name]: "df" for name in ("bs", "cc", "cr", "cs")}}
 
 
 def learns(function: Any) -> bool:
     """Whether a function keeps what it learns from the data in a ``_state`` argument."""
-    return function is _bs or getattr(function, "__is_stateful_transform__", False) is True
+    is_basis = any(function is basis for basis in _BASES.values())
+    return is_basis or getattr(function, "__is_stateful_transform__", False) is True
 
 
 def is_library(name: str, value: Any) -> bool:
     """Whether the caller's ``value`` means the library's function of that name, as patsy's own do."""
     from_patsy = str(getattr(value, "__module__", "")).startswith("patsy.")
-    return name in LIBRARY and (value is LIBRARY[name] or from_patsy)
-
-
-def check_basis(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    """Refuse a polynomial or spline of too many columns, before they are computed."""
-    if keyword := _SIZED_BY.get(function):
-        size = args[1] if len(args) > 1 else options.get(keyword)
-        if isinstance(size, int) and size > MAX_BASIS_FUNCTIONS:
-            raise TooLargeError(f"{keyword} is {size:,}, and the limit is {MAX_BASIS_FUNCTIONS:,}.")
+    is_wrapped = name in _BASES and value is TRANSFORMS[name]
+    return name in LIBRARY and (value is LIBRARY[name] or from_patsy or is_wrapped)
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -105,7 +93,7 @@ def _listed_parts(node: ast.expr, columns: Collection[str]) -> list[ast.expr] | 
         return [node.operand]
     if isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], _COMPARISONS):
         return [node.left, *node.comparators]
-    if isinstance(node, ast.BinOp) and isinstance(node.op, _ARITHMETIC + _LOGIC):
+    if isinstance(node, ast.BinOp) and type(node.op) in OPERATORS:
         return [node.left, node.right] if _is_bounded(node, columns) else None
     if isinstance(node, ast.Call) and _is_listed_call(node):
         return node.args[:1] if _library_name(node.func) in _LEARNING else _arguments(node)
@@ -139,11 +127,19 @@ def _is_listed_call(node: ast.Call) -> bool:
     if name == "C" or name in _CODINGS:
         return True
     most = _NUMPY.get(name.removeprefix("np."), 0) if name.startswith("np.") else int(name in _ELEMENTWISE)
-    return not node.keywords and 0 < len(node.args) <= most
+    keywords = [ast.unparse(keyword) for keyword in node.keywords]
+    return keywords in ([], ["dtype=None"]) and 0 < len(node.args) <= most
 
 
 def _arguments(node: ast.Call) -> list[ast.expr]:
     return [*node.args, *(keyword.value for keyword in node.keywords)]
+
+
+def library_function(node: ast.expr) -> Any:
+    """The function that a name such as ``log`` or ``np.add`` means; None if it is not the library's."""
+    name = _library_name(node)
+    short = name.removeprefix("np.")
+    return getattr(np, short) if short != name and short in _NUMPY else LIBRARY.get(name)
 
 
 def _library_name(node: ast.expr) -> str:

@@ -48,7 +48,7 @@ def streamed_sums(
     columns = {table.name: table.labels for table in labelled}
     frames = parts.map(partial(_as_frames, columns))
     if groups is not None:
-        frames = by_cluster(frames, _keys, _take).map(_join)
+        frames = by_cluster(frames.map(_with_keys), _keys, _take).map(_join)
     return frames.map(partial(_sums, tree, columns, log, bins)).reduce(partial(reduce, add))
 
 
@@ -94,10 +94,17 @@ def _header(labels: Sequence[Any]) -> pd.Index:
     return pd.Index(labels, tupleize_cols=False)
 
 
+def _with_keys(frames: Frames) -> Frames:
+    """With each cluster's key in place of its id, which other partitions may hold as another type."""
+    ids = frames["groups"]
+    keys = pd.arrays.IntegerArray(cluster_keys(ids), ids.isna().to_numpy())
+    return {**frames, "groups": pd.Series(keys, ids.index, name=ids.name)}
+
+
 def _keys(frames: Frames) -> Array:
     """Rows without a cluster are spread over the partitions, which will drop them, lest one get them all."""
-    ids = frames["groups"]
-    return np.where(ids.isna(), np.arange(len(ids), dtype=np.uint64), cluster_keys(ids))
+    keys = frames["groups"]
+    return np.where(keys.isna(), np.arange(len(keys), dtype=np.uint64), keys.to_numpy(np.uint64, na_value=0))
 
 
 def _take(frames: Frames, rows: Array) -> Frames:

@@ -2,7 +2,11 @@
 
 import pickle
 from collections.abc import Callable
+from datetime import date, timedelta
+from decimal import Decimal
 from functools import partial
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,16 +16,56 @@ import pyarrow as pa
 from covastats.arrays import Array
 from covastats.distributed.partitions import Partitions
 
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
 
 def cluster_keys(ids: Any) -> Array:
-    """A 64-bit hash of each id's value: 7 and 7.0 agree, as one gap turns a partition's integers to floats."""
+    """A 64-bit hash of each id's value, whatever type its partition gives it; 0 where it is missing.
+
+    7 and 7.0 agree, as one gap turns a partition's integers to floats. So do the same instants in any
+    unit or time zone, where a date is its midnight and a time without a zone is in UTC.
+    """
     codes, distinct = pd.factorize(pd.Series(ids))
-    values = pd.Index(np.asarray(distinct, dtype=object)).infer_objects().to_numpy()
-    keys = pd.util.hash_array(values, categorize=False)
+    return np.append(_hash(np.asarray(distinct)), np.uint64(0))[codes]
+
+
+def _hash(values: Array) -> Array:
+    if values.dtype.kind in "biu":
+        return pd.util.hash_array(values.astype(np.int64))
     if values.dtype.kind == "f":
-        whole = (values == np.rint(values)) & (np.abs(values) < 2.0**63)
-        keys[whole] = pd.util.hash_array(values[whole].astype(np.int64))
-    return np.append(keys, np.uint64(0))[codes]
+        keys = pd.util.hash_array(values.astype(np.float64))
+        whole = (values == np.rint(values)) & (values >= -(2.0**63)) & (values < 2.0**64)
+        keys[whole & (values < 0)] = _hash(values[whole & (values < 0)].astype(np.int64))
+        keys[whole & (values >= 0)] = _hash(values[whole & (values >= 0)].astype(np.uint64))
+        return keys
+    if pd.api.types.infer_dtype(values) == "string":
+        return pd.util.hash_array(values.astype(object), categorize=False)
+    plain = np.fromiter(map(_plain_value, values), dtype=object, count=len(values))
+    keys = np.empty(len(values), dtype=np.uint64)
+    for kind, dtype in ((int, np.uint64), (float, np.float64), (str, object)):
+        part = np.array([type(value) is kind for value in plain], dtype=bool)
+        if part.any():
+            keys[part] = _hash(plain[part].astype(dtype))
+    return keys
+
+
+def _plain_value(value: Any) -> int | float | str:
+    """A float, text or an integer's 64 bits, which is the same for equal values of any type."""
+    if isinstance(value, date | np.datetime64):
+        return f"time {_nanoseconds(pd.Timestamp(value))}"
+    if isinstance(value, timedelta | np.timedelta64):
+        return f"duration {_nanoseconds(pd.Timedelta(value))}"
+    if not isinstance(value, Real | Decimal | np.bool_):
+        return str(value)
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if not isfinite(number) or number != int(number):
+        return float(number)
+    return int(number) % 2**64 if -(2**63) <= number < 2**64 else f"integer {int(number)}"
+
+
+def _nanoseconds(time: pd.Timestamp | pd.Timedelta) -> int:
+    """As Python's integer, since 64 bits of nanoseconds span only six centuries."""
+    return int(time.asm8.view(np.int64)) * _NANOSECONDS[time.unit]
 
 
 def by_cluster(

@@ -1,6 +1,7 @@
 """The arguments of one call, cut into partitions that hold the same rows."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -10,11 +11,10 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.dispatch import concat
 from scipy import sparse
 
 from covastats.distributed.partitions import Partitions
-from covastats.errors import DataError
+from covastats.errors import DataError, listing
 from covastats.lazy import is_lazy
 
 
@@ -36,7 +36,8 @@ class Part:
 def align(arguments: Mapping[str, Any]) -> Partitions:
     """A ``Part`` for each partition of the first Dask collection; the other arguments are cut to match.
 
-    Rows pair by position. None and column names are handed to every part as they are.
+    Rows pair by position, and keep their labels so that a part's reader can refuse any that differ.
+    None and column names are handed to every part as they are.
     """
     constants = {name: value for name, value in arguments.items() if value is None or isinstance(value, str)}
     sources = {name: _source(name, value) for name, value in arguments.items() if is_lazy(value)}
@@ -69,11 +70,61 @@ def join_rows(pieces: Sequence[Any]) -> Any:
     """Pieces end to end, with their categories united as ``compute()`` unites them."""
     if len(pieces) == 1:
         return pieces[0]
-    if isinstance(pieces[0], pd.DataFrame | pd.Series):
-        return concat(list(pieces), uniform=True)
+    if isinstance(pieces[0], pd.Series):
+        return _join_series(pieces)
+    if isinstance(pieces[0], pd.DataFrame):
+        if all(piece.dtypes.equals(pieces[0].dtypes) for piece in pieces):
+            return pd.concat(pieces)
+        places = range(pieces[0].shape[1])
+        columns = [_join_series([piece.iloc[:, place] for piece in pieces]) for place in places]
+        frame = pd.DataFrame({place: column.array for place, column in enumerate(columns)}, columns[0].index)
+        return frame.set_axis(pieces[0].columns, axis=1)
     if sparse.issparse(pieces[0]):
         return sparse.vstack(pieces, format="csr")
     return (np.ma.concatenate if np.ma.isMaskedArray(pieces[0]) else np.concatenate)(pieces)
+
+
+def _join_series(pieces: Sequence[pd.Series]) -> pd.Series:
+    """Where pandas would fall back on objects, categories absorb text, and times keep one zone."""
+    dtypes = [piece.dtype for piece in pieces]
+    if all(dtype == dtypes[0] for dtype in dtypes):
+        return pd.concat(pieces)
+    plain = [piece for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)]
+    has_numbers = any(piece.dtype.kind != "O" and piece.notna().any() for piece in plain)
+    if len(plain) < len(pieces) and not has_numbers:
+        common = _united_categories(pieces)
+        return pd.concat([piece.astype(object).astype(common) for piece in pieces])
+    if all(isinstance(dtype, pd.DatetimeTZDtype) for dtype in dtypes):
+        return pd.concat([piece.dt.tz_convert(dtypes[0].tz) for piece in pieces])
+    return pd.concat(pieces)
+
+
+def _united_categories(pieces: Sequence[pd.Series]) -> pd.CategoricalDtype:
+    """The categories in order of appearance, with the values of any piece that has none."""
+    declared = [piece.dtype for piece in pieces if isinstance(piece.dtype, pd.CategoricalDtype)]
+    plain = [piece.dropna().unique() for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)]
+    ranks = [list(dtype.categories) for dtype in declared if dtype.ordered]
+    known = list(dict.fromkeys(chain.from_iterable(dtype.categories for dtype in declared)))
+    levels = list(dict.fromkeys(chain(known, *plain)))
+    if ranks:
+        return pd.CategoricalDtype(_one_ranking(pieces[0].name, ranks, levels), ordered=True)
+    # Categories in sorted order were most likely inferred from their own partition's values.
+    with suppress(TypeError):
+        if len(levels) > len(known) and known == sorted(known):
+            levels = sorted(levels)
+    return pd.CategoricalDtype(levels)
+
+
+def _one_ranking(name: Any, ranks: Sequence[list[Any]], levels: Sequence[Any]) -> list[Any]:
+    """The longest of the ordered categories, which must hold all levels and agree with the others."""
+    longest = max(ranks, key=len)
+    place = {level: number for number, level in enumerate(longest)}
+    if len(longest) < len(levels) or any(rank != sorted(rank, key=place.__getitem__) for rank in ranks):
+        raise DataError(
+            f"The partitions disagree on the order of the categories of {name!r}: {listing(levels)}. "
+            "Give the column one CategoricalDtype with .astype()."
+        )
+    return longest
 
 
 def join_lists(lists: Sequence[list[Any]]) -> list[Any]:

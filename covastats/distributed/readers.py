@@ -13,6 +13,7 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.design import Encoder, FormulaEncoder
+from covastats.design.algebra import Terms
 from covastats.design.columns import Values, read_column, settle_levels, to_pandas
 from covastats.design.expressions import Expression
 from covastats.design.factors import Sample
@@ -21,7 +22,6 @@ from covastats.design.from_arrays import array_encoder, line_up
 from covastats.design.from_formula import response_values
 from covastats.design.layout import is_sparse
 from covastats.design.matrices import find_missing
-from covastats.design.parsing import Terms
 from covastats.design.rows import KeptRows, find_rows, take
 from covastats.design.tables import Table
 from covastats.distributed.clusters import cluster_keys
@@ -208,6 +208,7 @@ class ArrayReader(Reader):
         response, matrix, table = line_up(part["endog"], part["exog"])
         if not table.labelled:
             table = replace(table, index=part.positions(len(response)))
+        table = table.beside(part["freq_weights"], part["sampling_weights"])
         kept = _select(table, {self.response_name: response}, part)
         kept = replace(kept, matrix=take(matrix, kept.rows.positions))
         names = table.names or by_position(matrix.shape[1])

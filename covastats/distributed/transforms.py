@@ -1,35 +1,27 @@
-"""The parameters of ``center``, ``scale``, ``standardize`` and ``poly``, from sums over all the rows.
+"""Transforms that learn from the rows of all partitions.
 
-All four follow from the monic orthogonal polynomials of their argument x,
-
-    P_0 = 1,  P_(k+1) = (x - a_k) P_k - (n_k / n_(k-1)) P_(k-1),  n_k = sum P_k^2,  a_k = sum x P_k^2 / n_k,
-
-in which a_0 is the mean and n_1 the sum of squares about it. Each degree takes a pass, which all terms
-share. Any other transform that learns, such as a spline with knots at quantiles, is refused.
+Those of ``design.moments`` need only sums, and all terms share the passes. Any other transform that learns,
+such as a spline with knots at quantiles, is refused.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from covastats.arrays import Array
 from covastats.design import FormulaEncoder
-from covastats.design.expressions import Expression, State
+from covastats.design.expressions import Expression
 from covastats.design.factors import Factor, Sample
+from covastats.design.moments import Learner, Summand, is_summable, moment_learner, next_summand
 from covastats.design.vocabulary import LIBRARY
 from covastats.distributed.partitions import Partitions
 from covastats.errors import DataError
 
-_SCALINGS = [LIBRARY[name] for name in ("center", "scale", "standardize")]
 _SPLINES = [LIBRARY[name] for name in ("bs", "cr", "cs", "cc")]
-
-Summand: TypeAlias = Callable[[Sample], Array]
-# Yields what to sum over the partitions next, and is sent the sums.
-Learner: TypeAlias = Generator[Summand, Array, None]
 
 
 def learn_transforms(encoder: FormulaEncoder, few: Sample, samples: Partitions) -> FormulaEncoder:
@@ -39,16 +31,9 @@ def learn_transforms(encoder: FormulaEncoder, few: Sample, samples: Partitions) 
     asked = {learner: summand for learner in learners if (summand := next(learner, None))}
     while asked:
         sums = samples.map(partial(_sum_all, list(asked.values()))).reduce(sum)
-        answered = [(learner, _send(learner, own)) for learner, own in zip(asked, sums, strict=True)]
+        answered = [(learner, next_summand(learner, own)) for learner, own in zip(asked, sums, strict=True)]
         asked = {learner: summand for learner, summand in answered if summand}
     return replace(encoder, factors=factors)
-
-
-def _send(learner: Learner, sums: Array) -> Summand | None:
-    try:
-        return learner.send(sums)
-    except StopIteration:
-        return None
 
 
 def _learn(factor: Factor, context: Mapping[str, Any], few: Sample) -> Learner:
@@ -60,59 +45,15 @@ def _learn(factor: Factor, context: Mapping[str, Any], few: Sample) -> Learner:
         function, arguments, options = calls[number]
         if not state or (function in _SPLINES and _is_fixed(options)):
             continue
-        if factor.coding or not arguments or np.ndim(arguments[0]) != 1:
+        if factor.coding or not is_summable(function, arguments):
             raise _refusal(expression, function)
-        summand = partial(_polynomial_sums, expression, context, factor.state, number)
-        if function in _SCALINGS:
-            yield from _learn_scaling(summand, state)
-        elif function is LIBRARY["poly"]:
-            yield from _learn_poly(summand, state)
-        else:
-            raise _refusal(expression, function)
-
-
-def _learn_scaling(summand: Callable[..., Array], state: dict[str, Any]) -> Learner:
-    # formulaic keeps what it learned as a NumPy scalar, and a number that it was given as an array.
-    n, total = yield partial(summand, [], [])
-    if isinstance(state["center"], np.floating):
-        state["center"] = total / n
-    if isinstance(state["scale"], np.floating):
-        squares, _ = yield partial(summand, [0.0 if state["center"] is None else state["center"]], [n])
-        state["scale"] = np.sqrt(squares / (n - state["ddof"]))
-
-
-def _learn_poly(summand: Callable[..., Array], state: dict[str, Any]) -> Learner:
-    centres: list[float] = []
-    norms: list[float] = []
-    for _ in state["norms2"]:
-        norm, moment = yield partial(summand, centres, norms)
-        centres, norms = [*centres, moment / norm], [*norms, norm]
-    state.update(alpha=dict(enumerate(centres[:-1])), norms2=dict(enumerate(norms)))
-
-
-def _polynomial_sums(
-    expression: Expression,
-    context: Mapping[str, Any],
-    state: State,
-    number: int,
-    centres: Sequence[float],
-    norms: Sequence[float],
-    sample: Sample,
-) -> Array:
-    """The sums of P^2 and x P^2 for the next polynomial, where x is the argument of call ``number``."""
-    calls: dict[int, Any] = {}
-    expression.evaluate(sample.values, context, state, calls=calls)
-    x = np.asarray(calls[number][1][0], dtype=float)
-    before, now = np.zeros(len(x)), np.ones(len(x))
-    with np.errstate(all="ignore"):  # a value that is not finite is reported when the design is built
-        for k, centre in enumerate(centres):
-            before, now = now, (x - centre) * now - (norms[k] / norms[k - 1] if k else 0.0) * before
-        squares = now**2 if sample.counts is None else now**2 * sample.counts
-        return np.array([squares.sum(), squares @ x])
+        yield from moment_learner(expression, context, factor.state, number, function)
 
 
 def _sum_all(summands: Sequence[Summand], sample: Sample | None) -> Array:
-    return np.array([np.zeros(2) if sample is None else summand(sample) for summand in summands])
+    if sample is None:
+        return np.zeros((len(summands), 2))
+    return np.array([summand(sample.values, sample.counts) for summand in summands])
 
 
 def _is_fixed(options: Mapping[str, Any]) -> bool:

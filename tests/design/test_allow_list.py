@@ -27,6 +27,7 @@ UNLISTED = [
     "I(f'{x}')",
     "np.log(x, x)",
     "np.log(x, out=x)",
+    "np.log(x, dtype=object)",
     "np.log(*[x])",
     "scale(x, center=open('mark', 'w'))",
     "scale(x, _state={})",
@@ -70,6 +71,15 @@ def test_unlisted_terms_are_refused_unrun(text, saved, tmp_path, monkeypatch):
     with pytest.raises(CovastatsError):
         cs.load(forge(tmp_path / "model.json", document), DATA)
     assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+@pytest.mark.parametrize("text", UNLISTED)
+def test_the_code_that_a_term_is_computed_as_is_held_to_the_list(text, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    document = json.loads(saved)
+    document["model"]["design"]["factors"][0].update(is_code=True, computed_as=text)
+    with pytest.raises(ModelFileError, match="refused"):
+        cs.load(forge(tmp_path / "model.json", document))
 
 
 def test_a_formula_is_checked_without_running_it():

@@ -23,7 +23,7 @@ SHARED = """
 x:g:h + h; h:g + g; 0 + x:g + h; x:z; C(k)*x; C(g, Treatment("b")); C(g, Treatment(reference="b"))
 C(k, Treatment(20)); C(g, Sum); C(g, Helmert); C(g, Diff); C(rank, Poly); C(g, levels=["c", "b", "a"])
 C(g, [[1, 0], [0, 1], [-1, -1]]); Q("my x"); np.log(Q("not.work")); center(x); standardize(x)
-standardize(x, ddof=1); I(center(x)**2); center(np.log(z)); bs(x, df=4); bs(x, 5); cr(x, df=4); cc(x, df=4)
+standardize(x, ddof=1); I(center(x)**2); center(np.log(z)); bs(x, df=4); bs(x, 5); 0 + cc(x, df=4)
 bs(x, knots=[0], degree=1); np.log(z) + np.exp(x); I(x**2); I(x > 0); C(x > 0); I(g == "a"); flag; C(flag)
 rank; C(k // 20)
 """
@@ -71,7 +71,7 @@ def test_spans_what_patsy_spans(right):
     "right",
     formulas("""
     C(g, Treatment(1)); C(g, Treatment(-1)); C(g, Treatment(reference="b")); C(g, Sum("a")); C(g, Sum(omit=1))
-    C(k, Sum(omit=20)); C(g, Sum()); standardize(x); center(x); bs(x, df=4); cr(x, df=4)
+    C(k, Sum(omit=20)); C(g, Sum()); standardize(x); center(x); bs(x, df=4); 0 + cr(x, df=4)
     """),
 )
 def test_patsy_habits_give_patsys_numbers(right):
