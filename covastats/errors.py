@@ -1,7 +1,9 @@
 """The errors and warnings that covastats raises."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from inspect import currentframe
 from types import ModuleType
@@ -54,8 +56,23 @@ class ConvergenceWarning(CovastatsWarning):
     """The solver stopped before it reached the optimum."""
 
 
+_silenced: ContextVar[tuple[type[CovastatsWarning], ...]] = ContextVar("silenced", default=())
+
+
+@contextmanager
+def silenced(*categories: type[CovastatsWarning]) -> Iterator[None]:
+    """Ignore some warnings in this thread. ``warnings.catch_warnings`` would change every thread's filters."""
+    token = _silenced.set((*_silenced.get(), *categories))
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
 def warn(message: str, category: type[CovastatsWarning]) -> None:
     """Warn, pointing at the nearest caller outside the package."""
+    if issubclass(category, _silenced.get()):
+        return
     frame, level = currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("covastats."):
         frame, level = frame.f_back, level + 1

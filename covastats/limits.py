@@ -11,6 +11,9 @@ MAX_BASIS_FUNCTIONS = 1_000
 MAX_HEAD_COEFFICIENTS = 10_000_000
 # A square matrix of this order takes 3.2 GB, and inverting it a few times that.
 MAX_JOINT_PARAMETERS = 20_000
+# Multiplications, as estimated beforehand. One core does about 1e12 of them in a minute.
+MAX_FIRTH_WORK = 1e12
+MAX_PROFILE_WORK = 3e11
 
 
 def check_matrices(order: int, purpose: str, count: int = 1) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 import covastats as cs
 from covastats.inference.covariance import joint_matrix
 from covastats.results import Results
+from covastats.solver.columns import Coordinates
 from support import simulate
 
 TREE = ({"low": ("a", "b")}, {"high": ("c", "d", "e")})
@@ -64,8 +65,10 @@ def brute_errors(results, quantity, step=1e-5):
         up, down = (np.ravel(quantity(with_coef(results, coef + sign * move))) for sign in (1, -1))
         gradient.append((up - down) / (2 * step))
     gradient = np.array(gradient)
+    unshifted = Coordinates(np.zeros(coef.shape[1]), None)
+    in_working = replace(results.fit, columns=replace(results.fit.columns, coordinates=unshifted))
     return np.sqrt(
-        np.maximum(np.sum(gradient * (joint_matrix(results.fit, results.covariance) @ gradient), axis=0), 0)
+        np.maximum(np.sum(gradient * (joint_matrix(in_working, results.covariance) @ gradient), axis=0), 0)
     )
 
 

@@ -23,7 +23,7 @@ from covastats.design.tables import Table, as_vector
 class Dataset(KeptRows):
     """The kept rows: row i has predictors ``matrix[i]`` and class ``labels[codes[i]]``.
 
-    The matrix may be the user's own array, and must not be written to. ``stage_columns`` holds the matrix
+    Only take rows of the matrix, which a model reads back from its sorted copy. ``stage_columns`` holds the matrix
     columns of the main formula, then of each stage formula. ``table`` is the input, and ``values`` the
     kept rows of the columns that a formula uses.
     """

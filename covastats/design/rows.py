@@ -31,6 +31,7 @@ class KeptRows:
 
     ``positions`` is None if all are kept. A row of zero weight counts in ``n_zero_weight`` only; the others
     with a missing value count in ``n_dropped``, and in ``missing`` under each column that lacks one.
+    ``weight_columns`` holds those of the ``weight_names`` that are columns of the table.
     """
 
     n_rows: int
@@ -42,6 +43,7 @@ class KeptRows:
     freq_weights: Array | None
     sampling_weights: Array | None
     weight_names: dict[str, str] = field(default_factory=dict, kw_only=True)
+    weight_columns: dict[str, str] = field(default_factory=dict, kw_only=True)
 
     def weights(self) -> Array:
         """Each row's frequency times its sampling weight."""
@@ -83,8 +85,17 @@ def find_rows(
     positions = None if n_kept == n_rows else np.flatnonzero(kept)
     index, freq, sampling = (take(item, positions) for item in (table.index, *weights))
     tallies = n_rows, n_weighted - n_kept, n_rows - n_weighted, counts
-    names = name_weights({"freq_weights": freq_weights, "sampling_weights": sampling_weights})
-    return KeptRows(*tallies, index, positions, freq, sampling, weight_names=names)
+    specs = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
+    names = name_weights(specs)
+    columns = {purpose: name for purpose, name in names.items() if _is_column(table, name, specs[purpose])}
+    return KeptRows(*tallies, index, positions, freq, sampling, weight_names=names, weight_columns=columns)
+
+
+def _is_column(table: Table, name: str, spec: Any) -> bool:
+    """A Series keeps its name through arithmetic, as in ``1 / data["p"]``, so the name alone proves nothing."""
+    if isinstance(spec, str):
+        return True
+    return isinstance(spec, pd.Series) and name in table.names and spec.equals(table[name])
 
 
 def name_weights(specs: Mapping[str, Any]) -> dict[str, str]:
@@ -96,7 +107,7 @@ def name_weights(specs: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def take(values: Any, positions: Array | None) -> Any:
+def take(values: Any, positions: Array | slice | None) -> Any:
     return values if values is None or positions is None else values[positions]
 
 

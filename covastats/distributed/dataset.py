@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import tokenize
 
 from covastats.arrays import Array, Matrix
 from covastats.design import Encoder, FormulaEncoder
-from covastats.design.columns import Values, as_labels
+from covastats.design.columns import Values
 from covastats.design.from_formula import Scope
 from covastats.design.rows import KeptRows, check_some_rows, name_weights, read_classes
 from covastats.design.tables import Table
@@ -86,7 +87,28 @@ class DaskDataset:
     @property
     def weight_names(self) -> dict[str, str]:
         """See ``name_weights``."""
-        return name_weights(self.arguments)
+        return name_weights(self.arguments) | self.weight_columns
+
+    @property
+    def weight_columns(self) -> dict[str, str]:
+        """As ``KeptRows.weight_columns``. Dask knows a frame's column by its token."""
+        data: Any = self.arguments.get("data")
+
+        def column(spec: Any) -> str | None:
+            if isinstance(spec, str):
+                return spec
+            name = getattr(spec, "name", None)
+            return (
+                name
+                if name in getattr(data, "columns", ()) and tokenize(spec) == tokenize(data[name])
+                else None
+            )
+
+        return {
+            key: name
+            for key in name_weights(self.arguments)
+            if (name := column(self.arguments[key])) is not None
+        }
 
     @property
     def response_name(self) -> str:
@@ -229,7 +251,7 @@ def _code(
     if not len(kept):
         return None
     rows = kept.rows
-    codes = as_labels(reader.response(kept.values, rows.index)).recode(labels, reader.response_name)
+    codes = reader.codes(labels, kept)
     sampling = None if rows.sampling_weights is None else rows.sampling_weights / mean_weight
     return Coded(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)
 

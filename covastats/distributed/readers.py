@@ -14,7 +14,7 @@ from scipy import sparse
 from covastats.arrays import Array, Matrix
 from covastats.design import Encoder, FormulaEncoder
 from covastats.design.algebra import Terms
-from covastats.design.columns import Values, read_column, settle_levels, to_pandas
+from covastats.design.columns import Values, as_labels, read_column, settle_levels, to_pandas
 from covastats.design.expressions import Expression
 from covastats.design.factors import Sample
 from covastats.design.formula_encoder import check_all_finite
@@ -77,6 +77,10 @@ class Reader(ABC):
         ids = take(pd.Series(vector).array, kept.rows.positions)
         lacking = np.asarray(pd.isna(ids))
         return replace(kept.without(lacking, {name: int(lacking.sum())}), keys=cluster_keys(ids[~lacking]))
+
+    def codes(self, labels: tuple[Any, ...], kept: Kept) -> Array:
+        """Each kept row's position among the ``labels``."""
+        return as_labels(self.response(kept.values, kept.rows.index)).recode(labels, self.response_name)
 
     @abstractmethod
     def _complete(self, part: Part) -> Kept: ...

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag
 
 from covastats.arrays import Array
+from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training
-from covastats.inference.meat import meats
+from covastats.inference.meat import Bases, meats
 from covastats.limits import check_matrices
-from covastats.solver.aliasing import conditioning_basis, rebased
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.solution import StageFit
 from covastats.solver.solve import with_inverses
@@ -21,14 +21,14 @@ from covastats.threads import single_threaded_blas
 
 
 class Covariance(Protocol):
-    """Matrices over coefficient vectors laid end to end, with zeros where a coefficient is not estimated."""
+    """Covariances of coefficient vectors laid end to end, with zeros where a coefficient is not estimated."""
 
     @property
-    def blocks(self) -> tuple[Array, ...]:
+    def blocks(self) -> tuple[Factored, ...]:
         """Each stage's own covariance, which gives its standard errors."""
 
     @property
-    def joint(self) -> Array | None:
+    def joint(self) -> Factored | None:
         """The covariance across all stages, or None if they are independent."""
 
     @property
@@ -37,27 +37,31 @@ class Covariance(Protocol):
 
 
 def joint_matrix(fit: Fit, covariance: Covariance) -> Array:
-    """The covariance across all stages, even where it is block diagonal."""
+    """The covariance across all stages, even where it is block diagonal, in the design's own columns."""
     check_matrices(fit.solution.coef.size, "A joint covariance")
-    return block_diag(*covariance.blocks) if covariance.joint is None else covariance.joint
+    if covariance.joint is None:
+        return block_diag(*(block.matrix(fit.columns.coordinates) for block in covariance.blocks))
+    return covariance.joint.matrix(fit.columns.coordinates)
 
 
-def split_blocks(fit: Fit, joint: Array) -> tuple[Array, ...]:
-    """Each stage's block of a joint matrix."""
-    d = len(fit.encoder.names)
-    return tuple(
-        joint[part.start * d : part.stop * d, part.start * d : part.stop * d] for part in fit.link.vectors
-    )
+def split_blocks(fit: Fit, joint: Factored) -> tuple[Factored, ...]:
+    """Each stage's block of a joint covariance."""
+    return tuple(map(joint.part, fit.link.vectors))
+
+
+def vector_bases(stages: Sequence[StageFit]) -> tuple[Array | None, ...]:
+    """The basis of each of the stages' vectors."""
+    return tuple(stage.basis for stage in stages for _ in stage.coef)
 
 
 def sandwich_meats(
-    fit: Fit, training: Training, stages: Sequence[Stage], coef: Array, *, joint: bool
+    fit: Fit, training: Training, stages: Sequence[Stage], coef: Array, *, joint: bool, bases: Bases = ()
 ) -> list[Array]:
     """The meat that the fit's options call for: by row, or by cluster with the factor G / (G - 1)."""
     n_clusters = fit.sample.n_clusters
     if n_clusters is None:
-        return meats(training.rows, stages, coef, joint=joint, clustered=False)
-    parts = meats(training.rows.clustered(training.groups), stages, coef, joint=joint, clustered=True)
+        return meats(training.rows, stages, coef, bases, joint=joint, clustered=False)
+    parts = meats(training.rows.clustered(training.groups), stages, coef, bases, joint=joint, clustered=True)
     return [part * (n_clusters / (n_clusters - 1)) for part in parts]
 
 
@@ -66,7 +70,7 @@ def _add_separated_part(sandwich: Array, bread: Array, stages: Sequence[StageFit
 
     Separated rows leave almost no residuals, so the sandwich alone is several times too small there.
     """
-    spans = [stage.separating if stage.estimator == "firth" else None for stage in stages]
+    spans = [_in_own_basis(stage) if stage.estimator == "firth" else None for stage in stages]
     if not (n_directions := max(0 if span is None else len(span) for span in spans)):
         return
     parts = [
@@ -79,6 +83,13 @@ def _add_separated_part(sandwich: Array, bread: Array, stages: Sequence[StageFit
     # Shared slopes repeat in the bread, which makes it singular.
     pulled = np.linalg.lstsq(bread[np.ix_(used, used)] / np.outer(scale, scale), span, rcond=1e-14)[0]
     sandwich[np.ix_(used, used)] += span @ np.linalg.solve(span.T @ pulled, span.T) * np.outer(scale, scale)
+
+
+def _in_own_basis(stage: StageFit) -> Array | None:
+    """The separating directions, in the coordinates of the stage's inverse information."""
+    if stage.separating is None or stage.basis is None:
+        return stage.separating
+    return np.linalg.solve(stage.basis, stage.separating.mT).mT
 
 
 class FittedCovariance:
@@ -100,61 +111,44 @@ class FittedCovariance:
             solution = with_inverses(self.training.rows, self.fit.problem, solution, self.training.ridge)
         return tuple(fit.inverse for fit in solution.fits if fit.inverse is not None)
 
-    @cached_property
-    def _basis(self) -> Array | None:
-        """Sums of squares of nearly dependent columns lose their digits, so the meat is summed in this basis."""
-        if self.training.ridge is not None:
-            return None
-        estimated = np.any([fit.estimated for fit in self.fit.solution.fits], axis=0)
-        return conditioning_basis(self.training.rows, estimated)
-
     def _meats(self, *, joint: bool) -> list[Array]:
-        training, coef = self.training, self.fit.solution.coef
-        if self._basis is not None:
-            training = replace(training, rows=rebased(training.rows, self._basis))
-            coef = solve_triangular(self._basis, coef.T).T
-        return sandwich_meats(self.fit, training, self.fit.stages, coef, joint=joint)
-
-    def _facing_meat(self, bread: Array) -> Array:
-        """The bread, with its columns in the meat's basis."""
-        if self._basis is None:
-            return bread
-        return solve_triangular(self._basis, bread.reshape(-1, len(self._basis)).T).T.reshape(bread.shape)
+        fit = self.fit
+        bases = vector_bases(fit.solution.fits)
+        return sandwich_meats(fit, self.training, fit.stages, fit.solution.coef, joint=joint, bases=bases)
 
     @cached_property
-    def blocks(self) -> tuple[Array, ...]:
+    def blocks(self) -> tuple[Factored, ...]:
         """See ``Covariance``."""
-        if not self.robust:
-            return self.breads
-        if (self.fit.problem.shared is not None or "joint" in vars(self)) and self.joint is not None:
-            return split_blocks(self.fit, self.joint)
-        breads = map(self._facing_meat, self.breads)
-        with single_threaded_blas():
-            blocks = tuple(b @ meat @ b.T for b, meat in zip(breads, self._meats(joint=False), strict=True))
-        for block, stage, bread in zip(blocks, self.fit.solution.fits, self.breads, strict=True):
-            _add_separated_part(block, bread, [stage])
-        return blocks
+        fits, cores = self.fit.solution.fits, self.breads
+        if self.robust:
+            if (self.fit.problem.shared is not None or "joint" in vars(self)) and self.joint is not None:
+                return split_blocks(self.fit, self.joint)
+            with single_threaded_blas():
+                cores = tuple(b @ meat @ b for b, meat in zip(cores, self._meats(joint=False), strict=True))
+            for core, stage, bread in zip(cores, fits, self.breads, strict=True):
+                _add_separated_part(core, bread, [stage])
+        return tuple(Factored(core, vector_bases([stage])) for core, stage in zip(cores, fits, strict=True))
 
     @cached_property
-    def joint(self) -> Array | None:
+    def joint(self) -> Factored | None:
         """See ``Covariance``."""
-        bread = self.fit.solution.joint_inverse
+        bread, fits = self.fit.solution.joint_inverse, self.fit.solution.fits
         if not self.robust and self.fit.tree is not None:
-            return bread
-        if len(self.fit.stages) == 1 and "blocks" in vars(self):
+            return None if bread is None else Factored(bread, vector_bases(fits))
+        if len(fits) == 1 and "blocks" in vars(self):
             return self.blocks[0]
         (meat,) = self._meats(joint=True)
-        breads = [self._facing_meat(each) for each in (self.breads if bread is None else [bread])]
+        breads = self.breads if bread is None else [bread]
         cuts = np.cumsum([len(each) for each in breads])[:-1]
         for _ in range(2):
             meat = np.concatenate([b @ part for b, part in zip(breads, np.split(meat, cuts), strict=True)]).T
-        fits = self.fit.solution.fits
+        joint = Factored(meat, vector_bases(fits))
         if bread is not None:
             _add_separated_part(meat, bread, fits)
         else:
-            for block, stage, own in zip(split_blocks(self.fit, meat), fits, self.breads, strict=True):
-                _add_separated_part(block, own, [stage])
-        return meat
+            for block, stage, own in zip(split_blocks(self.fit, joint), fits, self.breads, strict=True):
+                _add_separated_part(block.core, own, [stage])
+        return joint
 
     @cached_property
     def effective_params(self) -> float:
@@ -165,8 +159,9 @@ class FittedCovariance:
         # A shared coefficient stands in every stage's block, but is penalised once.
         copies = 1 if fit.problem.shared is None else np.where(fit.problem.shared, len(fit.stages), 1)
         taken = 0.0
-        for stage, bread in zip(fit.stages, self.breads, strict=True):
-            hessian = ridge.hessian(
+        for stage, own, bread in zip(fit.stages, fit.solution.fits, self.breads, strict=True):
+            metric = ridge.metric if own.basis is None else own.basis.T @ ridge.matrix @ own.basis
+            hessian = replace(ridge, metric=metric).hessian(
                 Likelihood(self.training.rows, stage.branching, stage.branch_of_code[None])
             )
             taken += float(ridge.strength * np.sum(bread * hessian / copies))

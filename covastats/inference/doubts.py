@@ -46,11 +46,12 @@ class Doubts:
         out[self.kinds, self.stages] = _beyond_rounding(loads)
         return out
 
-    def count(self, loads: Array) -> Array:
-        """Kinds by stages: the number of rows in doubt."""
+    def count(self, loads: Array, at_risk: Array | None = None) -> Array:
+        """Kinds by stages: the number of rows in doubt, of those ``at_risk`` (stages by rows) if that is given."""
         out = np.zeros(self.shape)
         if self:
-            out[self.kinds, self.stages] = _beyond_rounding(loads).sum(axis=1)
+            in_doubt = _beyond_rounding(loads) & (True if at_risk is None else at_risk[self.stages])
+            out[self.kinds, self.stages] = in_doubt.sum(axis=1)
         return out
 
 

@@ -50,6 +50,7 @@ class SampleSummary:
     clusters: str | None = None
     n_clusters: int | None = None
     weight_names: Mapping[str, str] = field(default_factory=dict)
+    weight_columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def nobs(self) -> float:

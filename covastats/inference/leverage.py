@@ -11,6 +11,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError, listing
 from covastats.inference.covariance import FittedCovariance, sandwich_meats, split_blocks
+from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training
 from covastats.limits import check_matrices
 from covastats.solver.aliasing import rebased
@@ -82,14 +83,14 @@ class StackedCovariance:
         self.fit, self.training, self.leverage, self.start = fit, training, leverage, start
 
     @cached_property
-    def blocks(self) -> tuple[Array, ...]:
+    def blocks(self) -> tuple[Factored, ...]:
         """See ``Covariance``."""
         if "joint" in vars(self):
             return split_blocks(self.fit, self.joint)
         return tuple(self._sandwich([stage]) for stage in range(len(self.fit.stages)))
 
     @cached_property
-    def joint(self) -> Array:
+    def joint(self) -> Factored:
         """See ``Covariance``."""
         return self._sandwich(range(len(self.fit.stages)))
 
@@ -98,7 +99,7 @@ class StackedCovariance:
         """Never available."""
         raise NotAvailableError(f"LCOVA has no number of parameters: {NO_COUNT}. Use cs.compare.")
 
-    def _sandwich(self, stages: Sequence[int]) -> Array:
+    def _sandwich(self, stages: Sequence[int]) -> Factored:
         if reason := why_no_errors(self.fit, self.leverage):
             raise NotAvailableError(reason)
         fit, start, d = self.fit, self.start.fit, len(self.fit.encoder.names)
@@ -110,12 +111,17 @@ class StackedCovariance:
             raise NotAvailableError(f"There are no standard errors. {error}") from None
         with single_threaded_blas():
             if not moved:
-                return self._spread(self._spread(self.start.blocks[0], stages).T, stages)
+                (origin,) = self.start.blocks
+                core = self._spread(self._spread(origin.core, stages).T, stages)
+                return Factored(core, origin.bases[:1] * (len(core) // d))
             coef = np.concatenate([start.solution.coef, *(fit.solution.fits[s].coef for s in moved)])
             stacked = [*start.stages, *(fit.stages[s] for s in moved)]
             (meat,) = sandwich_meats(fit, self._whitened, stacked, coef @ self._whitening.dual, joint=True)
             whitened = self._influence(self._influence(meat, stages).T, stages)
-            return _transformed(whitened, self._whitening.basis.T)
+            # Aliased columns have no direction of their own, and get rows and columns of zeros.
+            n_directions = self._whitening.basis.shape[1]
+            core = _transformed(whitened, np.eye(n_directions, d)) if n_directions < d else whitened
+            return Factored(core, (self._square_basis,) * (len(core) // d))
 
     def _spread(self, matrix: Array, stages: Sequence[int]) -> Array:
         """E times a matrix whose rows are Softmax's coefficients."""
@@ -142,6 +148,11 @@ class StackedCovariance:
         return Whitening.of(
             self.training.rows, self.start.fit.solution.fits[0].estimated, self.training.ridge
         )
+
+    @cached_property
+    def _square_basis(self) -> Array:
+        basis = self._whitening.basis
+        return np.pad(basis, [(0, 0), (0, len(basis) - basis.shape[1])])
 
     @cached_property
     def _whitened(self) -> Training:

@@ -4,8 +4,10 @@ A row's score in vector a is r_a z, with r its residual, and zero in the stages 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +19,13 @@ from covastats.solver.likelihood import stage_rows
 from covastats.solver.rows import Block, Rows
 from covastats.solver.stage import Stage
 
+# For each vector, the basis in which its score is taken, or None. It may be empty if all are None.
+Bases: TypeAlias = Sequence[Array | None]
 
-def meats(rows: Rows, stages: Sequence[Stage], coef: Array, *, joint: bool, clustered: bool) -> list[Array]:
+
+def meats(
+    rows: Rows, stages: Sequence[Stage], coef: Array, bases: Bases, *, joint: bool, clustered: bool
+) -> list[Array]:
     """One matrix over all the vectors of ``coef`` if ``joint``, else one for each stage.
 
     Unclustered, a row with a count stands for that many rows. ``clustered`` needs clustered ``rows``,
@@ -26,8 +33,11 @@ def meats(rows: Rows, stages: Sequence[Stage], coef: Array, *, joint: bool, clus
     """
     sizes = [len(coef)] if joint else [stage.branching.n_free for stage in stages]
     check_matrices(max(sizes) * rows.n_columns, "A robust covariance", len(sizes))
+    if not clustered and any(basis is not None for basis in bases):
+        # Scores must change basis before they are squared, as clusters' scores do.
+        rows, clustered = rows.mapped(_as_own_clusters), True
     if clustered:
-        return list(rows.total(partial(_cluster_pass, stages, coef, sizes)))
+        return list(rows.total(partial(_cluster_pass, stages, coef, bases, sizes)))
     ends = np.cumsum(sizes)
     first, second = np.concatenate(
         [np.add(products.pairs(n), end - n) for n, end in zip(sizes, ends, strict=True)], axis=1
@@ -35,6 +45,11 @@ def meats(rows: Rows, stages: Sequence[Stage], coef: Array, *, joint: bool, clus
     grams = products.symmetrise(rows.total(partial(_row_pass, stages, coef, first, second))[0])
     parts = np.split(grams, np.cumsum([n * (n + 1) // 2 for n in sizes])[:-1])
     return [products.assemble(part, n) for part, n in zip(parts, sizes, strict=True)]
+
+
+def _as_own_clusters(block: Block) -> Block:
+    weights = block.weights if block.counts is None else block.weights / np.sqrt(block.counts)
+    return replace(block, weights=weights, groups=block.ids)
 
 
 def _residuals(stages: Sequence[Stage], coef: Array, block: Block) -> tuple[Array, Array]:
@@ -68,12 +83,16 @@ def _row_pass(
 
 
 def _cluster_pass(
-    stages: Sequence[Stage], coef: Array, sizes: list[int], blocks: Iterator[Block]
+    stages: Sequence[Stage], coef: Array, bases: Bases, sizes: list[int], blocks: Iterator[Block]
 ) -> tuple[Array, ...]:
     d = coef.shape[1]
     starts = list(accumulate((n * d for n in sizes), initial=0))
     out = tuple(np.zeros((n * d, n * d)) for n in sizes)
     for sums in _cluster_scores(stages, coef, blocks):
+        for vector, basis in enumerate(bases):
+            if basis is not None:
+                own = slice(vector * d, (vector + 1) * d)
+                sums[:, own] = sums[:, own] @ basis
         for meat, start in zip(out, starts, strict=False):
             part = sums[:, start : start + len(meat)]
             meat += part.T @ part

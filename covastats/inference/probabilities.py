@@ -46,7 +46,7 @@ def for_blocks(fit: Fit, x: Matrix, work: Callable[[slice, Matrix], None], width
 
     size = min(block_rows(x.size / max(x.shape[0], 1)), max(2**17 // max(width, 1), 16))
     if x.shape[0] <= size:
-        work(slice(0, x.shape[0]), fit.columns.coordinates.shift(x))
+        work(slice(0, x.shape[0]), fit.columns.coordinates.shift(x[:]))
     else:
         map_shares(run, row_slices(x.shape[0], size))
 

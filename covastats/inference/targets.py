@@ -82,7 +82,7 @@ class Targets(ABC):
     def jacobian(self, point: Point, weights: Array) -> Iterator[tuple[Array, Array]]:
         """Weighted d q / d logit, as pairs of some entries and their values on each row."""
         rows = np.concatenate([point.prob * weights, point.residuals])
-        for part in _parts(np.arange(len(self.target)), len(weights)):
+        for part in _parts(np.arange(len(self.target)), weights.shape[-1]):
             yield part, pair_products(rows, self.target[part], len(self) + self.slot[part])
 
     def along(
@@ -104,7 +104,7 @@ class Targets(ABC):
             out += pair_products(rows, target + len(self), slot + len(point.residuals))
             return out
 
-        return slope, ((part, second(part)) for part in _parts(entries, len(weights)))
+        return slope, ((part, second(part)) for part in _parts(entries, weights.shape[-1]))
 
 
 class BranchTargets(Targets):

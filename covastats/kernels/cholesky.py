@@ -7,10 +7,10 @@ from covastats.kernels.jit import kernel
 
 
 @kernel
-def factorise(matrices: Array, floor: float, pivots: Array) -> None:
+def factorise(matrices: Array, diagonals: Array, floor: float, pivots: Array) -> None:
     """Overwrite each symmetric matrix with its lower factor, and fill ``pivots``.
 
-    A pivot is the share of a diagonal entry that the earlier columns leave unexplained (1 - R^2 for a
+    A pivot is the share of an entry of ``diagonals`` that the earlier columns leave unexplained (1 - R^2 for a
     Gram matrix). One at or below ``floor`` is raised to it, and its column explains no later one.
     """
     for s in range(matrices.shape[0]):
@@ -24,8 +24,8 @@ def factorise(matrices: Array, floor: float, pivots: Array) -> None:
                     lower[a, b] = left / lower[b, b] if pivots[s, b] > floor else 0.0
                     lower[b, a] = 0.0
                 else:
-                    pivots[s, a] = left / lower[a, a] if lower[a, a] > 0.0 else 0.0
-                    lower[a, a] = math.sqrt(max(left, floor * lower[a, a], 1e-100))
+                    pivots[s, a] = left / diagonals[s, a] if diagonals[s, a] > 0.0 else 0.0
+                    lower[a, a] = math.sqrt(max(left, floor * diagonals[s, a], 1e-100))
 
 
 @kernel

@@ -26,6 +26,12 @@ PROGRESS = np.dtype(
 # Curvature that costs less than this many plain passes is computed at every step.
 CHEAP = 1.6
 _NEGLIGIBLE, _MOST_IDLE = 1e-10, 20
+# A coefficient that moves some logit by more than this has its steps measured against its own size.
+_SATURATED = 1000.0
+
+# The cost of curvature, whether it is exact, whether to end on it, the tolerance, and the fewest passes
+# before a level objective is given up on, and the most in all.
+Policy = tuple[float, bool, bool, float, int, int]
 
 
 @kernel
@@ -35,7 +41,7 @@ def plan_steps(
     gradient: Array,
     step: Array,
     reach: Array,
-    policy: tuple[float, bool, bool, float, int],
+    policy: Policy,
     active: Array,
     curved: Array,
 ) -> int:
@@ -43,13 +49,14 @@ def plan_steps(
 
     Returns the number still active.
     """
-    cost, curvature_is_exact, end_exact, tolerance, max_passes = policy
+    cost, curvature_is_exact, end_exact, tolerance, patience, max_passes = policy
     n_active = 0
     for s in range(len(progress)):
         state, factor = progress[s], 0.0
         size = slope = 0.0
         for j in range(theta.shape[1]):
-            size = max(size, abs(step[s, j]) * reach[s, j])
+            unit = max(1.0, abs(theta[s, j]) * reach[s, j] / _SATURATED)
+            size = max(size, abs(step[s, j]) * reach[s, j] / unit)
             slope += gradient[s, j] * step[s, j]
         ratio = size / state.size
         # Steps that neither shrink nor gain are rounding if short, and a way to infinity if long.
@@ -64,7 +71,7 @@ def plan_steps(
             state.converged, active[s] = True, False
             for j in range(theta.shape[1]):
                 theta[s, j] += step[s, j]
-        elif runaway and (state.exact or cost == np.inf):
+        elif runaway and state.passes >= patience and (state.exact or cost == np.inf):
             state.levelled, active[s] = True, False
         elif state.passes >= max_passes:
             active[s] = False
@@ -95,7 +102,7 @@ def judge_steps(
     step: Array,
     trial: tuple[Array, Array, Array],
     free: Array,
-    policy: tuple[float, bool, bool, float, int],
+    policy: Policy,
     active: Array,
     curved: Array,
     drop: Array,

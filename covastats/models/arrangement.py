@@ -1,5 +1,6 @@
 """From a dataset to the solver's rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from covastats.arrays import Array, Matrix
 from covastats.design import Dataset, Encoder
 from covastats.errors import DataError, listing
 from covastats.solver.columns import Coordinates
-from covastats.solver.memory import MemoryRows
+from covastats.solver.memory import MemoryRows, Unsorted
 from covastats.solver.rows import Rows
 
 
@@ -28,6 +29,8 @@ def first_rows(codes: Array) -> Array:
 
 def arrange(dataset: Dataset, coordinates: Coordinates | None = None) -> tuple[Dataset, Rows]:
     """The rows, and the dataset less any incomplete rows that only this pass could notice."""
+    if isinstance(dataset, Dataset) and isinstance(dataset.matrix, Unsorted):
+        dataset = replace(dataset, matrix=dataset.matrix[:])
     rows = _arrange(dataset, coordinates)
     if not np.isfinite(rows.columns.mean_square).all():
         dataset = dataset.without_nonfinite()
@@ -38,6 +41,9 @@ def arrange(dataset: Dataset, coordinates: Coordinates | None = None) -> tuple[D
         raise DataError(
             f"The values of {names} are beyond 1e100 or all within 1e-100 of each other. Rescale them."
         )
+    if dataset.encoder.formula is None and isinstance(rows, MemoryRows):
+        # The matrix may be the caller's own, and they may change it.
+        dataset = replace(dataset, matrix=Unsorted(rows))
     return dataset, rows
 
 

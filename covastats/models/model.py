@@ -165,6 +165,7 @@ class Model(ABC):
             name,
             n_clusters,
             dataset.weight_names,
+            dataset.weight_columns,
         )
         return model, options, sample, training
 

@@ -11,6 +11,7 @@ from covastats.errors import NotAvailableError
 from covastats.inference.covariance import Covariance
 from covastats.inference.fit import Fit, Training, null_loglik
 from covastats.results import notes
+from covastats.results.separated import SeparatedInference
 from covastats.tree import Tree
 
 
@@ -26,6 +27,7 @@ class BaseResults:
         self.training = training
         self.model = model
         self.file_notes: list[str] = []
+        self.separated = SeparatedInference.of(fit, training)
 
     def __repr__(self) -> str:
         fit = self.fit
@@ -131,7 +133,7 @@ class BaseResults:
     @property
     def notes(self) -> list[str]:
         """What a reader must know about this fit, in sentences: dropped rows, separation, aliasing, penalties."""
-        return [*notes.all_notes(self.fit), *self.file_notes]
+        return [*notes.all_notes(self.fit, self.separated.notes), *self.file_notes]
 
     def stage_table(self) -> pd.DataFrame:
         """One row for each stage: its event in words, rows, fit and estimator.

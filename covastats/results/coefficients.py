@@ -1,7 +1,8 @@
 """Coefficients and their errors, in the design's own columns."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from covastats.errors import CovastatsError, check_option
 from covastats.inference.covariance import joint_matrix
 from covastats.results.base import BaseResults
 
-Interval = Literal["wald", "profile"]
+Interval = Literal["auto", "wald", "profile"]
 
 
 def normal_quantile(alpha: float) -> float:
@@ -47,8 +48,10 @@ class Coefficients(BaseResults):
 
     @cached_property
     def _errors(self) -> Array:
-        to_raw = self.fit.columns.coordinates.covariance_to_raw
-        variances = np.concatenate([np.diagonal(to_raw(block)) for block in self.covariance.blocks])
+        coordinates = self.fit.columns.coordinates
+        variances = np.concatenate(
+            [np.diagonal(block.matrix(coordinates)) for block in self.covariance.blocks]
+        )
         errors = np.sqrt(np.maximum(variances, 0)).reshape(self._estimates.shape)
         return np.where(np.isfinite(self._estimates), errors, np.nan)
 
@@ -62,11 +65,13 @@ class Coefficients(BaseResults):
         """Whether z statistics are standard normal under the null. Shrinkage spoils that."""
         return not self.l2
 
-    @property
-    def _pvalues(self) -> Array:
-        return (
-            normal_pvalues(self._statistics) if self.has_pvalues else np.full(self._estimates.shape, np.nan)
-        )
+    def _pvalues(self, method: Interval = "auto") -> Array:
+        if not self.has_pvalues:
+            return np.full(self._estimates.shape, np.nan)
+        wald, separated = normal_pvalues(self._statistics), self.separated
+        if method == "profile" and (separated.profiled != separated.affordable).any():
+            separated = replace(separated, affordable=separated.profiled, known_pvalues=None)
+        return wald if method == "wald" else separated.pvalues(wald)
 
     @cached_property
     def _axes(self) -> tuple[pd.Index, pd.Index]:
@@ -99,35 +104,45 @@ class Coefficients(BaseResults):
 
     @property
     def pvalues(self) -> pd.DataFrame:
-        """Two-sided Wald p-values; NaN under a ridge."""
-        return self._wide(self._pvalues)
+        """Two-sided p-values: Wald's, or on a separated Firth stage the penalised likelihood ratio's.
+
+        They are NaN under a ridge.
+        """
+        return self._wide(self._pvalues())
 
     def cov_params(self) -> pd.DataFrame:
         """The joint covariance, indexed by (stage, term), with NaN for coefficients that are not finite.
 
         For OVA it is always a sandwich, so under ``"nonrobust"`` its diagonal is not ``bse`` squared.
         """
-        matrix = self.fit.columns.coordinates.covariance_to_raw(joint_matrix(self.fit, self.covariance))
+        matrix = joint_matrix(self.fit, self.covariance)
         finite = np.isfinite(self._estimates).ravel()
         matrix = np.where(np.outer(finite, finite), matrix, np.nan)
         return pd.DataFrame(matrix, index=self._long_index, columns=self._long_index, copy=False)
 
-    def _limits(self, alpha: float, method: Interval) -> tuple[Array, Array]:
-        check_option("method", method, ("wald", "profile"))
+    def _limits(self, alpha: float, method: Interval) -> Array:
+        """The lower and upper limits, stacked."""
+        check_option("method", method, get_args(Interval))
         quantile = normal_quantile(alpha)
         if method == "profile":
             from covastats.inference.hypotheses.profile import profile_limits
 
-            return profile_limits(self.fit, self.require_training("A profile interval"), quantile)
-        return self._estimates - quantile * self._errors, self._estimates + quantile * self._errors
+            return profile_limits(self.fit, self.require_training("A profile interval"), alpha)
+        margin = quantile * self._errors
+        wald = np.array([self._estimates - margin, self._estimates + margin])
+        return wald if method == "wald" else self.separated.limits(alpha, wald)
 
-    def conf_int(self, alpha: float = 0.05, *, method: Interval = "wald") -> pd.DataFrame:
-        """1 - alpha intervals, indexed by (stage, term). ``"profile"`` inverts the likelihood-ratio test."""
+    def conf_int(self, alpha: float = 0.05, *, method: Interval = "auto") -> pd.DataFrame:
+        """1 - alpha intervals, indexed by (stage, term).
+
+        ``"profile"`` inverts the likelihood-ratio test. ``"auto"`` does so on a separated Firth stage, unless
+        its errors are a sandwich, and is ``"wald"`` elsewhere.
+        """
         low, high = self._limits(alpha, method)
         return pd.DataFrame({"conf_low": low.ravel(), "conf_high": high.ravel()}, index=self._long_index)
 
     def tidy(
-        self, alpha: float = 0.05, *, odds_ratios: bool = False, method: Interval = "wald"
+        self, alpha: float = 0.05, *, odds_ratios: bool = False, method: Interval = "auto"
     ) -> pd.DataFrame:
         """One row for each contrast and term of its stage's formula.
 
@@ -141,7 +156,7 @@ class Coefficients(BaseResults):
             "estimate": self._estimates,
             "std_err": self._errors,
             "statistic": self._statistics,
-            "pvalue": self._pvalues,
+            "pvalue": self._pvalues(method),
             "conf_low": low,
             "conf_high": high,
         }

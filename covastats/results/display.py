@@ -41,4 +41,4 @@ class Display(Coefficients):
         from covastats.results.stage_objects import stage_object
 
         training = self.require_training("A statsmodels stage")
-        return stage_object(self.fit, training, index, self.covariance.blocks[index])
+        return stage_object(self.fit, training, index, self.covariance.blocks[index], self.separated)

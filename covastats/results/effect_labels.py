@@ -38,18 +38,15 @@ def label_columns(
     return labels | held
 
 
-def averaging_words(at: At, n_free: int) -> str:
+def averaging_words(at: At, n_free: int, by_stage: bool = False) -> str:
     """In words, what the rows were."""
+    averaged = "averaged over the rows" + " that reach the stage" * by_stage
     if isinstance(at, Mapping) and at:
         where = f"at the given {', '.join(map(str, at))}"
-        return where if len(at) >= n_free else f"{where} and otherwise averaged over the rows"
+        return where if len(at) >= n_free else f"{where} and otherwise {averaged}"
     if at == "mean":
-        return "with numbers at their means and any factors averaged over the rows"
-    return (
-        "with numbers at their means and factors at their commonest levels"
-        if at
-        else "averaged over the rows"
-    )
+        return f"with numbers at their means and any factors {averaged}"
+    return "with numbers at their means and factors at their commonest levels" if at else averaged
 
 
 def base_words(compared: Mapping[str, list[Any] | None]) -> str:

@@ -1,7 +1,6 @@
 """Marginal effects, their split by stage, and curves of average probabilities."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -10,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Dataset
-from covastats.errors import CovastatsError, DataError, listing
+from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
 from covastats.inference.delta import independent_parts, logit_interval
 from covastats.inference.doubts import Doubts
+from covastats.inference.effects.at_risk import AtRisk
 from covastats.inference.effects.averages import Surface
-from covastats.inference.effects.cases import Cases, CaseSource, is_number
+from covastats.inference.effects.cases import CaseSource, is_number
 from covastats.inference.effects.decomposition import decompose, reading
 from covastats.inference.effects.estimates import Averager, Estimates
 from covastats.inference.effects.scenarios import At, as_list, check_variables, extents, scenarios
 from covastats.inference.probabilities import Nonestimable, check_nonestimable
 from covastats.inference.targets import Of, targets_of
-from covastats.lazy import is_lazy
 from covastats.results.coefficients import Coefficients, normal_quantile
 from covastats.results.effect_labels import TARGET_WORDS, Key, averaging_words, base_words, label_columns
+from covastats.results.effect_rows import EffectRows
 from covastats.results.effect_table import EffectTable
 from covastats.results.target_labels import target_labels
 from covastats.threads import single_threaded_blas
@@ -31,11 +30,22 @@ from covastats.threads import single_threaded_blas
 _GRID_POINTS = 41
 
 
+def _warn_of_empty_stages(averager: Averager, estimates: Estimates) -> None:
+    """An infinite slope aside, which spoils the root too, a NaN that no doubt explains is that of an empty stage."""
+    if (at_risk := averager.surface.at_risk) is None:
+        return
+    unexplained = np.isnan(estimates.value) & ~estimates.doubtful.any(axis=-1)
+    if (empty := (unexplained & ~unexplained[:, :1]).any(axis=0)).any():
+        names = listing(at_risk.fit.stages[stage].name for stage in np.unique(at_risk.stage_of_target[empty]))
+        warn(f"No row of data reaches stage {names}, so its averages are NaN.", CovastatsWarning)
+
+
 class Effects(Coefficients):
     """Effects of the original variables on probabilities. All three methods take:
 
     data, weights  the rows to average over, and a column name or one weight for each; by default the rows of
-                   the fit, with theirs. Incomplete rows are left out
+                   the fit. Incomplete rows are left out. ``data`` is weighted as the fit was, by the same
+                   columns, unless ``weights`` is given or is False
     at             values that every row is given first: a dict of one value, several or ``"mean"`` for each
                    variable named; ``"mean"`` for all numeric variables; or ``"typical"``, which also sets
                    each factor to its commonest level
@@ -54,6 +64,7 @@ class Effects(Coefficients):
         between: Mapping[str, Sequence[Any]] | None = None,
         dummy: bool = False,
         weights: Any = None,
+        common_rows: bool = False,
         nonestimable: Nonestimable = "nan",
     ) -> EffectTable:
         """The average effect of each variable, through all the terms that use it.
@@ -61,11 +72,12 @@ class Effects(Coefficients):
         It is a derivative for a number, and the change from the reference level for a factor.
 
         of       ``"class"``, ``"group"`` for the tree's inner nodes, or ``"stage"`` for conditional probabilities
+                 Each stage's are averaged over the rows that reach it, or with ``common_rows`` over all of them
         between  for some variables, values to compare with the first, as in ``{"age": (30, 60)}``
         dummy    whether a numeric variable that holds only 0 and 1 gets the change from 0 to 1
         """
         encoder = self.fit.encoder
-        averagers = self._averagers(data, weights, at, of, nonestimable)
+        averagers = self._averagers(data, weights, at, of, nonestimable, common_rows)
         compared = self._comparisons(variables, between)
         if dummy:
             numbers = [name for name, values in compared.items() if values is None]
@@ -81,8 +93,9 @@ class Effects(Coefficients):
                     found.append(averager.changes(name, values) if values else slopes[name])
         estimates = Estimates.join(found)
         estimates.warn(self.fit, "effects")
+        _warn_of_empty_stages(averagers[0], estimates)
         labels = label_columns(keys, "level", target_labels(self.fit, of), averagers, at)
-        averaging = averaging_words(at, len(encoder.variables))
+        averaging = averaging_words(at, len(encoder.variables), self._is_by_stage(of, common_rows))
         description = f"Effects on {TARGET_WORDS[of]}, {averaging}.{base_words(compared)}"
         return EffectTable(
             description, labels, estimates.value.ravel(), estimates.error.ravel(), self.has_pvalues
@@ -133,6 +146,10 @@ class Effects(Coefficients):
         }
         labels = label_columns(keys, "level", cells, averagers, at)
         extras = {key: by_target(np.concatenate([each[key] for each in readings])) for key in readings[0]}
+        if clash := [key for key in extras if key in labels]:
+            raise CovastatsError(
+                f"Rename the variable {clash[0].removeprefix('at_')!r}: {clash[0]} is a column of this table."
+            )
         target = TARGET_WORDS["class"] if scores is None else "the expected score"
         averaging = averaging_words(at, len(self.fit.encoder.variables))
         return EffectTable(
@@ -154,6 +171,7 @@ class Effects(Coefficients):
         of: Of = "class",
         alpha: float = 0.05,
         weights: Any = None,
+        common_rows: bool = False,
         nonestimable: Nonestimable = "nan",
     ) -> pd.DataFrame:
         """Average probabilities with a variable set, in every row, to each of some ``values``.
@@ -164,11 +182,12 @@ class Effects(Coefficients):
         name, quantile = self._one_variable(variable), normal_quantile(alpha)
         if isinstance(at, Mapping) and name in at:
             raise CovastatsError(f"Give the values of {name!r} as the second argument, not in at.")
-        averagers = self._averagers(data, weights, at, of, nonestimable)
+        averagers = self._averagers(data, weights, at, of, nonestimable, common_rows)
         grid = self._grid(name, averagers[0].source) if values is None else as_list(values, "values")
         with single_threaded_blas():
             estimates = Estimates.join([averager.probabilities(name, grid) for averager in averagers])
         estimates.warn(self.fit, "average probabilities")
+        _warn_of_empty_stages(averagers[0], estimates)
         keys = [(place, name, value) for place in range(len(averagers)) for value in grid]
         labels = label_columns(keys, "value", target_labels(self.fit, of), averagers, at)
         labels["value"] = labels["value"].infer_objects()
@@ -177,32 +196,30 @@ class Effects(Coefficients):
         low, high = logit_interval(np.log(positive), error / positive, quantile)
         numbers = {"estimate": estimate, "std_err": error, "conf_low": low, "conf_high": high}
         frame = pd.DataFrame({**labels, **numbers})
-        averaging = averaging_words(at, len(self.fit.encoder.variables) - 1)
+        averaging = averaging_words(
+            at, len(self.fit.encoder.variables) - 1, self._is_by_stage(of, common_rows)
+        )
         frame.attrs["description"] = f"{TARGET_WORDS[of].capitalize()} by {name}, {averaging}."
         return frame
 
-    def _cases(self, data: Any, weights: Any) -> CaseSource:
-        """The rows to average over."""
-        dataset: Any = self.require_training("An average without data=").dataset if data is None else None
-        kind: Any = Cases
-        if is_lazy(data) or not isinstance(dataset, Dataset | None):
-            from covastats.distributed.cases import DaskCases
-
-            kind = DaskCases
-        return kind.of_dataset(dataset) if data is None else kind.of_table(self.fit.encoder, data, weights)
-
     def _averagers(
-        self, data: Any, weights: Any, at: At, of: Of, nonestimable: Nonestimable
+        self, data: Any, weights: Any, at: At, of: Of, nonestimable: Nonestimable, common_rows: bool = False
     ) -> list[Averager]:
         """One for each combination of the values in ``at``."""
         check_nonestimable(nonestimable)
-        if data is None and weights is not None:
-            raise CovastatsError("weights are for the rows of data; the rows of the fit have their own.")
-        fit, source = self.fit, cache(partial(self._cases, data, weights))
-        surface = Surface(fit, targets_of(fit.link, of), Doubts(fit, nonestimable))
-        combinations = scenarios(fit.encoder, source, at)
-        parts = independent_parts(fit, self.covariance, of)
-        return [Averager(surface, parts, source, held) for held in combinations]
+        fit, by_stage = self.fit, self._is_by_stage(of, common_rows)
+        rows = EffectRows(self, data, weights, with_labels=by_stage)
+        at_risk = AtRisk(fit, modelled=rows.has_unknown_labels) if by_stage else None
+        surface = Surface(fit, targets_of(fit.link, of), Doubts(fit, nonestimable), at_risk)
+        combinations = scenarios(fit.encoder, lambda: rows.source, at)
+        parts = independent_parts(
+            fit, self.covariance, within_stages=of == "stage" and not (at_risk and at_risk.modelled)
+        )
+        return [Averager(surface, parts, lambda: rows.source, held) for held in combinations]
+
+    def _is_by_stage(self, of: Of, common_rows: bool) -> bool:
+        """Whether each stage has rows of its own to average over."""
+        return of == "stage" and not common_rows and self.tree is not None and len(self.fit.stages) > 1
 
     def _one_variable(self, variable: Any) -> str:
         name, *others = check_variables(self.fit.encoder, variable)

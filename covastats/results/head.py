@@ -83,7 +83,7 @@ class HeadResults:
     def cov_params(self) -> pd.DataFrame:
         """The covariance, indexed by (vector, term), with NaN for aliased coefficients."""
         results, estimates = self._results, self.params.unstack()
-        matrix = results.fit.columns.coordinates.covariance_to_raw(results.covariance.blocks[self._index])
+        matrix = results.covariance.blocks[self._index].matrix(results.fit.columns.coordinates)
         known = estimates.notna().to_numpy()
         return pd.DataFrame(
             np.where(np.outer(known, known), matrix, np.nan), estimates.index, estimates.index
@@ -98,7 +98,7 @@ class HeadResults:
         """P(branch | node), for rows as the model's own ``predict`` takes them."""
         check_nonestimable(nonestimable)
         fit, encoded = self._results.fit, self._results._encode(new)
-        logits = logits_at(fit, fit.columns.coordinates.shift(encoded.matrix), nonestimable)
+        logits = logits_at(fit, fit.columns.coordinates.shift(encoded.matrix[:]), nonestimable)
         prob = self._stage.branching.probabilities(logits[fit.link.vectors[self._index]]).branch
         return pd.DataFrame(in_place(prob.T, encoded), encoded.index, list(self._stage.branch_names))
 

@@ -111,7 +111,7 @@ class LCOVAResults(Results):
     def _criterion(self, name: str, price: float) -> NoReturn:
         _refuse(name)
 
-    def _limits(self, alpha: float, method: Interval) -> tuple[Array, Array]:
+    def _limits(self, alpha: float, method: Interval) -> Array:
         if method == "profile":
             _refuse("profile intervals, which invert a chi-square test")
         return super()._limits(alpha, method)

@@ -23,9 +23,9 @@ def event(fit: Fit, stage: int) -> str:
     return f"P(each of {len(names)} branches{given}), against {names[0]}"
 
 
-def all_notes(fit: Fit) -> list[str]:
-    """Every note that applies."""
-    stage_notes = [_separation(fit), _aliasing(fit), _convergence(fit)]
+def all_notes(fit: Fit, on_profiles: list[str]) -> list[str]:
+    """Every note that applies, with those ``on_profiles`` after the ones on separation."""
+    stage_notes = [_separation(fit), on_profiles, _aliasing(fit), _convergence(fit)]
     return [*_rows(fit), *(note for notes in stage_notes for note in _capped(notes)), *_errors(fit)]
 
 

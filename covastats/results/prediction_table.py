@@ -54,7 +54,7 @@ class ProbabilityTable:
 
     @cached_property
     def _log_error(self) -> Array:
-        parts = independent_parts(self._fit, self._covariance, self._of)
+        parts = independent_parts(self._fit, self._covariance, within_stages=self._of == "stage")
         return log_errors(self._fit, self._targets, parts, self._encoded.matrix)
 
     def _wide(self, values: Array) -> pd.DataFrame:

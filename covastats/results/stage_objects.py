@@ -4,15 +4,16 @@ statsmodels takes every result for plain maximum likelihood, and partly ignores 
 get wrong for that reason is replaced by our figure, or refused.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 from statsmodels.genmod.families import Binomial
@@ -20,8 +21,11 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResu
 
 from covastats.arrays import Array, as_count
 from covastats.errors import NotAvailableError
+from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training, null_loglik
+from covastats.results.coefficients import normal_pvalues, normal_quantile
 from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
+from covastats.results.separated import SeparatedInference
 from covastats.solver.products import dense
 from covastats.solver.solution import StageFit
 from covastats.solver.stage import LOGIT
@@ -63,8 +67,47 @@ class StageMargins(DiscreteMargins):
         return StatsmodelsSummary(summary)
 
 
+@dataclass(frozen=True)
+class _StageProfile:
+    """One stage's share of the profile p-values and limits, in statsmodels' layout of columns by vectors."""
+
+    separated: SeparatedInference
+    stage: int
+
+    def replace(self, wald: Array, replacing: Callable[[Array], Array]) -> Array:
+        """``replacing`` takes and returns vectors by columns of the whole model, on its last two axes."""
+        fit = self.separated.fit
+        vectors, columns = fit.link.vectors[self.stage], fit.solution.fits[self.stage].estimated
+        whole = np.full((*wald.shape[:-2], *fit.solution.coef.shape), np.nan)
+        whole[..., vectors, columns] = wald
+        return replacing(whole)[..., vectors, columns]
+
+
 class _StageResults(_Corrected):
-    """What the two kinds of stage share."""
+    """What the two kinds of stage share. A separated Firth stage has a ``profile``."""
+
+    profile: _StageProfile | None = None
+    params: Array
+    bse: Array
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided p-values, as the whole model has them."""
+        wald = normal_pvalues(self.params / self.bse)
+        if self.profile is None:
+            return wald
+        by_vector = self.profile.replace(np.atleast_2d(wald.T), self.profile.separated.pvalues)
+        return by_vector.T.reshape(wald.shape)
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """1 - alpha intervals, as the whole model has them: (vectors by) columns by limits."""
+        margin = normal_quantile(alpha) * self.bse.T
+        limits = np.array([self.params.T - margin, self.params.T + margin])
+        if self.profile is not None:
+            by_vector = limits.reshape(2, -1, limits.shape[-1])
+            replaced = self.profile.replace(by_vector, partial(self.profile.separated.limits, alpha))
+            limits = replaced.reshape(limits.shape)
+        return np.moveaxis(limits, 0, -1)
 
     def get_margeff(
         self,
@@ -118,11 +161,24 @@ class MultinomialStageResults(_StageResults, MultinomialResults):
         return StatsmodelsSummary2(summary)
 
 
+class LogitStageWrapper(GLMResultsWrapper):
+    """Puts labels on a two-way stage's results."""
+
+
+class MultinomialStageWrapper(MultinomialResultsWrapper):
+    """Puts labels on a many-way stage's results."""
+
+
+# A wrapper calls the methods of the class that it was populated with, whatever overrides them.
+populate_wrapper(LogitStageWrapper, LogitStageResults)
+populate_wrapper(MultinomialStageWrapper, MultinomialStageResults)
+
+
 @dataclass(frozen=True, eq=False)
 class StageView:
     """An ``estimate`` of a logit or multinomial logit, on the rows whose ``branch_of_code`` is not -1.
 
-    ``covariance`` is in working coordinates, like the estimate, and ``fit`` says how both were obtained.
+    ``fit`` says how it and its ``covariance`` were obtained.
     """
 
     fit: Fit
@@ -130,7 +186,7 @@ class StageView:
     branch_names: Sequence[str]
     branch_of_code: Array
     estimate: StageFit
-    covariance: Array
+    covariance: Factored
 
     @cached_property
     def _rows(self) -> Array:
@@ -153,7 +209,7 @@ class StageView:
         """The estimated coefficients, columns by vectors, and their covariance."""
         coordinates, estimate = self.fit.columns.coordinates, self.estimate
         kept = np.tile(estimate.estimated, len(estimate.coef))
-        covariance = coordinates.covariance_to_raw(self.covariance)[np.ix_(kept, kept)]
+        covariance = self.covariance.matrix(coordinates)[np.ix_(kept, kept)]
         return coordinates.to_raw(estimate.coef)[:, estimate.estimated].T, covariance
 
     def as_glm(self) -> GLMResultsWrapper:
@@ -172,7 +228,7 @@ class StageView:
         )
         results = LogitStageResults(model, coef[:, 0], covariance, 1.0)
         results.fit_history = {"iteration": self.estimate.passes}
-        return GLMResultsWrapper(self._corrected(results))
+        return LogitStageWrapper(self._corrected(results))
 
     def as_mnlogit(self) -> MultinomialResultsWrapper:
         """An MNLogit result, for vectors that are contrasts with the first branch."""
@@ -185,7 +241,7 @@ class StageView:
         )
         found = LikelihoodModelResults(model, coef, covariance)
         found.mle_retvals = {"converged": self.estimate.converged, "iterations": self.estimate.passes}
-        return MultinomialResultsWrapper(self._corrected(MultinomialStageResults(model, found)))
+        return MultinomialStageWrapper(self._corrected(MultinomialStageResults(model, found)))
 
     def _corrected(self, results: Any) -> Any:
         census, estimate, n_vectors = self.fit.sample.census, self.estimate, len(self.estimate.coef)
@@ -241,7 +297,9 @@ class StageView:
         return invalid
 
 
-def stage_object(fit: Fit, training: Training, index: int, covariance: Array) -> Any:
+def stage_object(
+    fit: Fit, training: Training, index: int, covariance: Factored, separated: SeparatedInference
+) -> Any:
     """GLM Binomial for a two-way stage, MNLogit for a many-way one."""
     stage, estimate = fit.stages[index], fit.solution.fits[index]
     if estimate.runaway is not None:
@@ -250,4 +308,7 @@ def stage_object(fit: Fit, training: Training, index: int, covariance: Array) ->
             'See tidy(), or fit with method="auto".'
         )
     view = StageView(fit, training, stage.branch_names, stage.branch_of_code, estimate, covariance)
-    return view.as_glm() if stage.branching == LOGIT else view.as_mnlogit()
+    results = view.as_glm() if stage.branching == LOGIT else view.as_mnlogit()
+    if separated.profiled[fit.link.vectors[index]].any():
+        results._results.profile = _StageProfile(separated, index)
+    return results

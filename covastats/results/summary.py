@@ -104,7 +104,8 @@ def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
 
 def _cells(results: Coefficients, alpha: float, odds_ratios: bool) -> dict[str, Any]:
     """For each heading, text by vector and column. With odds ratios, the interval is theirs."""
-    quantile, coef = normal_quantile(alpha), results.params.to_numpy().T
+    normal_quantile(alpha)
+    coef = results.params.to_numpy().T
     try:
         errors = results.bse.to_numpy().T
     except NotAvailableError:
@@ -116,7 +117,7 @@ def _cells(results: Coefficients, alpha: float, odds_ratios: bool) -> dict[str, 
         if results.has_pvalues:
             numbers["z"] = results.tvalues.to_numpy().T, "{:.3f}".format
             numbers["P>|z|"] = results.pvalues.to_numpy().T, "{:.3f}".format
-    low, high = coef - quantile * errors, coef + quantile * errors
+    low, high = results._limits(alpha, "auto") if has_errors else (errors, errors)
     if odds_ratios:
         with np.errstate(over="ignore"):
             numbers["odds ratio"], low, high = (np.exp(coef), _number), np.exp(low), np.exp(high)

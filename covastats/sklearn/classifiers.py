@@ -1,8 +1,8 @@
 """The estimators. scikit-learn fixes the name ``X``, and wants parameters stored unchecked."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from covastats.arrays import Array
 from covastats.design import Dataset, dataset_from_arrays
-from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing
+from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing, silenced
 from covastats.inference.link import Link, NormalisedLink, TreeLink
 from covastats.inference.probabilities import class_probabilities
 from covastats.lazy import refuse_lazy
@@ -66,10 +66,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
         """Returns the classes, in the order of ``_probabilities``."""
         refuse_lazy(X, "X")
         design = as_design(validate_data(self, X, **_NUMERIC), getattr(self, "feature_names_in_", None))
-        with warnings.catch_warnings():
-            if self.method == "auto":
-                # Firth's estimates predict soundly, and results_.notes tells of them.
-                warnings.simplefilter("ignore", SeparationWarning)
+        # Firth's estimates predict soundly, and results_.notes tells of them.
+        with silenced(SeparationWarning) if self.method == "auto" else nullcontext():
             self.results_ = self._solve(design, target)
         self.tree_ = self.results_.tree
         return self.results_.fit.classes

@@ -1,16 +1,20 @@
 """The estimators of a batch of problems: maximum likelihood, its limit under separation, Firth and ridge."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.errors import DataError
 from covastats.solver.firth import Firth, settled, steadied
+from covastats.solver.firth_limit import check_firth_work
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.linalg import inverse
 from covastats.solver.objective import Penalised, Ridge
-from covastats.solver.optimiser import LARGE_TOLERANCE, TOLERANCE, Optimum, maximise
+from covastats.solver.optimiser import LARGE_TOLERANCE, MOST_PASSES, TOLERANCE, Optimum, maximise
+from covastats.solver.outliers import capped, ordinary_reach, plateau
 from covastats.solver.sampling import steering_rows
 from covastats.solver.separation import Separation, find_separation, is_certainly_finite
 
@@ -18,6 +22,7 @@ Method: TypeAlias = Literal["auto", "ml", "firth"]
 
 # Information that costs more than this many passes waits until errors are asked for.
 _COSTLY = 30.0
+_PASSES_BEFORE_CHECK = 300
 # A ridge fit so wide that no Newton step will ever polish it stops here, within about 1e-12 of its objective.
 _WIDE, _WIDE_TOLERANCE = 80.0, 1e-6
 # An optimum whose information has a smaller pivot than this may be a point on the way to infinity.
@@ -28,7 +33,10 @@ _AFFORDS_RESTART = 1e7
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """One problem's answer. ``inverse`` is that of the (penalised) information, or None if it was put off."""
+    """One problem's answer. ``inverse`` is that of the (penalised) information, or None if it was put off.
+
+    With a ``basis``, see ``StageFit``.
+    """
 
     theta: Array
     estimator: str
@@ -38,6 +46,7 @@ class Answer:
     inverse: Array | None
     separation: Separation | None = None
     penalized_loglik: float | None = None
+    basis: Array | None = None
 
 
 def climb(
@@ -47,13 +56,16 @@ def climb(
     *,
     end_exact: bool = True,
     tolerance: float = TOLERANCE,
+    max_passes: int = MOST_PASSES,
 ) -> Optimum:
     """Maximise, with a first climb on the steering sample to supply the start and the curvature."""
     warm = start is not None
     start = objective.likelihood.null_fit() * free if start is None else start
     steered = objective.on_sample(start)
     if steered is None:
-        return maximise(objective, start, free, end_exact=end_exact, tolerance=tolerance)
+        return maximise(
+            objective, start, free, end_exact=end_exact, tolerance=tolerance, max_passes=max_passes
+        )
     # The sample's curvature pays only if it costs less than a few passes over all the rows.
     share = steered.likelihood.rows.census.rows.sum() / objective.likelihood.rows.census.rows.sum()
     guided = steered.curvature_cost * share < 10
@@ -65,7 +77,9 @@ def climb(
         # The information feels an error in the coefficients less, the more columns it is spread over.
         tolerance = max(tolerance, min(LARGE_TOLERANCE, TOLERANCE * objective.likelihood.rows.n_columns / 7))
     start = start if warm else rough.theta
-    return maximise(objective, start, free, guide=guide, end_exact=end_exact, tolerance=tolerance)
+    return maximise(
+        objective, start, free, guide=guide, end_exact=end_exact, tolerance=tolerance, max_passes=max_passes
+    )
 
 
 def _estimates(optimum: Optimum, free: Array, estimator: str, logliks: Array) -> list[Answer]:
@@ -98,8 +112,11 @@ def likelihood_estimates(
     likelihood: Likelihood, free: Array, method: Method, start: Array | None = None
 ) -> list[Answer]:
     """Maximum likelihood, replaced by Firth everywhere (``"firth"``) or where separated (``"auto"``)."""
-    estimates = _suprema(likelihood, free, start)
+    estimates = _suprema(likelihood, free, start, method)
+    n_directions = np.array([len(each.separation.span) if each.separation else 0 for each in estimates])
     separated = np.array([estimate.separation is not None for estimate in estimates])
+    if method == "auto" and separated.any():
+        check_firth_work(likelihood, n_directions)
     if method == "ml":
         for s in np.flatnonzero(separated).tolist():
             estimates[s] = _limit(likelihood.part([s]), free[s], estimates[s])
@@ -110,12 +127,20 @@ def likelihood_estimates(
     return estimates
 
 
-def _suprema(likelihood: Likelihood, free: Array, start: Array | None) -> list[Answer]:
+def _suprema(likelihood: Likelihood, free: Array, start: Array | None, method: Method) -> list[Answer]:
     """Climb as far as the likelihood goes. Only a problem that ends unsoundly pays for the separation check."""
     objective = Penalised(likelihood)
     # On all the rows, a logit's proof of finiteness would cost as much as its information.
     can_wait = likelihood.branching.n_free > 1 or steering_rows(likelihood.rows) is not likelihood.rows
-    optimum = climb(objective, free, start, end_exact=objective.curvature_cost < _COSTLY or not can_wait)
+    ascend = partial(climb, objective, free, end_exact=objective.curvature_cost < _COSTLY or not can_wait)
+    if method == "auto" and objective.curvature_cost > _COSTLY and likelihood.branching.n_free > 1:
+        # The way to a supremum is long here, so see first whether Firth could follow it.
+        optimum = ascend(start, max_passes=_PASSES_BEFORE_CHECK)
+        if (unfinished := ~optimum.converged).any():
+            check_firth_work(likelihood, unfinished & ~is_certainly_finite(likelihood, optimum.theta, free))
+            optimum = ascend(optimum.theta)
+    else:
+        optimum = ascend(start)
     estimates = _estimates(optimum, free, "ml", optimum.value)
     sound = optimum.converged.copy()
     if optimum.factors is not None:
@@ -124,19 +149,36 @@ def _suprema(likelihood: Likelihood, free: Array, start: Array | None) -> list[A
         on_sample = replace(likelihood.part(unproved), rows=steering_rows(likelihood.rows))
         sound[unproved] = is_certainly_finite(on_sample, optimum.theta[unproved], free[unproved])
     for s in np.flatnonzero(~sound).tolist():
-        estimates[s] = replace(
-            estimates[s], separation=find_separation(likelihood.part([s]), optimum.theta[s], free[s])
-        )
+        estimates[s] = _examined(likelihood.part([s]), free[s], estimates[s])
     return estimates
+
+
+def _examined(likelihood: Likelihood, free: Array, doubtful: Answer) -> Answer:
+    """One problem whose climb ended unsoundly: at its supremum, with any separation."""
+    if not (patience := plateau(likelihood.rows)):
+        separation = find_separation(likelihood, doubtful.theta, free, stalled=not doubtful.converged)
+        return replace(doubtful, separation=separation)
+    scaled = replace(likelihood, rows=capped(likelihood.rows))
+    top = maximise(Penalised(scaled), scaled.null_fit() * free, free[None])
+    separation = find_separation(scaled, top.theta[0], free, stalled=not (top.converged | top.levelled)[0])
+    # Where the other rows' fit predicts the outliers well, it is beyond the plateau already.
+    start = top.theta if likelihood.values(top.theta)[0] > doubtful.loglik else doubtful.theta[None]
+    optimum = maximise(Penalised(likelihood), start, free[None], patience=0 if separation else patience)
+    return replace(_estimates(optimum, free[None], "ml", optimum.value)[0], separation=separation)
 
 
 def _limit(likelihood: Likelihood, free: Array, supremum: Answer) -> Answer:
     """The finite coefficients at their limits: go so far along the separating direction that it saturates."""
     separation = supremum.separation
     assert separation is not None
+    if not separation.is_proven:
+        raise DataError(
+            "Some rows are predicted perfectly, but rounding error hides which coefficients are infinite. "
+            'Use method="auto", a ridge (l2="cv") or fewer columns.'
+        )
     far = supremum.theta + 30 * separation.direction
     finite = (free & ~separation.runaway)[None]
-    optimum = maximise(Penalised(likelihood), far[None], finite)
+    optimum = maximise(Penalised(likelihood), far[None], finite, patience=plateau(likelihood.rows))
     loglik = optimum.value if separation.kind == "quasi" else np.zeros(1)
     return replace(_estimates(optimum, finite, "ml", loglik)[0], separation=separation)
 
@@ -153,12 +195,14 @@ def _firth(likelihood: Likelihood, free: Array, suprema: list[Answer]) -> list[A
 
     null, start = likelihood.null_fit() * free, theta.copy()
     if separated.any():
-        reach = Penalised(likelihood).reach
+        reach = ordinary_reach(likelihood.rows)[likelihood.column_of_parameter]
         moved = [np.abs(each.separation.span * reach) for each in suprema if each.separation]
         runs_off = [(span > 1e-8 * span.max(axis=1, keepdims=True)).any(axis=0) for span in moved]
         centre = np.where(runs_off, null[separated], theta[separated])
         steady = steadied(likelihood.part(np.flatnonzero(separated)), centre)
-        start[separated] = settled(steady, likelihood.rows, null[separated], free[separated])
+        # The penalty also has a maximum where an outlier's slope is all but zero. That one is shunned.
+        origin = centre if plateau(likelihood.rows) else null[separated]
+        start[separated] = settled(steady, likelihood.rows, origin, free[separated])
     estimates = from_start(np.arange(len(free)), start)
     if separated.any() and likelihood.rows.census.rows.sum() * likelihood.shape[1] ** 2 < _AFFORDS_RESTART:
         again = np.flatnonzero(separated)

@@ -15,7 +15,8 @@ from covastats.solver import products
 from covastats.solver.likelihood import Evaluation, Likelihood, stage_rows, stages_in
 from covastats.solver.linalg import cholesky, inverse
 from covastats.solver.objective import Penalised, Ridge
-from covastats.solver.optimiser import Objective, Optimum, maximise
+from covastats.solver.optimiser import MOST_PASSES, Objective, Optimum, maximise
+from covastats.solver.outliers import ordinary_reach
 from covastats.solver.rows import Block, Rows
 from covastats.solver.stage import Branching
 
@@ -24,6 +25,8 @@ _HEAVY = 500.0
 # A ridge that stops a separating column near a logit of 4, and hardly moves one that the data determine.
 _SETTLING = 0.01
 _NEGLIGIBLE_GAIN = 1e-6
+# Several times what a climb needs even under complete separation.
+_PASSES, _PASSES_PER_PARAMETER = 300, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,9 @@ class Firth:
 
     def climb(self, start: Array) -> Optimum:
         """Maximise, and check the stop: where information has vanished, steps can be short far from the top."""
-        optimum, everyone = maximise(self, start, self.estimated), np.ones(len(start), dtype=bool)
+        most = min(_PASSES + _PASSES_PER_PARAMETER * start.shape[1], MOST_PASSES)
+        optimum = maximise(self, start, self.estimated, max_passes=most)
+        everyone = np.ones(len(start), dtype=bool)
         at = self.evaluate(optimum.theta, everyone, everyone)
         gradient = at.gradient * self.estimated
         cholesky(at.curvature, self.estimated).solve(step := gradient.copy(), everyone)
@@ -79,7 +84,7 @@ def steadied(likelihood: Likelihood, centre: Array) -> Penalised:
 
     Even that would drag a heavy-tailed column far, so the ``centre`` should hold what is already known.
     """
-    return Penalised(likelihood, (Ridge(likelihood.rows.columns.reach**2, _SETTLING, centre),))
+    return Penalised(likelihood, (Ridge(ordinary_reach(likelihood.rows) ** 2, _SETTLING, centre),))
 
 
 def settled(steady: Objective, rows: Rows, start: Array, free: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy.linalg import lapack, solve_triangular
 from covastats.arrays import Array
 from covastats.kernels.cholesky import factorise, substitute
 from covastats.solver.products import symmetrise
-from covastats.threads import map_items
+from covastats.threads import map_items, row_slices
 
 # From this order on, LAPACK's blocked factorisation is worth trying before the kernel.
 _LARGE = 128
@@ -42,7 +42,7 @@ def cholesky(matrices: Array, free: Array, floor: float = _ROUNDING) -> Factors:
         lower[which, fixed, fixed] = 1.0
     pivots = np.empty(free.shape)
     if free.shape[1] < _LARGE:
-        factorise(lower, floor, pivots)
+        factorise(lower, np.diagonal(lower, axis1=1, axis2=2).copy(), floor, pivots)
     else:
         map_items(lambda s: _factorise_large(lower[s : s + 1], floor, pivots[s : s + 1]), range(len(lower)))
     return Factors(lower, pivots)
@@ -57,7 +57,23 @@ def _factorise_large(matrix: Array, floor: float, pivots: Array) -> None:
     if pivots.min() > floor:
         matrix[0] = lower
     else:
-        factorise(matrix, floor, pivots)
+        _factorise_in_panels(matrix[0], floor, pivots[0])
+
+
+def _factorise_in_panels(matrix: Array, floor: float, pivots: Array) -> None:
+    """The kernel on each diagonal block, and BLAS for the rest, which is nearly all the work."""
+    diagonal = np.diagonal(matrix).copy()
+    for panel in row_slices(len(matrix), _LARGE):
+        start, stop = panel.start, panel.stop
+        matrix[start:, panel] -= matrix[start:, :start] @ matrix[panel, :start].T
+        block = matrix[None, panel, panel].copy()
+        factorise(block, diagonal[None, panel], floor, pivots[None, panel])
+        independent = pivots[panel] > floor
+        below = solve_triangular(
+            block[0], (matrix[stop:, panel] * independent).T, lower=True, check_finite=False
+        )
+        matrix[stop:, panel] = below.T * independent
+        matrix[panel, panel], matrix[panel, stop:] = block[0], 0.0
 
 
 def inverse(lower: Array, free: Array) -> Array:

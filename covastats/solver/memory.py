@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -100,6 +100,23 @@ class MemoryRows(Rows):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryRows, (self.whole, self.columns, len(self.census.rows))
+
+
+class Unsorted:
+    """The design in its own columns and order, read back from the sorted copy as its rows are asked for."""
+
+    def __init__(self, rows: MemoryRows) -> None:
+        self.rows, self.shape, self.size = rows, rows.whole.z.shape, rows.whole.z.size
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.empty(self.shape[0], dtype=np.intp)
+        places[self.rows.whole.ids] = np.arange(len(places))
+        return places
+
+    def __getitem__(self, rows: slice | Array) -> Matrix:
+        coordinates = self.rows.columns.coordinates
+        return replace(coordinates, centre=-coordinates.centre).shift(self.rows.whole.z[self._places[rows]])
 
 
 class _ClusteredRows(Rows):

@@ -24,6 +24,7 @@ from covastats.solver.linalg import Factors, cholesky
 TOLERANCE = 2e-8
 # Where a pass is dear and a Newton step follows. Errors are then good to 1e-7, and typically to 1e-8.
 LARGE_TOLERANCE = 3e-7
+MOST_PASSES = 3000
 _FIRST_RADIUS = 10.0
 _MEMORY = 24
 
@@ -146,12 +147,14 @@ def maximise(
     guide: Factors | None = None,
     end_exact: bool = True,
     tolerance: float = TOLERANCE,
-    max_passes: int = 3000,
+    patience: int = 0,
+    max_passes: int = MOST_PASSES,
 ) -> Optimum:
     """Climb from ``start`` (problems by parameters), moving only the ``free`` parameters.
 
     ``guide`` is an approximate curvature, and is overwritten. With ``end_exact``, a problem stops only
-    where its curvature has been computed, and the Newton step from there is its last.
+    where its curvature has been computed, and the Newton step from there is its last. An objective that
+    has levelled is climbed all the same for the first ``patience`` passes.
     """
     cost = objective.curvature_cost
     policy = (
@@ -159,6 +162,7 @@ def maximise(
         bool(objective.curvature_is_exact),
         bool(end_exact),
         float(tolerance),
+        int(patience),
         int(max_passes),
     )
     theta, free = np.array(start, dtype=float, order="C"), np.array(free, order="C")

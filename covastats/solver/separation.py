@@ -3,13 +3,14 @@
 Each row gives a constraint for each branch that it did not take: its margin, the logit of its own
 branch less that of the other. A stage is separated if some direction lowers no margin and raises one.
 Climbing to the likelihood's supremum drives the rival probability of every such pair to zero, so the
-directions lie in the null space of the pairs still alive, which is usually tiny. Linear programmes in
+directions lie in the null space of the pairs still alive, which is usually tiny. Projections in
 that space, with violated constraints added as needed, then find every pair that can be separated.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -28,19 +29,23 @@ _ROUNDING = 1e-8
 # Margins are of order one, along directions scaled to move a logit by about one.
 _ZERO_MARGIN = 1e-7
 _CUTS_PER_SHARE, _MOST_CUTS = 200, 800
+_MOST_ROUNDS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Separation:
     """``direction`` raises every separable margin by at least one, and ``span`` spans all such directions.
 
-    Holding the ``runaway`` parameters still leaves a problem with a finite optimum.
+    Holding the ``runaway`` parameters still leaves a problem with a finite optimum. Where rounding error
+    hides whether the likelihood rises for ever or peaks absurdly far out, the separation is not ``proven``,
+    and the directions are those that only the perfectly predicted rows constrain.
     """
 
     kind: Literal["quasi", "complete"]
     direction: Array
     span: Array
     runaway: Array
+    is_proven: bool = True
 
 
 class _Survey(NamedTuple):
@@ -69,14 +74,21 @@ def is_certainly_finite(likelihood: Likelihood, theta: Array, free: Array) -> Ar
     return pivots.reshape(n_problems, -1).min(axis=1) > _DEPENDENT
 
 
-def find_separation(likelihood: Likelihood, theta: Array, free: Array) -> Separation | None:
-    """The separation of one problem, given parameters ``theta`` at its supremum."""
+def separates_completely(likelihood: Likelihood, theta: Array) -> bool:
+    """Whether, in one problem, every row's own branch has the highest logit at ``theta``."""
+    survey = _survey(likelihood, theta)
+    return survey.n_positive == survey.n_pairs
+
+
+def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalled: bool) -> Separation | None:
+    """The separation of one problem, given parameters ``theta`` at its supremum, or where a climb ``stalled``."""
     reach = likelihood.rows.columns.reach[likelihood.column_of_parameter]
     span, runaway = _unconstrained(likelihood, theta, free, _ALIVE)
     if not len(span):
         return None
     direction = theta[runaway] @ span
     direction /= max(np.abs(direction * reach).max(), 1e-300)
+    unproven = Separation("quasi", direction, span.copy(), runaway, is_proven=False)
     survey = _survey(likelihood, direction)
     if survey.violated:
         direction = np.zeros(len(theta))
@@ -84,13 +96,14 @@ def find_separation(likelihood: Likelihood, theta: Array, free: Array) -> Separa
     span /= np.abs(span * reach).max(axis=1, keepdims=True)
     cuts: list[Array] = []
     while np.abs(span @ survey.pull).max() > 1e-9 + 1e-11 * survey.n_pairs:
-        wider = direction + _best_direction(likelihood, span, survey.pull, cuts, direction / 2)
-        wider_survey = _survey(likelihood, wider)
+        if (further := _best_direction(likelihood, span, survey.pull, cuts, direction / 2)) is None:
+            return unproven
+        wider_survey = _survey(likelihood, direction + further)
         if wider_survey.n_positive <= survey.n_positive:
             break
-        direction, survey = wider, wider_survey
+        direction, survey = direction + further, wider_survey
     if not survey.n_positive:
-        return None
+        return unproven if stalled else None
     direction = direction / min(survey.smallest)
     span, runaway = _unconstrained(likelihood, direction, free, 0.5)
     return Separation(
@@ -113,29 +126,39 @@ def _unconstrained(likelihood: Likelihood, theta: Array, free: Array, gap: float
 
 def _best_direction(
     likelihood: Likelihood, span: Array, pull: Array, cuts: list[Array], spare: Array
-) -> Array:
-    """The direction in the unit box of ``span`` that goes furthest along ``pull``.
+) -> Array | None:
+    """The direction in ``span`` nearest to ``pull`` that lowers no margin by more than ``spare`` raises it.
 
-    It lowers no margin by more than the direction ``spare`` raises it. Slack ``cuts`` are shed
-    to keep the programmes small, but only after progress, so that they cannot cycle.
+    It is scaled to the unit box, or is zero; None says that the search failed. Projecting onto a cone is
+    non-negative least squares in the constraints' multipliers, which copes with far more degenerate
+    constraints than a linear programme does.
     """
-    from scipy.optimize import linprog
+    from scipy.optimize import nnls
 
-    options, level = {"primal_feasibility_tolerance": 1e-9, "presolve": False}, -np.inf
-    while True:
-        constraints = {"A_ub": -np.array(cuts), "b_ub": np.zeros(len(cuts))} if cuts else {}
-        solved = linprog(-span @ pull, bounds=(-1, 1), options=options, **constraints)
-        if len(cuts) > _MOST_CUTS and solved.fun > level + 1e-6 * abs(solved.fun):
-            cuts[:] = [cuts[i] for i in np.argsort(solved.slack)[: max(_MOST_CUTS // 2, 2 * len(span))]]
-        level = solved.fun
-        direction = solved.x @ span
+    goal = span @ pull
+    for _ in range(_MOST_ROUNDS):
+        nearest = goal
+        if cuts:
+            constraints = np.array(cuts).T
+            try:
+                multipliers, _ = nnls(constraints, -goal, maxiter=20 * len(cuts))
+            except RuntimeError:
+                break
+            nearest = goal + constraints @ multipliers
+            if len(cuts) > _MOST_CUTS:
+                cuts[:] = compress(cuts, multipliers > 0)
+        if np.abs(nearest).max() <= _ROUNDING * np.abs(goal).max():
+            return np.zeros(len(pull))
+        direction = nearest / np.abs(nearest).max() @ span
         violated = _survey(likelihood, direction + spare).violated
         if not violated:
             return direction
         for _, stage, constraint in violated:
             by_stage = np.zeros((len(likelihood.table), *constraint.shape))
             by_stage[stage] = constraint
-            cuts.append(span @ likelihood.collect(by_stage)[0])
+            cut = span @ likelihood.collect(by_stage)[0]
+            cuts.append(cut / np.linalg.norm(cut))
+    return None
 
 
 def _survey(likelihood: Likelihood, direction: Array) -> _Survey:

@@ -47,6 +47,8 @@ class StageFit:
     infinite    vectors by raw columns: the sign with which maximum likelihood runs off, else 0
     separating  the directions (vectors by columns) along which it does so
     inverse     of the information plus any ridge, over the vectors end to end; None if put off
+    basis       where columns are nearly dependent, the matrix that makes the estimated ones orthonormal and
+                leaves the others alone; ``inverse`` then refers to the columns z times it
     """
 
     coef: Array
@@ -61,6 +63,7 @@ class StageFit:
     separation: Literal["none", "quasi", "complete"] = "none"
     infinite: Array | None = None
     separating: Array | None = None
+    basis: Array | None = None
 
     @property
     def runaway(self) -> Array | None:

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.errors import TooLargeError
 from covastats.limits import check_matrices
-from covastats.solver.aliasing import Rank, conditioning_basis, find_ranks, rebased, tied_rank
-from covastats.solver.columns import Columns
+from covastats.solver.aliasing import Rank, conditioning_basis, find_ranks, rebased, ridge_basis, tied_rank
 from covastats.solver.estimators import Answer, Method, likelihood_estimates, ridge_estimates
+from covastats.solver.firth_limit import refuse_early
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.linalg import cholesky, inverse
 from covastats.solver.objective import Penalised, Ridge
+from covastats.solver.outliers import ordinary_reach
 from covastats.solver.rows import Rows
 from covastats.solver.solution import Problem, Solution, StageFit
 from covastats.solver.stage import LOGIT, Branching
@@ -30,19 +32,26 @@ def solve(
 
     ``start`` is a finite solution of a problem with the same stages, near the one sought.
     """
-    with single_threaded_blas():
-        if problem.shared is not None:
-            return _solve_tied(rows, problem, method, ridge)
-        fits: dict[int, StageFit] = {}
-        for stages, likelihood in batches(rows, problem):
-            first = None if start is None else np.array([start.fits[s].coef.ravel() for s in stages])
-            fits.update(
-                zip(
-                    stages,
-                    _solve_batch(likelihood, problem.allowed[stages], method, ridge, first),
-                    strict=True,
-                )
-            )
+    try:
+        with single_threaded_blas():
+            if problem.shared is not None:
+                return _solve_tied(rows, problem, method, ridge)
+            return _solve_apart(rows, problem, method, ridge, start)
+    except MemoryError as error:
+        raise TooLargeError(
+            f"There is not enough memory to fit {rows.n_columns:,} columns ({error}). "
+            "Use fewer columns, levels or classes."
+        ) from None
+
+
+def _solve_apart(
+    rows: Rows, problem: Problem, method: Method, ridge: Ridge | None, start: Solution | None
+) -> Solution:
+    fits: dict[int, StageFit] = {}
+    for stages, likelihood in batches(rows, problem):
+        first = None if start is None else np.array([start.fits[s].coef.ravel() for s in stages])
+        found = _solve_batch(likelihood, problem.allowed[stages], method, ridge, first)
+        fits.update(zip(stages, found, strict=True))
     ordered = tuple(fits[s] for s in range(len(fits)))
     return Solution(ordered, sum(len(fit.coef) * int(fit.estimated.sum()) for fit in ordered))
 
@@ -91,11 +100,16 @@ def _solve_batch(
     rows, n_free = likelihood.rows, likelihood.branching.n_free
     if ridge is None:
         check_matrices(likelihood.shape[1], "The covariance", len(allowed))
+        if method == "auto":
+            refuse_early(likelihood, allowed)
         ranks = find_ranks(rows, likelihood.table >= 0, allowed)
     else:
-        ranks = [Rank(columns, np.empty((0, len(columns)))) for columns in allowed]
+        ranks = [
+            Rank(columns, np.empty((0, len(columns))), ridge_basis(rows, table >= 0, columns, ridge))
+            for table, columns in zip(likelihood.table, allowed, strict=True)
+        ]
     estimates = {
-        s: _whitened(likelihood.part([s]), rank.basis, method)
+        s: _whitened(likelihood.part([s]), rank, method, ridge)
         for s, rank in enumerate(ranks)
         if rank.basis is not None
     }
@@ -105,41 +119,46 @@ def _solve_batch(
         estimates.update(
             zip(plain, _estimate(likelihood.part(plain), free, method, ridge, first), strict=True)
         )
-    return [_stage_fit(estimates[s], rank, rows.columns) for s, rank in enumerate(ranks)]
+    return [_stage_fit(estimates[s], rank, rows) for s, rank in enumerate(ranks)]
 
 
-def _whitened(likelihood: Likelihood, basis: Array, method: Method) -> Answer:
-    """Fit one stage on the orthonormal columns that ``basis`` makes."""
-    weight = float(likelihood.rows.census.weight @ likelihood.seen)
-    whitened = replace(likelihood, rows=rebased(likelihood.rows, basis, weight**-0.5))
-    back = np.kron(np.eye(likelihood.branching.n_free), basis)
-    return _in_basis(whitened, np.ones(whitened.shape, dtype=bool), back, method)
+def _whitened(likelihood: Likelihood, rank: Rank, method: Method, ridge: Ridge | None) -> Answer:
+    """Fit one stage on the orthonormal columns that its rank's basis makes."""
+    assert rank.basis is not None
+    basis = np.eye(len(rank.estimated))
+    basis[:, rank.estimated] = rank.basis
+    weight, n_free = float(likelihood.rows.census.weight @ likelihood.seen), likelihood.branching.n_free
+    whitened = replace(likelihood, rows=rebased(likelihood.rows, basis * rank.estimated, weight**-0.5))
+    free, back = np.tile(rank.estimated, (1, n_free)), np.kron(np.eye(n_free), basis)
+    if ridge is not None:
+        ridge = Ridge(basis.T @ ridge.matrix @ basis, ridge.strength)
+    return replace(_in_basis(whitened, free, back, method, ridge), basis=basis)
 
 
-def _in_basis(whitened: Likelihood, free: Array, back: Array, method: Method) -> Answer:
-    """Fit one problem, and express the answer in the parameters ``back`` times its own."""
-    (estimate,) = likelihood_estimates(whitened, free, method)
+def _in_basis(whitened: Likelihood, free: Array, back: Array, method: Method, ridge: Ridge | None) -> Answer:
+    """Fit one problem, and give the parameters ``back`` times its own. The inverse stays in its own."""
+    (estimate,) = _estimate(whitened, free, method, ridge, None)
     if (covariance := estimate.inverse) is None:
-        information = whitened.evaluate(
-            estimate.theta[None], np.any(free, axis=1), np.any(free, axis=1)
-        ).curvature
+        one = np.ones(1, dtype=bool)
+        objective = Penalised(whitened, (ridge,) if ridge else ())
+        information = objective.evaluate(estimate.theta[None], one, one).curvature
         covariance = inverse(cholesky(information, free).lower[0], free[0])
     if separation := estimate.separation:
         separation = replace(separation, direction=back @ separation.direction, span=separation.span @ back.T)
-    if (penalized := estimate.penalized_loglik) is not None:
-        used = back[:, free[0]]
-        penalized -= np.linalg.slogdet(used[used.any(axis=1)])[1]
+    penalized = estimate.penalized_loglik
+    if penalized is not None and estimate.estimator == "firth":
+        penalized -= np.linalg.slogdet(back[np.ix_(free[0], free[0])])[1]
     return replace(
         estimate,
         theta=back @ estimate.theta,
-        inverse=back @ covariance @ back.T,
+        inverse=covariance,
         separation=separation,
         penalized_loglik=penalized,
     )
 
 
-def _stage_fit(estimate: Answer, rank: Rank, columns: Columns) -> StageFit:
-    d = len(rank.estimated)
+def _stage_fit(estimate: Answer, rank: Rank, rows: Rows) -> StageFit:
+    d, columns = len(rank.estimated), rows.columns
     fit = StageFit(
         estimate.theta.reshape(-1, d),
         estimate.estimator,
@@ -150,10 +169,11 @@ def _stage_fit(estimate: Answer, rank: Rank, columns: Columns) -> StageFit:
         estimate.passes,
         estimate.inverse,
         estimate.penalized_loglik,
+        basis=estimate.basis,
     )
     if (separation := estimate.separation) is None:
         return fit
-    span = _without_rounding(separation.span, np.tile(columns.reach, len(fit.coef))).reshape(
+    span = _without_rounding(separation.span, np.tile(ordinary_reach(rows), len(fit.coef))).reshape(
         -1, *fit.coef.shape
     )
     if not span.any():  # with shared slopes, the separation may leave this stage alone
@@ -187,7 +207,8 @@ def _tied_estimate(
         return _estimate(likelihood, free[None], method, ridge, None)[0]
     back = np.zeros((len(free), len(free)))
     back[ties[:, :, None], ties[:, None, :]] = basis
-    return _in_basis(replace(likelihood, rows=rebased(likelihood.rows, basis)), free[None], back, method)
+    whitened = replace(likelihood, rows=rebased(likelihood.rows, basis))
+    return replace(_in_basis(whitened, free[None], back, method, None), basis=basis)
 
 
 def _solve_tied(rows: Rows, problem: Problem, method: Method, ridge: Ridge | None) -> Solution:
@@ -205,7 +226,9 @@ def _solve_tied(rows: Rows, problem: Problem, method: Method, ridge: Ridge | Non
     fits = []
     for own, loglik in zip(ties, logliks, strict=True):
         if separation := estimate.separation:
-            span = _without_rounding(separation.span, reach)[:, own]
+            span = _without_rounding(separation.span, ordinary_reach(rows)[likelihood.column_of_parameter])[
+                :, own
+            ]
             separation = replace(separation, direction=separation.direction[own], span=span)
         part = replace(
             estimate,
@@ -215,5 +238,5 @@ def _solve_tied(rows: Rows, problem: Problem, method: Method, ridge: Ridge | Non
             separation=separation,
         )
         its_null_space = null_space[null_space[:, own].any(axis=1)][:, own]
-        fits.append(_stage_fit(part, Rank(rank.estimated[own], its_null_space), rows.columns))
+        fits.append(_stage_fit(part, Rank(rank.estimated[own], its_null_space), rows))
     return Solution(tuple(fits), int(rank.estimated.sum()), (estimate.inverse, ties.ravel()))

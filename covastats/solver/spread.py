@@ -17,11 +17,15 @@ _ROUNDING = 1e-11
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """The columns on the rows whose code is ``seen``, beside the ``metric`` of a ridge, if there is one."""
+    """The columns on the rows whose code is ``seen``, beside the ``metric`` of a ridge, if there is one.
+
+    Columns taken as ``uncorrelated`` need no matrix.
+    """
 
     rows: Rows
     seen: Array
     metric: Array | None = None
+    uncorrelated: bool = False
 
     @cached_property
     def gram(self) -> Array:
@@ -32,6 +36,9 @@ class Spread:
     def solve(self, vectors: Array, stiffness: Array, strength: Array) -> Array:
         """(stiffness gram + strength metric)^-1 times each row of ``vectors``; the others are columns."""
         rows = self.rows
+        if self.uncorrelated:
+            variance = rows.columns.variance
+            return self._solve_diagonal(vectors, stiffness * np.where(variance > 0, variance, 1.0), stiffness)
         # With more entries in the matrix than in the data, using it would cost more than the passes it saves.
         too_wide = rows.n_columns**2 > max(2 * rows.census.rows.sum() * rows.entries_per_row, 1e5)
         if too_wide and self.metric is not None and self.metric.ndim == 1:

@@ -126,7 +126,9 @@ def _own_stages(fit: Fit, dataset: Dataset) -> tuple[int, ...]:
 
 def _with_rows(results: Results, training: Training, model: Model) -> Results:
     covariance = _or_recomputed(results, partial(_fitted, results.fit, training))
-    return Results(results.fit, covariance, training, model)
+    attached = Results(results.fit, covariance, training, model)
+    attached.separated = replace(results.separated, training=training)
+    return attached
 
 
 def _or_recomputed(results: Results, recompute: Callable[[], Covariance]) -> StoredCovariance:

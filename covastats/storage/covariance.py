@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.inference.covariance import Covariance, split_blocks
+from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit
 from covastats.storage.fields import Field, write_matrix, write_number
 
@@ -28,19 +30,19 @@ class Omitted:
 class StoredCovariance:
     """A ``Covariance`` read from a file. With the rows at hand, ``recompute`` supplies what was omitted."""
 
-    stored_blocks: tuple[Array, ...] | Omitted
-    stored_joint: Array | Omitted | None
+    stored_blocks: tuple[Factored, ...] | Omitted
+    stored_joint: Factored | Omitted | None
     stored_params: float | Omitted
     recompute: Callable[[], Covariance] | None = None
 
     @property
-    def blocks(self) -> tuple[Array, ...]:
+    def blocks(self) -> tuple[Factored, ...]:
         """See ``Covariance``."""
         part = self.stored_blocks
         return self._instead_of(part).blocks if isinstance(part, Omitted) else part
 
     @property
-    def joint(self) -> Array | None:
+    def joint(self) -> Factored | None:
         """See ``Covariance``."""
         part = self.stored_joint
         return self._instead_of(part).joint if isinstance(part, Omitted) else part
@@ -96,6 +98,30 @@ def _or_reason(part: Any, write: Callable[[Any], Any]) -> Any:
     return {"omitted": part.reason} if isinstance(part, Omitted) else None if part is None else write(part)
 
 
+def _same(first: Factored, second: Factored) -> bool:
+    return np.array_equal(first.core, second.core) and all(map(is_, first.bases, second.bases))
+
+
+def _write(covariance: Factored) -> dict[str, Any]:
+    """The core, and each distinct basis with the vectors that have it."""
+    bases: dict[int, dict[str, Any]] = {}
+    for vector, basis in enumerate(covariance.bases):
+        if basis is not None:
+            if id(basis) not in bases:
+                bases[id(basis)] = {"vectors": [], "basis": write_matrix(basis)}
+            bases[id(basis)]["vectors"].append(vector)
+    return {"core": write_matrix(covariance.core), "bases": list(bases.values())}
+
+
+def _read(field: Field, n_vectors: int, n_columns: int) -> Factored:
+    bases: list[Array | None] = [None] * n_vectors
+    for item in field["bases"].items():
+        basis = item["basis"].matrix(n_columns)
+        for vector in item["vectors"].positions(n_vectors):
+            bases[vector] = basis
+    return Factored(field["core"].matrix(n_vectors * n_columns), tuple(bases))
+
+
 def write_covariance(fit: Fit, covariance: Covariance, no_errors: str | None) -> dict[str, Any]:
     """Each stage's matrix, unless the joint one holds it; the joint one, unless the stages are independent.
 
@@ -109,30 +135,32 @@ def write_covariance(fit: Fit, covariance: Covariance, no_errors: str | None) ->
     in_blocks, what = sum(order**2 for order in orders), "The covariance of the coefficients"
     joint = matrices("joint", sum(orders) ** 2, "The covariance across stages") if _has_joint(fit) else None
     blocks = matrices("blocks", in_blocks, what)
-    if isinstance(joint, np.ndarray) and all(map(np.array_equal, blocks, split_blocks(fit, joint))):
+    if isinstance(joint, Factored) and all(map(_same, blocks, split_blocks(fit, joint))):
         blocks = None
     # Only under a ridge does this number need the matrices.
     n_params = _attempt(covariance, "effective_params", in_blocks if fit.options.l2 else 0, what)
     return {
-        "stages": _or_reason(blocks, lambda own: [write_matrix(block) for block in own]),
-        "joint": _or_reason(joint, write_matrix),
+        "stages": _or_reason(blocks, lambda own: [_write(block) for block in own]),
+        "joint": _or_reason(joint, _write),
         "effective_parameters": _or_reason(n_params, write_number),
     }
 
 
 def _or_omitted(field: Field, read: Callable[[Field], Any]) -> Any:
-    return Omitted(field["omitted"].text()) if isinstance(field.value, dict) else read(field)
+    is_omitted = isinstance(field.value, dict) and "omitted" in field.value
+    return Omitted(field["omitted"].text()) if is_omitted else read(field)
 
 
 def read_covariance(field: Field, fit: Fit) -> StoredCovariance:
     """What ``write_covariance`` wrote."""
-    orders = _orders(fit)
+    n_vectors, d = fit.solution.coef.shape
 
-    def read_blocks(stages: Field) -> tuple[Array, ...]:
-        if stages.is_null and isinstance(joint, np.ndarray):
+    def read_blocks(stages: Field) -> tuple[Factored, ...]:
+        if stages.is_null and isinstance(joint, Factored):
             return split_blocks(fit, joint)
-        return tuple(map(Field.matrix, stages.items(len(orders)), orders))
+        pairs = zip(stages.items(len(fit.stages)), fit.solution.fits, strict=True)
+        return tuple(_read(item, len(stage.coef), d) for item, stage in pairs)
 
-    joint = _or_omitted(field["joint"], lambda item: item.matrix(sum(orders))) if _has_joint(fit) else None
+    joint = _or_omitted(field["joint"], lambda item: _read(item, n_vectors, d)) if _has_joint(fit) else None
     blocks = _or_omitted(field["stages"], read_blocks)
     return StoredCovariance(blocks, joint, _or_omitted(field["effective_parameters"], Field.any_number))

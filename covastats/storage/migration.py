@@ -6,6 +6,7 @@ reads it through ``Field``, since a file whose checksums fit may still hold anyt
 
 import ast
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,26 @@ _NUMPY_TYPES = ast.keyword("dtype", ast.Constant(None))
 def migrate_format_1(model: Field) -> None:
     """Turn a model of format 1, whose file has passed its checksum, into one of format 2."""
     _migrate_design(model["design"])
+    for purpose in ("freq_weights", "sampling_weights"):
+        if not (weights := model["sample"][purpose]).is_null:
+            # Weights without a name of their own were saved under their keyword.
+            weights.object()["is_column"] = weights["name"].text() != purpose
+    _migrate_estimates(model["estimates"])
+    if not model["leverage"].is_null:
+        _migrate_estimates(model["leverage"]["start"])
+
+
+def _migrate_estimates(estimates: Field) -> None:
+    """A covariance was multiplied out, so it is a core without bases. All intervals were Wald's."""
+
+    def factored(matrix: Any) -> Any:
+        return {"core": matrix, "bases": []} if isinstance(matrix, str) else matrix
+
+    estimates.object()["profiles"] = []
+    covariance = estimates["covariance"]
+    stages = covariance["stages"].value
+    covariance.object()["joint"] = factored(covariance["joint"].value)
+    covariance.object()["stages"] = list(map(factored, stages)) if isinstance(stages, list) else stages
 
 
 def _migrate_design(design: Field) -> None:

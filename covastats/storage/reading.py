@@ -1,4 +1,4 @@
-"""Results from the plain data of format 1.
+"""Results from the plain data of the current format.
 
 Whatever follows from the tree and the labels, such as the stages and their names, is derived and not read.
 """
@@ -22,6 +22,7 @@ from covastats.models.ova import one_vs_all_stages
 from covastats.models.tree_stages import tree_stages
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
+from covastats.results.separated import SAVED_ALPHA, SeparatedInference
 from covastats.solver.columns import Columns, Coordinates
 from covastats.solver.estimators import Method
 from covastats.solver.rows import Census
@@ -50,7 +51,20 @@ def read_model(model: Field) -> Results:
     stages = one_vs_all_stages(classes) if tree is None else tree_stages(tree, classes, sample.labels)
     if kind == "LCOVA":
         return _leveraged(model, blank, stages)
-    return _noted(Results(*_estimates(model["estimates"], blank, stages), None, None))
+    results = _noted(Results(*_estimates(model["estimates"], blank, stages), None, None))
+    results.separated = _profiles(model["estimates"]["profiles"], results.fit)
+    return results
+
+
+def _profiles(field: Field, fit: Fit) -> SeparatedInference:
+    shape = fit.solution.coef.shape
+    profiled, numbers = np.zeros(shape, dtype=bool), np.full((3, *shape), np.nan)
+    for item in field.items():
+        place = item["vector"].integer(0, shape[0]), item["column"].integer(0, shape[1])
+        profiled[place] = True
+        numbers[:, *place] = [item[key].any_number() for key in ("pvalue", "conf_low", "conf_high")]
+    affordable = ~np.isnan(numbers).all(axis=0)
+    return SeparatedInference(fit, None, profiled, affordable, numbers[0], {SAVED_ALPHA: numbers[1:]})
 
 
 def _noted(results: Results) -> Results:
@@ -87,6 +101,9 @@ def _sample(model: Field) -> tuple[SampleSummary, tuple[Any, ...]]:
         clusters=None if clusters.is_null else clusters["name"].text(),
         n_clusters=None if clusters.is_null else clusters["count"].integer(2),
         weight_names=names,
+        weight_columns={
+            purpose: name for purpose, name in names.items() if weights[purpose]["is_column"].flag()
+        },
     )
     return sample, classes
 

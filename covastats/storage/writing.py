@@ -1,4 +1,4 @@
-"""Results as the plain data of format 1. ``reading`` is its mirror image."""
+"""Results as the plain data of the current format. ``reading`` is its mirror image."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from covastats.inference.fit import Fit, Options, SampleSummary
 from covastats.inference.leverage import why_no_errors
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
+from covastats.results.separated import SAVED_ALPHA, SeparatedInference
 from covastats.solver.columns import Columns
 from covastats.solver.solution import StageFit
 from covastats.storage.covariance import write_covariance
@@ -72,7 +73,8 @@ def _columns(columns: Columns, names: tuple[str, ...]) -> dict[str, Any]:
 
 def _sample(sample: SampleSummary) -> dict[str, Any]:
     def weights(purpose: str, used: bool) -> dict[str, Any] | None:
-        return {"name": sample.weight_names.get(purpose, purpose)} if used else None
+        name = sample.weight_names.get(purpose, purpose)
+        return {"name": name, "is_column": purpose in sample.weight_columns} if used else None
 
     clusters = (
         None if sample.n_clusters is None else {"name": sample.clusters, "count": int(sample.n_clusters)}
@@ -111,7 +113,23 @@ def _estimates(results: Results) -> dict[str, Any]:
         "shared_columns": [] if problem.shared is None else _positions(problem.shared),
         "stages": [_stage(*pair) for pair in zip(fit.solution.fits, problem.allowed, strict=True)],
         "covariance": write_covariance(fit, covariance, no_errors),
+        "profiles": _profiles(results.separated),
     }
+
+
+def _profiles(separated: SeparatedInference) -> list[dict[str, Any]]:
+    unknown = np.full(separated.profiled.shape, np.nan)
+    pvalues, (low, high) = separated.pvalues(unknown), separated.limits(SAVED_ALPHA, np.array([unknown] * 2))
+    return [
+        {
+            "vector": int(place[0]),
+            "column": int(place[1]),
+            "pvalue": write_number(pvalues[place]),
+            "conf_low": write_number(low[place]),
+            "conf_high": write_number(high[place]),
+        }
+        for place in zip(*np.nonzero(separated.profiled), strict=True)
+    ]
 
 
 def _stage(stage: StageFit, allowed: Array) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def test_weights_are_repeated_rows(classifier):
 def test_sparse_stays_sparse():
     thin = np.where(X > 0.5, X, 0)
     ours = COVAClassifier().fit(sparse.csc_matrix(thin), y)
-    assert sparse.issparse(ours.results_.model.dataset.matrix)
+    assert sparse.issparse(ours.results_.model.rows.whole.z)
     expected = COVAClassifier().fit(thin, y).predict_proba(thin)
     np.testing.assert_allclose(ours.predict_proba(sparse.coo_array(thin)), expected, atol=1e-8)
 

@@ -22,6 +22,7 @@ from covastats.errors import (
 )
 from covastats.inference.effects import averages
 from covastats.inference.effects.cases import Cases
+from covastats.results.effect_rows import EffectRows
 from covastats.solver.rows import add_up
 from support import simulate
 from support_effects import FORMULA, MODELS, TREE, brute_errors, fitted, lacking_level, survey, without_rows
@@ -105,7 +106,7 @@ def test_effects_on_stages_and_groups():
     between = {"g": ["p", "q"]}
     found = np.vstack(
         [
-            numbers(results.get_margeff(data, variables="g", between=between, of=of))
+            numbers(results.get_margeff(data, variables="g", between=between, of=of, common_rows=True))
             for of in ("stage", "group")
         ]
     )
@@ -146,7 +147,8 @@ def test_counts_equal_repeated_rows(at):
 def test_sampling_weights_weight_the_average():
     results = cs.COVA.from_formula(FORMULA, survey(), sampling_weights="n").fit()
     repeated = survey().loc[survey().index.repeat(survey()["n"])]
-    assert_allclose(numbers(results.get_margeff()), numbers(results.get_margeff(repeated)), rtol=1e-7)
+    expected = numbers(results.get_margeff(repeated, weights=False))
+    assert_allclose(numbers(results.get_margeff()), expected, rtol=1e-7)
 
 
 def softplus(x):
@@ -350,9 +352,10 @@ def test_sums_over_partitions_give_the_same_effects(monkeypatch):
     parts = [
         Cases.of_table(results.fit.encoder, rows) for rows in (survey()[:200], survey()[:0], survey()[200:])
     ]
-    monkeypatch.setattr(loaded, "_cases", lambda data, weights: Partitions(parts))
-    for at in (None, "typical"):
-        assert_allclose(numbers(loaded.get_margeff(at=at)), numbers(results.get_margeff(at=at)), rtol=1e-7)
+    expected = {at: numbers(results.get_margeff(at=at)) for at in (None, "typical")}
+    monkeypatch.setattr(EffectRows, "source", Partitions(parts))
+    for at, whole in expected.items():
+        assert_allclose(numbers(loaded.get_margeff(at=at)), whole, rtol=1e-7)
 
 
 def test_memory_does_not_grow_with_the_rows():

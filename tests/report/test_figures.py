@@ -16,9 +16,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from pypdf import PdfReader
 
 import covastats as cs
-from covastats.errors import CovastatsWarning, warn
+from covastats.errors import CovastatsWarning, silenced, warn
 from covastats.report import Figure, describe
-from covastats.report.quiet import without_warnings
 from support import simulate
 from support_plots import PLOTS, TREES
 from support_reports import pdf_text
@@ -62,7 +61,7 @@ def test_reports_made_in_threads_equal_a_serial_one():
 
 
 def test_a_report_does_not_silence_another_thread():
-    with pytest.warns(CovastatsWarning) as caught, without_warnings():
+    with pytest.warns(CovastatsWarning) as caught, silenced(CovastatsWarning):
         warn("the report's", CovastatsWarning)
         other = threading.Thread(target=warn, args=("another thread's", CovastatsWarning))
         other.start()

@@ -10,8 +10,10 @@ from scipy.optimize import linprog, minimize
 from scipy.special import log_softmax
 
 import covastats as cs
-from covastats.errors import SeparationWarning
-from covastats.solver import optimiser
+from covastats.errors import DataError, SeparationWarning
+from covastats.kernels.cholesky import factorise
+from covastats.solver import optimiser, separation
+from covastats.solver.linalg import cholesky
 
 
 def awkward(seed):
@@ -129,3 +131,38 @@ def test_many_separated_classes_stop_at_the_supremum(seed):
         results = model.fit(method="ml")
     assert planned.call_count < 300
     assert results.llf >= model.fit(l2=1e-4).llf
+
+
+@pytest.mark.parametrize(
+    ("seed", "n", "df"), [(30, 100, 15), (27, 100, 20), (61, 100, 15), (3, 40, 40), (1, 200, 60)]
+)
+@pytest.mark.parametrize("model", [cs.COVA, cs.Softmax])
+def test_a_rich_spline_on_few_rows_ends_at_firths_estimates(model, seed, n, df):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n)
+    data = {"x": x, "y": np.digitize(2 * x + rng.logistic(size=n), [-1, 1, 3, 4])}
+    with pytest.warns(SeparationWarning):
+        results = model.from_formula(f"y ~ bs(x, df={df})", data).fit()
+    assert results.converged and results.llf > results.llnull
+    np.testing.assert_allclose(results.predict(nonestimable="zero").sum(axis=1, skipna=False), 1)
+
+
+def test_a_failed_search_for_separating_directions_is_firth_by_default_and_refused_under_ml():
+    y, x = next(case for case in map(awkward, SEEDS) if np.isinf(fit(*case, "ml").params).any(axis=None))
+    expected = fit(y, x, "auto")
+    with mock.patch.object(separation, "_survey", wraps=separation._survey) as survey:
+        survey.side_effect = lambda *args: mock.Mock(violated=[None], pull=np.ones(len(args[1])), n_pairs=1)
+        with mock.patch.object(separation, "_best_direction", return_value=None):
+            np.testing.assert_allclose(fit(y, x, "auto").params, expected.params, atol=1e-6)
+            with pytest.raises(DataError, match="rounding error hides"):
+                fit(y, x, "ml")
+
+
+def test_a_large_singular_matrix_is_factored_as_the_kernel_would():
+    x = np.random.default_rng(0).normal(size=(400, 300))
+    x[:, [5, 140, 299]] = x[:, [0, 1, 130]] - x[:, [2, 129, 200]]
+    gram, pivots = (x.T @ x)[None], np.empty((1, 300))
+    found = cholesky(gram, np.ones((1, 300), dtype=bool), 1e-10)
+    factorise(gram, np.diagonal(gram, axis1=1, axis2=2).copy(), 1e-10, pivots)
+    assert np.flatnonzero(found.pivots <= 1e-10).tolist() == [5, 140, 299]
+    np.testing.assert_allclose(found.lower, gram, atol=1e-8)

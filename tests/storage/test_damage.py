@@ -75,7 +75,7 @@ def assert_refused_or_intact(path, name):
     except ModelFileError as error:
         assert str(path) in str(error)
     else:
-        assert write_model(loaded) == original(name)["model"]
+        assert write_model(loaded) == write_model(cs.load(FILES / f"{name}.json"))
 
 
 @SEEDED
@@ -147,8 +147,8 @@ def test_no_file(tmp_path):
 
 
 def test_a_newer_format(path):
-    path.write_text('{"format": 2}')
-    with pytest.raises(ModelFileError, match="format 2, from a newer covastats"):
+    path.write_text('{"format": 3}')
+    with pytest.raises(ModelFileError, match="format 3, from a newer covastats"):
         cs.load(path)
 
 

@@ -111,9 +111,15 @@ def test_migration_does_not_bless_a_changed_design(tmp_path):
         cs.load(tmp_path / "changed.json")
 
 
-def test_the_manual_describes_every_key():
+def test_the_manual_describes_every_key(tmp_path):
     manual = (FILES.parents[2] / "docs" / "saving.md").read_text("utf-8")
-    keys = {key for name in NAMES for key in re.findall(r'"(\w+)":', (FILES / f"{name}.json").read_text())}
+    rows = pd.read_csv(FITS / "rows.csv").assign(year=lambda rows: 2000 + 5 * rows["x"])
+    new = cs.COVA.from_formula("y ~ year + I(year**2) + I(year**3) + only_p", rows).fit(method="firth")
+    keys = set()
+    for results in (new, cs.load(FITS / "boolean_sums.json"), *(cs.load(FILES / f"{n}.json") for n in NAMES)):
+        results.save(tmp_path / "model.json")
+        keys |= set(re.findall(r'"(\w+)":', (tmp_path / "model.json").read_text()))
+    assert {"basis", "conf_low", "computed_as"} <= keys
     assert sorted(key for key in keys if f"`{key}`" not in manual) == []
 
 

@@ -6,7 +6,7 @@ threads or partitions simply add up. A gradient is held by entry of the targets'
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from covastats.arrays import Array, Matrix
 from covastats.design.columns import Values
 from covastats.errors import DataError, TooLargeError
 from covastats.inference.doubts import Doubts
+from covastats.inference.effects.at_risk import AtRisk, Weighing
 from covastats.inference.effects.cases import Cases, CaseSource, Settings
 from covastats.inference.effects.slopes import design_slope
 from covastats.inference.fit import Fit
@@ -40,16 +41,35 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """A fit's targets, as functions of the variables."""
+    """A fit's targets, as functions of the variables.
+
+    With ``at_risk``, each target is averaged over its own rows, and a gradient's last entries are its weights'.
+    """
 
     fit: Fit
     targets: Targets
     doubts: Doubts
+    at_risk: AtRisk | None = None
+
+    @cached_property
+    def target_of_entry(self) -> Array:
+        """The target to which each entry of a gradient belongs."""
+        own = self.targets.target
+        return own if self.at_risk is None else np.concatenate([own, self.at_risk.entries[0]])
+
+    @cached_property
+    def entries(self) -> Array:
+        """Targets by vectors: the position of each entry of a gradient, or -1."""
+        if self.at_risk is None:
+            return self.targets.entries
+        table = self.targets.entries.copy()
+        table[self.at_risk.entries] = np.arange(len(self.targets.target), len(self.target_of_entry))
+        return table
 
     @property
     def gradient_shape(self) -> tuple[int, int]:
         """Entries by columns."""
-        return len(self.targets.target), self.fit.solution.coef.shape[1]
+        return len(self.target_of_entry), self.fit.solution.coef.shape[1]
 
     @property
     def capacity(self) -> int:
@@ -62,21 +82,54 @@ class Surface:
         return z, project(z, self.fit.solution.coef)
 
 
-Adder = Callable[[Surface, Cases, Sums], None]
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """Adds one block of cases to the ``sums``. Its weights are by row, or by target and row."""
+
+    surface: Surface
+    weighing: Weighing
+    sums: Sums
+
+    @property
+    def weights(self) -> Array:
+        return self.weighing.weights
+
+    def add_values(self, quantity: int, weighted: Array) -> None:
+        """Add weighted values (targets by rows), and their gradient through the weights."""
+        self.sums.value[quantity] += weighted.sum(axis=1)
+        if self.surface.at_risk and self.weighing.slopes is not None:
+            first = len(self.surface.targets.target)
+            self.sums.gradient[quantity, first:] += self.surface.at_risk.gradient(self.weighing, weighted)
+
+    def in_doubt(self, loads: Array) -> Array:
+        """See ``Doubts.count``. A row casts no doubt on a stage in which it has no weight."""
+        if not self.surface.at_risk or self.weights.ndim == 1:
+            return self.surface.doubts.count(loads)
+        _, first_targets = np.unique(self.surface.at_risk.stage_of_target, return_index=True)
+        return self.surface.doubts.count(loads, self.weights[first_targets] > 0)
+
+
+Adder = Callable[[Surface, Cases, _Tally], None]
 
 
 def average(surface: Surface, source: CaseSource, at: Settings, add: Adder, count: int) -> Sums:
-    """The weighted means of ``count`` quantities, with the variables in ``at`` set in every row."""
+    """The weighted means of ``count`` quantities, with the variables in ``at`` set in every row.
+
+    The means of a target that has no rows are NaN.
+    """
     if (size := count * int(np.prod(surface.gradient_shape))) > _MOST:
         raise TooLargeError(
             f"The gradients of these effects would take {size * 8 / 1e9:,.1f} GB; the limit is "
             f"{_MOST * 8 / 1e9:.1f} GB. Use fewer columns, levels or classes."
         )
     work = partial(_pass, surface, at, add, count)
-    value, gradient, doubts, weight = source.total(work, len(surface.fit.solution.coef))
-    check_weight(weight)
-    gradient /= weight
-    return Sums(value / weight, gradient, doubts)
+    value, gradient, doubts, weight, weight_gradient = source.total(work, len(surface.fit.solution.coef))
+    check_weight(weight.sum())
+    weight[weight == 0] = np.nan
+    means, target, first = value / weight, surface.target_of_entry, len(surface.targets.target)
+    gradient[:, first:] -= means[:, target[first:], None] * weight_gradient
+    gradient /= weight[target, None]
+    return Sums(means, gradient, doubts)
 
 
 def check_weight(weight: float) -> None:
@@ -86,12 +139,17 @@ def check_weight(weight: float) -> None:
 
 
 def _pass(surface: Surface, at: Settings, add: Adder, count: int, blocks: Iterator[Cases]) -> tuple[Any, ...]:
+    """The sums; and each target's total weight, with its gradient."""
     shapes = (len(surface.targets),), surface.gradient_shape, surface.doubts.shape
-    sums, weight = Sums(*(np.zeros((count, *shape)) for shape in shapes)), 0.0
+    sums, at_risk = Sums(*(np.zeros((count, *shape)) for shape in shapes)), surface.at_risk
+    weight, weight_gradient = np.zeros(shapes[0]), np.zeros(shapes[1])[len(surface.targets.target) :].copy()
     for cases in blocks:
-        add(surface, cases.fix(at), sums)
-        weight += cases.weights.sum()
-    return *sums, weight
+        weighing = at_risk.weigh(cases) if at_risk and cases.codes is not None else Weighing(cases.weights)
+        add(surface, cases.fix(at), _Tally(surface, weighing, sums))
+        weight += weighing.weights.sum(axis=-1)
+        if at_risk and weighing.slopes is not None:
+            weight_gradient += at_risk.gradient(weighing, weighing.weights)
+    return *sums, weight, weight_gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +172,7 @@ class _Move:
 
 
 def add_values(
-    name: str, values: Values, switched: Array, surface: Surface, cases: Cases, sums: Sums
+    name: str, values: Values, switched: Array, surface: Surface, cases: Cases, tally: _Tally
 ) -> None:
     """The targets with a variable set to its first value, then to each later one.
 
@@ -127,18 +185,18 @@ def add_values(
     loads = doubts.loads(z)
 
     def add(quantity: int, point: Point, move: _Move | None, mask: Array) -> None:
-        sums.value[quantity] += point.prob @ cases.weights
-        for entries, slopes in targets.jacobian(point, cases.weights):
+        tally.add_values(quantity, point.prob * tally.weights)
+        for entries, slopes in targets.jacobian(point, tally.weights):
             part = combine(z, slopes)
             if move is not None:
                 part[:, move.columns] += move.combine(slopes) * mask[targets.vector[entries], None]
-            sums.gradient[quantity, entries] += part
+            tally.sums.gradient[quantity, entries] += part
 
     add(0, targets.at(logits), None, switched[0])
-    sums.doubts[0] += doubts.count(loads)
+    tally.sums.doubts[0] += tally.in_doubt(loads)
     for place, move in enumerate(_moves(cases, name, values)):
         first, shift = 1 + place * len(switched), move.logits(surface)
-        sums.doubts[first : first + len(switched)] += doubts.count(loads + move.loads(surface))
+        tally.sums.doubts[first : first + len(switched)] += tally.in_doubt(loads + move.loads(surface))
         for quantity, mask in enumerate(switched, first):
             add(quantity, targets.at(logits + shift * mask[:, None]), move, mask)
 
@@ -161,7 +219,7 @@ def _moves(cases: Cases, name: str, values: Values) -> Iterator[_Move]:
             )
 
 
-def add_slope(name: str, acting: Array, surface: Surface, cases: Cases, sums: Sums) -> None:
+def add_slope(name: str, acting: Array, surface: Surface, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in a variable, through the vectors that each row of ``acting`` marks."""
     targets, variable = surface.targets, cases.encoder.variables[name]
     columns = np.array(variable.columns, dtype=np.intp)
@@ -170,51 +228,50 @@ def add_slope(name: str, acting: Array, surface: Surface, cases: Cases, sums: Su
     )
     z, logits = surface.locate(cases)
     point, rates = targets.at(logits), move.logits(surface)
-    direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, cases.weights)])
+    direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, tally.weights)])
     stages = acting[:, [part.start for part in targets.link.vectors]]
-    sums.doubts[:] += surface.doubts.count(surface.doubts.loads(z))
-    sums.doubts[:] += surface.doubts.count(move.loads(surface)) * stages[:, None]
+    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
+    tally.sums.doubts[:] += tally.in_doubt(move.loads(surface)) * stages[:, None]
     for quantity, mask in enumerate(acting):
         entries = np.flatnonzero((targets.stages @ stages[quantity])[targets.target])
-        _add_along(targets, point, cases.weights, z, rates * mask[:, None], entries, sums, quantity)
+        _add_along(targets, point, z, rates * mask[:, None], entries, tally, quantity)
         own = np.flatnonzero(mask[targets.vector])
-        sums.gradient[quantity, own[:, None], columns] += direct[own]
+        tally.sums.gradient[quantity, own[:, None], columns] += direct[own]
 
 
-def add_plain_slopes(columns: Array, surface: Surface, cases: Cases, sums: Sums) -> None:
+def add_plain_slopes(columns: Array, surface: Surface, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in each of some columns."""
     targets, coef = surface.targets, surface.fit.solution.coef
     z, logits = surface.locate(cases)
     point, entries = targets.at(logits), np.arange(len(targets.target))
-    direct = np.concatenate([slopes.sum(axis=1) for _, slopes in targets.jacobian(point, cases.weights)])
-    sums.doubts[:] += surface.doubts.count(surface.doubts.loads(z))
+    direct = np.concatenate([slopes.sum(axis=1) for _, slopes in targets.jacobian(point, tally.weights)])
+    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
     for quantity, column in enumerate(columns):
-        _add_along(targets, point, cases.weights, z, coef[:, column, None], entries, sums, quantity)
-        sums.gradient[quantity, :, column] += direct
+        _add_along(targets, point, z, coef[:, column, None], entries, tally, quantity)
+        tally.sums.gradient[quantity, entries, column] += direct
 
 
-def add_logit_slopes(surface: Surface, cases: Cases, sums: Sums) -> None:
+def add_logit_slopes(surface: Surface, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in each logit. Second derivatives are symmetric, so only half are summed."""
     targets = surface.targets
     z, logits = surface.locate(cases)
     point = targets.at(logits)
-    sums.doubts[:] += surface.doubts.count(surface.doubts.loads(z))
+    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
     for vector, unit in enumerate(np.eye(len(logits))):
         entries = np.flatnonzero((targets.vector <= vector) & (targets.sides[targets.target, vector] != 0))
-        _add_along(targets, point, cases.weights, z, unit[:, None], entries, sums, vector)
+        _add_along(targets, point, z, unit[:, None], entries, tally, vector)
 
 
 def _add_along(
     targets: Targets,
     point: Point,
-    weights: Array,
     z: Matrix,
     rates: Array,
     entries: Array,
-    sums: Sums,
+    tally: _Tally,
     quantity: int,
 ) -> None:
-    slope, curvatures = targets.along(point, weights, rates, entries)
-    sums.value[quantity] += slope.sum(axis=1)
+    slope, curvatures = targets.along(point, tally.weights, rates, entries)
+    tally.add_values(quantity, slope)
     for part, values in curvatures:
-        sums.gradient[quantity, part] += combine(z, values)
+        tally.sums.gradient[quantity, part] += combine(z, values)

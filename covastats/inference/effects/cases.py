@@ -13,7 +13,8 @@ from covastats.arrays import Array, Matrix
 from covastats.design import ArrayEncoder, Dataset, Encoder, FormulaEncoder
 from covastats.design.columns import Labels, Values, read_column
 from covastats.design.factors import Sample
-from covastats.design.rows import read_weights
+from covastats.design.response import Response
+from covastats.design.rows import read_weights, take
 from covastats.design.tables import Table
 from covastats.errors import DataError, listing
 from covastats.solver.memory import block_rows
@@ -35,35 +36,51 @@ class CaseSource(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Complete rows: the design ``x`` in its own columns and, for a formula, the ``values`` behind it."""
+    """Complete rows: the design ``x`` in its own columns and, for a formula, the ``values`` behind it.
+
+    ``codes`` has each row's position among the fit's labels, or -1 if that is unknown. It is None for
+    the one row that stands for all when every variable is set.
+    """
 
     encoder: Encoder
     x: Matrix
     values: Mapping[str, Values]
     index: pd.Index
     weights: Array
+    codes: Array | None = None
 
     @classmethod
     def of_dataset(cls, dataset: Dataset) -> "Cases":
         """The rows of a fit, with their frequency and sampling weights."""
-        return cls(dataset.encoder, dataset.matrix, dataset.values, dataset.index, dataset.weights())
+        return cls(
+            dataset.encoder, dataset.matrix, dataset.values, dataset.index, dataset.weights(), dataset.codes
+        )
 
     @classmethod
-    def of_table(cls, encoder: Encoder, data: Any, weights: Any = None) -> "Cases":
-        """The complete rows of new data that have weight. ``weights`` is a column name, or one for each row."""
+    def of_table(
+        cls, encoder: Encoder, data: Any, weights: Sequence[Any] = (), response: Response | None = None
+    ) -> "Cases":
+        """The complete rows of new data that have weight, with their labels if a ``response`` is given.
+
+        The ``weights`` are multiplied. Each is a column name, or one number for each row.
+        """
         encoded, values = encoder.encode(data), {}
-        named = isinstance(encoder, FormulaEncoder) or isinstance(data, pd.DataFrame)
-        table = Table.of(data) if named else Table({}, encoded.index, False)
-        weight = read_weights(table, weights, "weights")
+        table = table_of(encoder, data) or Table({}, encoded.index, isinstance(data, pd.Series))
+        weight = np.ones(len(encoded.index))
+        for spec in weights:
+            if (factor := read_weights(table, spec, "weights")) is not None:
+                weight *= factor
         index = encoded.index[encoded.complete]
         if isinstance(encoder, FormulaEncoder) and len(index):
             for name, column in encoder.types.items():
                 values[name] = column.conform(
                     name, read_column(name, table[name])[0][encoded.complete], index
                 )
-        kept = np.ones(len(index)) if weight is None else weight[encoded.complete]
-        cases = cls(encoder, encoded.matrix, values, index, kept)
-        return cases if cases.weights.all() else cases.take(np.flatnonzero(cases.weights))
+        cases = cls(encoder, encoded.matrix, values, index, weight[encoded.complete], np.full(len(index), -1))
+        cases = cases if cases.weights.all() else cases.take(np.flatnonzero(cases.weights))
+        if response is None:
+            return cases
+        return replace(cases, codes=response.codes(table, encoded.complete & (weight > 0)))
 
     @classmethod
     def of_settings(cls, encoder: Encoder, settings: Settings) -> "Cases":
@@ -84,7 +101,9 @@ class Cases:
     def take(self, rows: slice | Array) -> "Cases":
         """Some of the rows."""
         values = {name: column[rows] for name, column in self.values.items()}
-        return Cases(self.encoder, self.x[rows], values, self.index[rows], self.weights[rows])
+        return Cases(
+            self.encoder, self.x[rows], values, self.index[rows], self.weights[rows], take(self.codes, rows)
+        )
 
     def numbers(self, names: Sequence[str]) -> Array:
         """Rows by some numeric variables."""
@@ -103,6 +122,11 @@ class Cases:
             return replace(self, values=values, x=self.encoder.matrix(Sample(values, self.index)))
         columns = [self.encoder.variables[name].plain for name in fixed]
         return replace(self, x=_with_columns(self.x, columns, np.column_stack(list(fixed.values()))))
+
+
+def table_of(encoder: Encoder, data: Any) -> Table | None:
+    """New data as a table, unless it is a bare matrix."""
+    return Table.of(data) if isinstance(encoder, FormulaEncoder) or isinstance(data, pd.DataFrame) else None
 
 
 def _with_columns(x: Matrix, columns: list[Any], values: Array) -> Matrix:

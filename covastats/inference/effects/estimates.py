@@ -82,7 +82,7 @@ class Averager:
         """Estimates by target, of quantities that come from the ``acting`` stages (quantities by stages)."""
         targets = self.surface.targets
         doubtful = (sums.doubts > 0) @ targets.stages.T
-        error = gradient_errors(sums.gradient, targets.entries, self.parts)
+        error = gradient_errors(sums.gradient, self.surface.entries, self.parts)
         return Estimates.settle(sums.value, error, doubtful.swapaxes(1, 2), acting @ targets.stages.T)
 
     def at_values(self, name: str, values: Sequence[Any], switched: Array) -> Sums:
@@ -133,7 +133,7 @@ class Averager:
         """See ``averages.add_slope``. It is NaN, with a warning, where a derivative would mislead."""
         sums = self.mean(partial(averages.add_slope, name, acting), len(acting))
         has_steps = _has_steps(self.surface.fit.encoder, name)
-        if np.isnan(sums.value).any():
+        if np.isnan(sums.value[:, 0] if self.surface.at_risk else sums.value).any():
             finding = "is NaN: one of its terms has an infinite slope in some row"
         elif has_steps and not sums.gradient.any() and name not in self.held:
             finding = "is NaN: it acts only by steps, which have no slope"
@@ -165,7 +165,7 @@ class Averager:
                 sums = by_logit.mixed(surface.fit.solution.coef[:, part].T)
                 sums.doubts[:] = by_logit.doubts[0]
                 direct = by_logit.value[surface.targets.vector, surface.targets.target]
-                sums.gradient[np.arange(len(part)), :, part] += direct
+                sums.gradient[np.arange(len(part)), : len(direct), part] += direct
             sums.doubts[:, doubts.kinds, doubts.stages] += doubts.directions[:, part].T != 0
             yield part, sums
 

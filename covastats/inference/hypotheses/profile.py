@@ -5,9 +5,11 @@ quantile, where l* is the maximum of the (penalised) log-likelihood and l(t) tha
 r is nearly linear, and l'(t) is the score in t at the constrained maximum, so Newton's method needs few steps.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import chdtrc, ndtri
 
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, NotAvailableError, warn
@@ -15,40 +17,104 @@ from covastats.inference.fit import Fit, Training
 from covastats.inference.hypotheses.constrained import Composed
 from covastats.inference.hypotheses.outcome import has_sandwich, require_unshrunken
 from covastats.inference.hypotheses.units import Unit, objective, reclimb, units_of
+from covastats.limits import MAX_PROFILE_WORK
 from covastats.progress import progress_bar
+from covastats.solver.firth import Firth, settled, steadied
+from covastats.solver.firth_limit import pass_work
+from covastats.solver.likelihood import Likelihood
 from covastats.solver.linalg import Factors, cholesky, inverse
-from covastats.threads import single_threaded_blas
+from covastats.threads import row_slices, single_threaded_blas
 
 # Newton's last step, from an r this close, leaves an error of about its square.
 _CLOSE = 1e-5
 # A profile that loses less than this at zero is level throughout: the coefficient can run off either way.
 _LEVEL = 1e-7
 _MOST_STEPS = 80
+# The constrained climbs behind one coefficient's p-value and limits, and a pass's fixed cost in multiplications.
+_CLIMBS, _PASS_OVERHEAD = 10, 2e6
 
 
-def profile_limits(fit: Fit, training: Training, quantile: float) -> tuple[Array, Array]:
-    """Lower and upper limits, vectors by raw columns; infinite on a side to which a coefficient runs off."""
+def plan_profiles(fit: Fit, training: Training) -> tuple[Array, Array]:
+    """Which coefficients of separated Firth stages have profile inference by default, and which can afford it.
+
+    All of them do, unless that is too slow. Then only the separating ones do, since the others are
+    determined by rows that are not separated, and Wald's intervals serve them.
+    """
+    problem, fits, shape = fit.problem, fit.solution.fits, fit.solution.coef.shape
+    separated = np.array([own.separation != "none" for own in fits])
+    everything, separating, work = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool), np.zeros(shape)
+    for stage, (own, vectors) in enumerate(zip(fits, fit.link.vectors, strict=True)):
+        likelihood = Likelihood(training.rows, fit.stages[stage].branching, problem.table[[stage]])
+        work[vectors] = (pass_work(likelihood)[0] + _PASS_OVERHEAD) * _CLIMBS * (own.passes / 2 + 5)
+        everything[vectors] = own.estimated & (separated[stage] or problem.shared is not None)
+        if own.infinite is not None:
+            separating[vectors] = (own.infinite != 0) & own.estimated
+    if problem.shared is not None:  # every climb is of all the stages, and a shared slope is profiled once
+        work = work.sum(axis=0) / np.where(problem.shared, len(fits), 1) * np.ones(shape)
+    for wanted in (everything, separating):
+        if work[wanted].sum() <= MAX_PROFILE_WORK:
+            return wanted, wanted
+    return separating, np.zeros(shape, dtype=bool)
+
+
+def profile_limits(fit: Fit, training: Training, alpha: float, wanted: Array | None = None) -> Array:
+    """Lower and upper limits, vectors by raw columns, of all the coefficients or of those ``wanted``.
+
+    A limit is infinite on a side to which its coefficient runs off.
+    """
     require_unshrunken(fit, "A profile interval")
     if has_sandwich(fit):
         raise NotAvailableError(
             f"A profile interval trusts the likelihood, which cov_type={fit.options.cov_type!r} does not. "
             'Use method="wald".'
         )
-    limits = np.full((2, *fit.solution.coef.shape), np.nan)
-    with single_threaded_blas(), progress_bar("Profiling", 2 * fit.solution.n_params, "limit") as bar:
-        for unit in units_of(fit, training.rows):
+
+    def both_sides(unit: Unit, weights: Array, runs_off: Array) -> Array:
+        sides = np.outer([-1, 1], np.ones(len(weights)))
+        return np.array(
+            [_search(_Profiles(unit, weights, -ndtri(alpha / 2)), side, runs_off) for side in sides]
+        )
+
+    return _by_coefficient(fit, training, wanted, both_sides, 2)
+
+
+def profile_pvalues(fit: Fit, training: Training, wanted: Array) -> Array:
+    """Vectors by raw columns: the likelihood-ratio test that each ``wanted`` coefficient is zero."""
+
+    def at_zero(unit: Unit, weights: Array, _: Array) -> Array:
+        loss = _Profiles(unit, weights, np.inf).loss_at_zero()
+        return chdtrc(1, 2 * np.maximum(loss, 0))[None]
+
+    return _by_coefficient(fit, training, wanted, at_zero, 1)[0]
+
+
+def _by_coefficient(
+    fit: Fit,
+    training: Training,
+    wanted: Array | None,
+    find: Callable[[Unit, Array, Array], Array],
+    count: int,
+) -> Array:
+    """``count`` numbers for each wanted coefficient, and NaN for the others.
+
+    ``find`` takes a unit, the weights of some coefficients on its parameters, and the signs in which they run off.
+    """
+    wanted = np.ones(fit.solution.coef.shape, dtype=bool) if wanted is None else wanted
+    out = np.full((count, *wanted.shape), np.nan)
+    with single_threaded_blas(), progress_bar("Profiling", wanted.sum(), "coefficient") as bar:
+        for unit in units_of(fit, training.rows) if wanted.any() else ():
             vectors = np.isin(fit.stage_of_vector, unit.stages)
+            parameters = np.unique(unit.parameters[wanted[vectors].ravel()])
+            parameters = parameters[unit.estimated[parameters]]
             sound, _, back = unit.conditioned()
             weights, runs_off = _raw_coefficients(fit, unit)
-            side, parameter = np.nonzero(np.tile(unit.estimated, (2, 1)))
-            found = np.full((2, len(unit.theta)), np.nan)
-            for start in range(0, len(side), sound.batch_size):
-                at = side[start : start + sound.batch_size], parameter[start : start + sound.batch_size]
-                profiles = _Profiles(sound, weights[at[1]] @ back, quantile)
-                found[at] = _search(profiles, 2 * at[0] - 1, runs_off[at[1]])
-                bar.update(len(at[0]))
-            limits[:, vectors] = found[:, unit.parameters].reshape(2, -1, limits.shape[2])
-    return limits[0], limits[1]
+            found = np.full((count, len(unit.theta)), np.nan)
+            for batch in row_slices(len(parameters), sound.batch_size):
+                some = parameters[batch]
+                found[:, some] = find(sound, weights[some] @ back, runs_off[some])
+                bar.update(len(some))
+            out[:, vectors] = found[:, unit.parameters].reshape(count, -1, wanted.shape[1])
+    return out
 
 
 def _raw_coefficients(fit: Fit, unit: Unit) -> tuple[Array, Array]:
@@ -87,6 +153,25 @@ class _Profiles:
         self.path[self.pinned] = 1.0
         self.point = np.tile(unit.anchor, (n, 1))
         self.point[self.pinned] = weights @ unit.anchor
+
+    def loss_at_zero(self) -> Array:
+        """l* - l(0) for a Firth unit. Zero can be far off, so it is climbed to with care, and from two starts."""
+        units, rows = [self.unit] * len(self.copies), self.unit.likelihood.rows
+        firth = objective(units)
+        assert isinstance(firth, Firth)
+        start = self.point - self.path * self.point[self.pinned][:, None]
+        steady = Composed([steadied(firth.likelihood, (self.maps @ start[:, :, None])[:, :, 0])], [self.maps])
+        values = [
+            reclimb(
+                units,
+                Composed([firth], [self.maps]),
+                settled(steady, rows, each, self.free),
+                self.free,
+                self.guide,
+            ).value
+            for each in (start, np.zeros(start.shape))
+        ]
+        return self.unit.top - np.fmax(*values)
 
     def loss(self, t: Array, chosen: Array) -> tuple[Array, Array]:
         """l* - l(t) and its derivative, for the ``chosen`` copies (a mask)."""

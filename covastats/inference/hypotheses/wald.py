@@ -101,10 +101,11 @@ class Wald:
         if not (df := len(values)):
             return Outcome(0.0, 0, WALD)
         self._check(basis, used)
-        rows = basis.T * self.scale[used]
-        lower, pivots = cholesky(
-            (rows @ self._covariance(used) @ rows.T)[None], np.ones((1, df), bool), _SINGULAR
-        )
+        rows = np.zeros((df, len(self.scale)))
+        rows[:, used] = basis.T * self.scale[used]
+        gap = rows @ self.fit.solution.coef[self.vectors].ravel() - values
+        matrix, gap = self._covariance(rows, gap)
+        lower, pivots = cholesky(matrix[None], np.ones((1, df), bool), _SINGULAR)
         if not pivots.min() > _SINGULAR:
             raise UntestableError(
                 "singular covariance",
@@ -112,7 +113,6 @@ class Wald:
                 "A stage may have too few clusters, or columns may be almost collinear. "
                 "Test fewer restrictions, or centre the variables.",
             )
-        gap = rows @ self.fit.solution.coef[self.vectors].ravel()[used] - values
         statistic = float(np.sum(solve_triangular(lower[0], gap, lower=True) ** 2))
         return Outcome.wald(statistic, df, self.fit.sample.n_clusters)
 
@@ -141,15 +141,31 @@ class Wald:
         folded[:, 0, shared] = np.where(np.abs(sums) > _REDUNDANT * bound, sums, 0.0)[:, shared]
         return folded.reshape(restrictions.shape)
 
-    def _covariance(self, used: Array) -> Array:
-        """Of the ``used`` coefficients. Within one stage, it is the one behind that stage's errors."""
-        d = len(self.fit.encoder.names)
-        vector = self.vectors[used // d]
-        places, stage = vector * d + used % d, self.fit.stage_of_vector[vector]
-        if stage[0] != stage[-1] and (joint := self.covariance.joint) is not None:
-            return joint[np.ix_(places, places)]
-        own = {s: places[stage == s] - self.fit.link.vectors[s].start * d for s in np.unique(stage)}
-        return block_diag(*(self.covariance.blocks[s][np.ix_(at, at)] for s, at in own.items()))
+    def _covariance(self, rows: Array, gap: Array) -> tuple[Array, Array]:
+        """The covariance of some combinations of the restrictions, and the same combinations of their ``gap``.
+
+        Within one stage, it is the covariance behind that stage's errors.
+        """
+        by_vector = rows.reshape(len(rows), len(self.vectors), -1)
+        stage_of = self.fit.stage_of_vector[self.vectors]
+        stages = np.unique(stage_of[by_vector.any(axis=(0, 2))])
+        if len(stages) > 1 and (joint := self.covariance.joint) is not None:
+            everywhere = np.zeros((len(rows), *self.fit.solution.coef.shape))
+            everywhere[:, self.vectors] = by_vector
+            parts = [(joint, everywhere)]
+        else:
+            parts = [(self.covariance.blocks[s], by_vector[:, stage_of == s]) for s in stages]
+        turned = [covariance.times_factor(own.reshape(len(rows), -1)) for covariance, own in parts]
+        if any(basis is not None for covariance, _ in parts for basis in covariance.bases):
+            # The factor has made the restrictions nearly dependent, as the columns were.
+            orthonormal, triangle = np.linalg.qr(np.hstack(turned).T)
+            gap = solve_triangular(triangle, gap, trans="T")
+            turned = np.split(orthonormal.T, np.cumsum([each.shape[1] for each in turned])[:-1], axis=1)
+        matrix = np.zeros((len(rows), len(rows)))
+        for (covariance, _), own in zip(parts, turned, strict=True):
+            used = np.flatnonzero(own.any(axis=0))
+            matrix += own[:, used] @ covariance.core[np.ix_(used, used)] @ own[:, used].T
+        return matrix, gap
 
 
 def _independent(rows: Array, values: Array) -> tuple[Array, Array]:

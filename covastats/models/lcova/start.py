@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError
+from covastats.errors import CovastatsError, DataError
 from covastats.inference.covariance import FittedCovariance
 from covastats.inference.fit import Fit, Options, SampleSummary, Training
 from covastats.models.model import Model
@@ -56,6 +56,8 @@ def fit_start(model: Model, options: Options, sample: SampleSummary, training: T
     if softmax.rows is not model.rows:
         sample, training = replace(sample, census=softmax.rows.census), replace(training, rows=softmax.rows)
     solution = solve(softmax.rows, softmax.problem, options.method, training.ridge)
+    if not solution.n_params:
+        raise DataError("Every column of the design is zero on the rows used, so there is nothing to fit.")
     if solution.fits[0].runaway is not None:
         raise CovastatsError(
             "The classes are separated, so the Softmax start has no finite maximum-likelihood estimate for "

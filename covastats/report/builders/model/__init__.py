@@ -1,11 +1,11 @@
 """The report of a fitted model. Each module writes one section, with its findings and its methods."""
 
+from covastats.errors import CovastatsWarning, silenced
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.builders.model import coefficients, effects, held_out, overview, term_tests
 from covastats.report.builders.model.section import Section, attempt
 from covastats.report.content import Bullets, Document, Heading
-from covastats.report.quiet import without_warnings
 from covastats.results import Results
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
@@ -14,7 +14,7 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 @describe.register
 def _model(results: Results) -> Document:
     # The report itself states whatever these would warn of.
-    with without_warnings():
+    with silenced(CovastatsWarning):
         sections = _sections(results)
     blocks = [
         Heading("Findings"),

@@ -1,0 +1,70 @@
+"""Rows with a value far beyond the rest of its column, such as a code for "missing" left in the data.
+
+One such row sets the scale of every tolerance, and makes the others look like rounding error. Multiplying a
+row by a positive number changes neither separation nor rank, so those are judged with it scaled down.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from covastats.arrays import Array
+from covastats.solver.rows import Block, Rows
+from covastats.solver.sampling import steering_rows
+
+# Sizes are counted in bands of a factor 2^8, from 2^-512 up. Outliers lie beyond two empty bands.
+_BITS, _N_BANDS = 8, 128
+_caps: "WeakKeyDictionary[Rows, Array]" = WeakKeyDictionary()
+
+
+def ordinary_reach(rows: Rows) -> Array:
+    """The largest size of each column, outliers aside: those that a wide gap parts from its median size."""
+    if rows not in _caps:
+        (weight,) = steering_rows(rows).total(partial(_band_pass, rows.n_columns))
+        above_median = weight.cumsum(axis=1) > weight.sum(axis=1, keepdims=True) / 2
+        gap = (above_median & (weight == 0))[:, :-1] & (weight[:, 1:] == 0)
+        edge, reach = gap.argmax(axis=1), rows.columns.reach
+        has_outliers = gap.any(axis=1) & (_band(reach) > edge + 1)
+        _caps[rows] = np.where(has_outliers, 2.0 ** (_BITS * (edge - _N_BANDS // 2)), reach)
+    return _caps[rows]
+
+
+def plateau(rows: Rows) -> int:
+    """For how many Newton steps outliers can make a likelihood look level; 0 if there are none.
+
+    A step moves an outlier's logit by about one, and the other rows have no say until its curvature has gone.
+    """
+    cap = ordinary_reach(rows)
+    excess = np.max(rows.columns.reach[cap > 0] / cap[cap > 0], initial=1.0)
+    return 0 if excess == 1 else int(2 * np.log(excess)) + 50
+
+
+def capped(rows: Rows) -> Rows:
+    """The rows, each scaled down until none of its values is an outlier."""
+    cap, columns = ordinary_reach(rows), rows.columns
+    bounded = replace(columns, mean_square=np.minimum(columns.mean_square, cap**2), reach=cap)
+    return rows.mapped(partial(_scaled_down, np.where(cap > 0, cap, 1.0)), bounded)
+
+
+def _band(values: Array) -> Array:
+    return np.clip((np.frexp(values)[1] - 1) // _BITS + _N_BANDS // 2, 0, _N_BANDS - 1)
+
+
+def _band_pass(d: int, blocks: Iterator[Block]) -> tuple[Array]:
+    """Columns by bands: the weight of the non-zero values."""
+    weight = np.zeros(d * _N_BANDS)
+    for block in blocks:
+        entries = sparse.coo_array(block.z)
+        places = entries.col * _N_BANDS + _band(entries.data)
+        weight += np.bincount(places, block.weights[entries.row] * (entries.data != 0), len(weight))
+    return (weight.reshape(d, _N_BANDS),)
+
+
+def _scaled_down(cap: Array, block: Block) -> Block:
+    sizes = (abs(block.z) * (1 / cap)).max(axis=1)
+    excess = sizes if isinstance(sizes, np.ndarray) else sizes.toarray().ravel()
+    return replace(block, z=sparse.diags_array(1 / np.maximum(excess, 1), format="csr") @ block.z)

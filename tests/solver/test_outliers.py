@@ -1,0 +1,60 @@
+"""One value far beyond the rest of its column."""
+
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import brentq
+from scipy.special import expit
+
+import covastats as cs
+from support_tests import frame, quietly
+
+MODELS = {
+    "COVA": lambda data, terms: cs.COVA.from_formula(f"y ~ {terms}", data),
+    "Softmax": lambda data, terms: cs.Softmax.from_formula(f"y ~ {terms}", data),
+    "shared": lambda data, terms: cs.COVA.from_formula(f"y ~ {terms}", data, parallel=True),
+    "sparse": lambda data, terms: cs.COVA(
+        data["y"], sparse.csr_array(data.assign(one=1.0)[["one", "x", "w"]])
+    ),
+}
+
+
+def with_outlier(value, label, n=300):
+    data = frame(n, 3)
+    data.loc[0, ["x", "y"]] = value, label
+    return data
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("value", "n"), [(1e9, 300), (1e15, 300), (1e37, 300), (1e15, 60_000)])
+def test_a_row_that_the_slopes_predict_perfectly_adds_nothing(model, value, n):
+    data = with_outlier(value, 2, n)
+    found, expected = (MODELS[model](rows, "x + w").fit() for rows in (data, data[1:]))
+    assert found.converged and set(found.stage_table()["separation"]) == {"none"}
+    assert_allclose(found.params, expected.params, rtol=1e-6)
+    assert_allclose(found.bse, expected.bse, rtol=1e-6)
+
+
+def test_a_row_on_the_wrong_side_holds_the_slope_where_the_score_is_zero():
+    data = with_outlier(1e15, 0)
+    results = cs.COVA.from_formula("y ~ x", data).fit()
+    rest, first = data[1:], data["y"][1:] == 0
+    pull = rest["x"] @ (first - first.mean())
+    logit = brentq(lambda logit: 1e15 * expit(-logit) + pull, 0, 100)
+    assert results.converged and set(results.stage_table()["separation"]) == {"none"}
+    assert results.params.iloc[:, 0] @ [1, 1e15] == pytest.approx(logit, rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["ml", "auto"])
+def test_real_separation_beside_an_outlier_is_still_found(method):
+    data = with_outlier(1e15, 2).assign(d=lambda rows: 1.0 * ((rows["y"] == 0) & (rows["w"] > 1)))
+    found, expected = (quietly(MODELS["COVA"](rows, "x + d"), method=method) for rows in (data, data[1:]))
+    assert found.stage_table()["separation"].tolist() == ["quasi", "none"]
+    assert_allclose(found.params, expected.params, rtol=1e-5)
+
+
+def test_one_code_for_missing_in_two_columns_does_not_alias_them():
+    data = with_outlier(1e12, 2)
+    data.loc[0, "w"] = 1e12
+    found, expected = (MODELS["COVA"](rows, "x + w").fit() for rows in (data, data[1:]))
+    assert_allclose(found.params, expected.params, rtol=1e-3, atol=1e-5)
