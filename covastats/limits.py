@@ -16,17 +16,6 @@ MAX_FIRTH_WORK = 1e12
 MAX_PROFILE_WORK = 3e11
 
 
-def check_matrices(order: int, purpose: str, count: int = 1) -> None:
-    """Refuse ``count`` square matrices that together outgrow one of the largest order."""
-    if count * order**2 > MAX_JOINT_PARAMETERS**2:
-        size = f"{order:,} parameters" if count == 1 else f"{count:,} stages of {order:,} parameters"
-        raise TooLargeError(
-            f"{purpose} of {size} would take {count * order**2 * 8 / 1e9:,.1f} GB; the limit is "
-            f"{MAX_JOINT_PARAMETERS**2 * 8 / 1e9:.1f} GB ({MAX_JOINT_PARAMETERS:,} parameters in one matrix). "
-            "Use fewer columns, levels or classes."
-        )
-
-
 def check_heads(classes: Sequence[int], width: int, n_columns: int) -> None:
     """Refuse LCOVA heads, over these numbers of ``classes``, that are too large to fit."""
     vectors, coefficients = max(classes) * width, sum(classes) * width * n_columns

@@ -15,7 +15,7 @@ FIT = f'fit trips.csv "{FORMULA}"'
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChiSquare:
     status: int
     out: str
     err: str
@@ -29,7 +29,7 @@ def attempt(command):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main(shlex.split(command))
-    return Outcome(status, out.getvalue(), err.getvalue())
+    return ChiSquare(status, out.getvalue(), err.getvalue())
 
 
 def run(command):

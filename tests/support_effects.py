@@ -9,7 +9,7 @@ import pandas as pd
 import covastats as cs
 from covastats.inference.covariance import joint_matrix
 from covastats.results import Results
-from covastats.solver.columns import Coordinates
+from covastats.rows import Coordinates
 from support import simulate
 
 TREE = ({"low": ("a", "b")}, {"high": ("c", "d", "e")})

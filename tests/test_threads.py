@@ -12,7 +12,7 @@ import scipy.linalg  # noqa: F401 - so that its BLAS is among those that the tes
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from covastats import blas
+from covastats import threads
 from covastats.threads import map_items, map_shares, single_threaded_blas
 from support import errors_of_a_fit
 
@@ -133,7 +133,7 @@ class PerThreadBlas(threading.local):
 
 def test_a_setting_that_each_thread_has_for_itself_is_lowered_and_restored_in_each(monkeypatch):
     library = PerThreadBlas()
-    monkeypatch.setattr(blas, "_libraries", lambda: blas._Libraries([], [library]))
+    monkeypatch.setattr(threads, "_libraries", lambda: threads._Libraries([], [library]))
     with ThreadPoolExecutor(1) as other:
         hold = other.submit(single_threaded_blas).result()
         with single_threaded_blas():

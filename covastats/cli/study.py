@@ -10,7 +10,7 @@ import covastats as cs
 from covastats.cli import tables
 from covastats.cli.trees import SEARCH, TreeChoice
 from covastats.design import formula_variables
-from covastats.design.parsing import parse_response, subtracted_columns
+from covastats.design.formula import parse_response, subtracted_columns
 from covastats.errors import CovastatsError
 from covastats.results import Results
 from covastats.tree import Tree

@@ -10,7 +10,7 @@ from covastats.cli import console
 from covastats.cli.tables import Wanted
 from covastats.errors import TreeError
 from covastats.files.reader import read_table
-from covastats.lazy import is_lazy
+from covastats.tables import is_lazy
 from covastats.tree import Tree
 
 SEARCH = "search"

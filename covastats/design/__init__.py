@@ -1,13 +1,10 @@
 """A formula and a table, or arrays, become one row mask and one matrix."""
 
-from covastats.design.array_encoder import ArrayEncoder
-from covastats.design.context import caller_context
-from covastats.design.dataset import Dataset
-from covastats.design.encoder import Encoded, Encoder, Term, Variable
-from covastats.design.formula_encoder import FormulaEncoder
-from covastats.design.from_arrays import dataset_from_arrays
-from covastats.design.from_formula import dataset_from_formula
-from covastats.design.parsing import check_formula_is_safe, formula_variables
+from covastats.design.arrays import ArrayEncoder
+from covastats.design.dataset import Dataset, dataset_from_arrays, dataset_from_formula
+from covastats.design.encoder import Encoded, Encoder, FormulaEncoder, Term, Variable
+from covastats.design.expressions import caller_context
+from covastats.design.formula import check_formula_is_safe, formula_variables
 from covastats.design.restore import encoder_from_json
 
 __all__ = [

@@ -1,20 +1,25 @@
-"""One factor of a formula, such as ``np.log(x)`` or ``C(g, contr.sum)``, compiled once."""
+"""One factor of a formula, such as ``np.log(x)`` or ``C(g, contr.sum)``, compiled once.
+
+It may use the caller's own variables and functions, of which it keeps what it needs.
+"""
 
 import ast
 import re
+from collections import ChainMap
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
+from inspect import currentframe
 from keyword import iskeyword
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from covastats.design.arithmetic import OPERATORS, as_floats, calculate, call_function, operands_of
-from covastats.design.columns import Labels, Values, kind_of, to_pandas
-from covastats.design.context import release
 from covastats.design.vocabulary import (
     CONTRASTS,
     LIBRARY,
@@ -26,15 +31,42 @@ from covastats.design.vocabulary import (
     library_function,
 )
 from covastats.errors import DataError, TooLargeError
+from covastats.tables import Labels, Values, kind_of, to_pandas
 
 _STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _COLUMN = "_column_{}"
 _CALL = "_call_with_state"
 _CALCULATE = "_calculate"
 _OPERATORS = {f"_{node.__name__}": function for node, (function, _) in OPERATORS.items()}
-
 # What each learning call of an expression has learned, by the call's number.
 State = dict[int, dict[str, Any]]
+
+
+def caller_context(depth: int = 1) -> Mapping[str, Any]:
+    """The names in scope ``depth`` calls above the function that calls this."""
+    frame = currentframe()
+    for _ in range(depth + 1):
+        frame = frame.f_back if frame else None
+    return ChainMap(dict(frame.f_locals), frame.f_globals) if frame else {}
+
+
+@dataclass(frozen=True)
+class _Module:
+    """Modules cannot be pickled, so they are kept by name."""
+
+    name: str
+
+
+def capture(value: Any) -> Any:
+    """A value as an encoder keeps it: safe from later changes to the caller's containers."""
+    if isinstance(value, ModuleType):
+        return _Module(value.__name__)
+    return deepcopy(value) if isinstance(value, list | dict | set | np.ndarray | pd.Series) else value
+
+
+def release(value: Any) -> Any:
+    """The value that ``capture`` was given."""
+    return import_module(value.name) if isinstance(value, _Module) else value
 
 
 class Source(NamedTuple):

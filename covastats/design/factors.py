@@ -11,10 +11,16 @@ from formulaic import FactorValues
 
 from covastats.arrays import Array
 from covastats.design.coding import Coding, make_coding
-from covastats.design.columns import (
+from covastats.design.expressions import Expression, State
+from covastats.design.moments import is_summable, moment_learner, next_summand
+from covastats.design.vocabulary import LIBRARY
+from covastats.errors import DataError, TooLargeError
+from covastats.limits import MAX_COLUMNS
+from covastats.tables import (
     Labels,
     Values,
     as_labels,
+    as_vector,
     check_finite,
     kind_of,
     read_column,
@@ -22,12 +28,6 @@ from covastats.design.columns import (
     settle_levels,
     whole_as_ints,
 )
-from covastats.design.expressions import Expression, State
-from covastats.design.moments import is_summable, moment_learner, next_summand
-from covastats.design.tables import as_vector
-from covastats.design.vocabulary import LIBRARY
-from covastats.errors import DataError, TooLargeError
-from covastats.limits import MAX_COLUMNS
 
 _MOST_EXPANDED_ROWS = 5_000_000
 _ROWS_FOR_PROPORTIONS = 1_000_000
@@ -37,7 +37,7 @@ _EXACT = re.compile(r"%|[=!]=|\b(mod|remainder|isin)\(")
 
 
 @dataclass(frozen=True)
-class Sample:
+class ModelFrame:
     """Complete rows of the columns that a formula uses, with their labels and frequencies.
 
     Unless it ``is_whole``, they are only a few rows of the data.
@@ -80,7 +80,7 @@ class Factor:
             suffixes = tuple(suffix.replace("[", "[T." if reduced else "[full.", 1) for suffix in suffixes)
         return tuple(self.expression.text + suffix for suffix in suffixes)
 
-    def compute(self, sample: Sample, context: Mapping[str, Any]) -> Any:
+    def compute(self, sample: ModelFrame, context: Mapping[str, Any]) -> Any:
         """Each row's level code, or a list of finite columns."""
         expression = self.expression
         columns = list(evaluate(expression, sample, context, self.state).values())
@@ -91,14 +91,14 @@ class Factor:
             raise DataError(f"The term {expression.text} does not give the numbers that it gave in the fit.")
         return columns
 
-    def refit(self, sample: Sample, context: Mapping[str, Any]) -> "Factor":
+    def refit(self, sample: ModelFrame, context: Mapping[str, Any]) -> "Factor":
         """With its transforms learned afresh. Those that decide levels stay, as the levels must."""
         if not self.state or self.coding:
             return self
         return replace(self, state=_learn_state(self.expression, sample, context, {})[0])
 
 
-def learn_factor(expression: Expression, sample: Sample, context: Mapping[str, Any]) -> Factor:
+def learn_factor(expression: Expression, sample: ModelFrame, context: Mapping[str, Any]) -> Factor:
     """Find a factor's kind, levels and transform parameters."""
     _check_digits(expression, sample, context)
     calls: dict[int, Any] = {}
@@ -146,7 +146,7 @@ def stated_levels(expression: Expression, context: Mapping[str, Any]) -> tuple[A
 
 
 def _learn_levels(
-    expression: Expression, values: Values, sample: Sample, context: Mapping[str, Any]
+    expression: Expression, values: Values, sample: ModelFrame, context: Mapping[str, Any]
 ) -> tuple[Any, ...]:
     if (stated := stated_levels(expression, context)) is not None:
         return stated
@@ -163,7 +163,7 @@ def _learn_levels(
     return whole_as_ints(labels.levels) if from_ints else labels.levels
 
 
-def _check_digits(expression: Expression, sample: Sample, context: Mapping[str, Any]) -> None:
+def _check_digits(expression: Expression, sample: ModelFrame, context: Mapping[str, Any]) -> None:
     """Refuse a term that asks for the last digits of integers, such as long ids, which floats would lose."""
     if expression.is_column or not expression.is_listed(context) or not _EXACT.search(expression.text):
         return
@@ -195,7 +195,7 @@ def _check_spread(expression: Expression, function: Any, args: Any, options: dic
 
 
 def _learn_state(
-    expression: Expression, sample: Sample, context: Mapping[str, Any], calls: dict[int, Any]
+    expression: Expression, sample: ModelFrame, context: Mapping[str, Any], calls: dict[int, Any]
 ) -> tuple[State, Any]:
     """What the transforms learn from the rows, each as often as it counts, and the expression's value."""
     state: State = {}
@@ -224,7 +224,7 @@ def _expansion(counts: Array) -> Array:
 
 
 def evaluate(
-    expression: Expression, sample: Sample, context: Mapping[str, Any], state: State
+    expression: Expression, sample: ModelFrame, context: Mapping[str, Any], state: State
 ) -> dict[str, Values]:
     """An expression's columns, by the suffix of their names."""
     return _columns(expression, expression.evaluate(sample.values, context, state), sample.index)
@@ -264,7 +264,11 @@ def split_fields(result: Any) -> dict[str, Any]:
 
 
 def check_row_by_row(
-    expression: Expression, sample: Sample, context: Mapping[str, Any], state: State, whole: dict[str, Values]
+    expression: Expression,
+    sample: ModelFrame,
+    context: Mapping[str, Any],
+    state: State,
+    whole: dict[str, Values],
 ) -> None:
     """Refuse an expression, outside the allow-list, whose value for a row changes when the row is alone."""
     if expression.is_listed(context):
@@ -277,7 +281,10 @@ def check_row_by_row(
         one = slice(row, row + 1)
         try:
             alone = evaluate(
-                expression, Sample(sample.take(one, expression.columns), sample.index[one]), context, state
+                expression,
+                ModelFrame(sample.take(one, expression.columns), sample.index[one]),
+                context,
+                state,
             )
         except DataError as error:
             raise _not_row_by_row(expression) from error

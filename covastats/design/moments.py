@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.design.columns import Values
 from covastats.design.expressions import Expression, State
 from covastats.design.vocabulary import LIBRARY, SCALINGS
+from covastats.tables import Values
 
 # Gives two sums from some rows' values and counts.
 Summand: TypeAlias = Callable[[Mapping[str, Values], Array | None], Array]

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.design.columns import as_labels, read_column
+from covastats.design.dataset import response_values
 from covastats.design.expressions import Expression, Source, compile_expression
-from covastats.design.factors import Sample
-from covastats.design.from_formula import response_values
-from covastats.design.parsing import parse_response
-from covastats.design.tables import Table
+from covastats.design.factors import ModelFrame
+from covastats.design.formula import parse_response
+from covastats.tables import Table, as_labels, read_column
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Response:
                 known &= ~missing
         codes = np.full(len(rows), -1)
         if known.any():
-            sample = Sample(
+            sample = ModelFrame(
                 {name: values[known] for name, (values, _) in columns.items()}, table.index[known]
             )
             found = as_labels(response_values(self.expression, sample, {}))

@@ -2,16 +2,14 @@
 
 from typing import Any, get_args
 
-from covastats.design.array_encoder import ArrayEncoder
-from covastats.design.columns import ColumnType, Kind
-from covastats.design.encoder import Encoder, check_distinct, checksum
+from covastats.design.arrays import ArrayEncoder
+from covastats.design.encoder import Encoder, FormulaEncoder, check_distinct, checksum, lay_out
 from covastats.design.expressions import Source, compile_expression
 from covastats.design.factors import Factor, categorical_factor
-from covastats.design.formula_encoder import FormulaEncoder
-from covastats.design.layout import lay_out
 from covastats.design.plain import unpack
 from covastats.errors import ModelFileError
 from covastats.limits import MAX_COLUMNS
+from covastats.tables import ColumnType, Kind
 
 
 def encoder_from_json(saved: dict[str, Any]) -> Encoder:

@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design.columns import (
+from covastats.errors import DataError, TooLargeError, listing
+from covastats.limits import MAX_CLASSES
+from covastats.tables import (
+    Table,
     Values,
     as_labels,
     check_finite,
     kind_of,
     read_column,
     row_label,
+    vector_name,
     whole_as_ints,
 )
-from covastats.design.tables import Table, vector_name
-from covastats.errors import DataError, TooLargeError, listing
-from covastats.limits import MAX_CLASSES
 
 # With fewer classes than this, a row for each can be a small example rather than an identifier.
 _FEWEST_IDENTIFIERS = 20

@@ -14,17 +14,15 @@ from dask.base import tokenize
 
 from covastats.arrays import Array, Matrix
 from covastats.design import Encoder, FormulaEncoder
-from covastats.design.columns import Values
-from covastats.design.from_formula import Scope
+from covastats.design.dataset import Scope
 from covastats.design.rows import KeptRows, check_some_rows, name_weights, read_classes
-from covastats.design.tables import Table
 from covastats.distributed.inputs import align, join_lists, join_rows
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.readers import ArrayReader, FormulaReader, Kept, Reader, by_position
 from covastats.distributed.rows import Coded, DaskRows, add_copies, stored_bytes
 from covastats.errors import DataError, NotAvailableError
-from covastats.lazy import refuse_lazy
-from covastats.solver.columns import Coordinates, centre_step
+from covastats.rows import Coordinates, centre_step
+from covastats.tables import Table, Values, refuse_lazy
 
 _ROW_BY_ROW = (
     "matrix",

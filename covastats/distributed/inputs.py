@@ -15,7 +15,7 @@ from scipy import sparse
 
 from covastats.distributed.partitions import Partitions
 from covastats.errors import DataError, listing
-from covastats.lazy import is_lazy
+from covastats.tables import is_lazy
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from covastats.design.tables import unknown_column
 from covastats.errors import DataError, import_extra
+from covastats.tables import unknown_column
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 

@@ -13,23 +13,20 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.design import Encoder, FormulaEncoder
-from covastats.design.algebra import Terms
-from covastats.design.columns import Values, as_labels, read_column, settle_levels, to_pandas
+from covastats.design.arrays import array_encoder, find_missing, line_up
+from covastats.design.dataset import response_values
+from covastats.design.encoder import check_all_finite, is_sparse
 from covastats.design.expressions import Expression
-from covastats.design.factors import Sample
-from covastats.design.formula_encoder import check_all_finite
-from covastats.design.from_arrays import array_encoder, line_up
-from covastats.design.from_formula import response_values
-from covastats.design.layout import is_sparse
-from covastats.design.matrices import find_missing
+from covastats.design.factors import ModelFrame
+from covastats.design.formula import Terms
 from covastats.design.rows import KeptRows, find_rows, take
-from covastats.design.tables import Table
 from covastats.distributed.clusters import cluster_keys
 from covastats.distributed.inputs import Part, join_rows
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.transforms import learn_transforms
 from covastats.distributed.witnesses import class_witnesses, level_witnesses
-from covastats.solver.products import dense
+from covastats.linalg import dense
+from covastats.tables import Table, Values, as_labels, read_column, settle_levels, to_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +115,9 @@ def _frame(kept: Kept, rows: Array) -> pd.DataFrame:
     return pd.DataFrame(columns, index=kept.rows.index[rows])
 
 
-def _sample(frame: pd.DataFrame) -> Sample:
+def _sample(frame: pd.DataFrame) -> ModelFrame:
     values = {str(name): read_column(str(name), column)[0] for name, column in frame.items()}
-    return Sample(values, frame.index, is_whole=False)
+    return ModelFrame(values, frame.index, is_whole=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,16 +149,16 @@ class FormulaReader(Reader):
         return kept
 
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
-        return response_values(self.outcome, Sample(values, index), self.outcome_context)
+        return response_values(self.outcome, ModelFrame(values, index), self.outcome_context)
 
     def evidence(self, kept: Kept) -> pd.DataFrame:
-        return _frame(kept, self._witnesses(Sample(kept.values, kept.rows.index)))
+        return _frame(kept, self._witnesses(ModelFrame(kept.values, kept.rows.index)))
 
     def merge(self, evidence: Sequence[pd.DataFrame]) -> pd.DataFrame:
         frame = join_rows(evidence)
         return frame.iloc[self._witnesses(_sample(frame))]
 
-    def _witnesses(self, sample: Sample) -> Array:
+    def _witnesses(self, sample: ModelFrame) -> Array:
         classes = class_witnesses(self.response_name, self.response(sample.values, sample.index))
         return np.unique(np.concatenate([classes, *level_witnesses(self.expressions, self.context, sample)]))
 
@@ -177,15 +174,15 @@ class FormulaReader(Reader):
         return sparse.csr_array(matrix) if is_sparse(encoder.layout, encoder.factors, n_rows) else matrix
 
 
-def _sample_if_any(encoder: FormulaEncoder, kept: Kept) -> Sample | None:
+def _sample_if_any(encoder: FormulaEncoder, kept: Kept) -> ModelFrame | None:
     return conformed(encoder, kept) if len(kept) else None
 
 
-def conformed(encoder: FormulaEncoder, kept: Kept) -> Sample:
+def conformed(encoder: FormulaEncoder, kept: Kept) -> ModelFrame:
     """A partition's kept rows, with the types and levels of all partitions."""
     index = kept.rows.index
     values = {name: kind.conform(name, kept.values[name], index) for name, kind in encoder.types.items()}
-    return Sample(values, index, kept.rows.freq_weights)
+    return ModelFrame(values, index, kept.rows.freq_weights)
 
 
 def by_position(n_columns: int) -> list[str]:

@@ -13,9 +13,17 @@ import numpy as np
 from covastats.arrays import Array, Matrix
 from covastats.distributed.clusters import by_cluster
 from covastats.distributed.partitions import Partitions, cluster_client, worth_holding
-from covastats.solver.columns import Columns, Coordinates
-from covastats.solver.memory import MemoryRows, block_rows
-from covastats.solver.rows import Block, Census, Rows, Work, add_up
+from covastats.rows import (
+    Block,
+    Columns,
+    Coordinates,
+    LabelTotals,
+    MemoryRows,
+    Rows,
+    Work,
+    add_up,
+    block_rows,
+)
 from covastats.threads import row_slices, single_threaded_blas
 
 # Besides its design, a row has a code, a weight and an id, and may have a count and a cluster.
@@ -66,10 +74,10 @@ class DaskRows(Rows):
         shards = coded.map(partial(_shard, n_codes, coordinates), starts)
         self._shards = shards.persist() if self.held else shards
         described = self._shards.map(partial(_describe, n_codes, len(coordinates.centre)))
-        census, sums, n_entries, reach = described.reduce(_add_descriptions)
-        self.census = Census(*census)
-        mean, mean_square = sums / self.census.weight.sum()
-        self.columns = Columns(coordinates, mean, mean_square, reach)
+        totals, sums, n_entries, max_abs = described.reduce(_add_descriptions)
+        self.totals = LabelTotals(*totals)
+        mean, mean_square = sums / self.totals.weight.sum()
+        self.columns = Columns(coordinates, mean, mean_square, max_abs)
         self.entries_per_row = n_entries / sum(sizes)
 
     def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
@@ -87,7 +95,7 @@ class DaskRows(Rows):
     def _clustered(self) -> "DaskRows":
         pieces = by_cluster(self._wholes, attrgetter("groups"), Block.take)
         size = block_rows(self.entries_per_row)
-        shards = pieces.map(partial(_cluster_shard, self.columns, len(self.census.rows), size))
+        shards = pieces.map(partial(_cluster_shard, self.columns, len(self.totals.rows), size))
         rows = copy(self)
         # Rebuilding would repeat the shuffle, which costs more than reading back what a worker has spilled.
         rows._shards = shards.persist() if self.held or cluster_client() else shards
@@ -140,11 +148,11 @@ def _count_clusters(blocks: Iterator[Block]) -> tuple[int]:
 
 
 def _describe(n_codes: int, n_columns: int, shard: Shard) -> tuple[Array, Array, int, Array]:
-    (census,) = Census.tally(n_codes, shard.blocks)
+    (totals,) = LabelTotals.tally(n_codes, shard.blocks)
     if shard.columns is None:
-        return census, np.zeros((2, n_columns)), 0, np.zeros(n_columns)
-    sums = np.array([shard.columns.mean, shard.columns.mean_square]) * Census(*census).weight.sum()
-    return census, sums, sum(block.z.size for block in shard.blocks), shard.columns.reach
+        return totals, np.zeros((2, n_columns)), 0, np.zeros(n_columns)
+    sums = np.array([shard.columns.mean, shard.columns.mean_square]) * LabelTotals(*totals).weight.sum()
+    return totals, sums, sum(block.z.size for block in shard.blocks), shard.columns.max_abs
 
 
 def _add_descriptions(parts: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.design import FormulaEncoder
 from covastats.design.expressions import Expression
-from covastats.design.factors import Factor, Sample
+from covastats.design.factors import Factor, ModelFrame
 from covastats.design.moments import Learner, Summand, is_summable, moment_learner, next_summand
 from covastats.design.vocabulary import LIBRARY
 from covastats.distributed.partitions import Partitions
@@ -24,7 +24,7 @@ from covastats.errors import DataError
 _SPLINES = [LIBRARY[name] for name in ("bs", "cr", "cs", "cc")]
 
 
-def learn_transforms(encoder: FormulaEncoder, few: Sample, samples: Partitions) -> FormulaEncoder:
+def learn_transforms(encoder: FormulaEncoder, few: ModelFrame, samples: Partitions) -> FormulaEncoder:
     """The encoder of the ``few`` rows, with its transforms learned from all ``samples`` (or None) instead."""
     factors = {source: replace(item, state=deepcopy(item.state)) for source, item in encoder.factors.items()}
     learners = [_learn(factor, encoder.context, few) for factor in factors.values()]
@@ -36,7 +36,7 @@ def learn_transforms(encoder: FormulaEncoder, few: Sample, samples: Partitions) 
     return replace(encoder, factors=factors)
 
 
-def _learn(factor: Factor, context: Mapping[str, Any], few: Sample) -> Learner:
+def _learn(factor: Factor, context: Mapping[str, Any], few: ModelFrame) -> Learner:
     """Correct the factor's state in place. Calls are numbered from the inside out, so in the order needed."""
     expression = factor.expression
     calls: dict[int, Any] = {}
@@ -50,7 +50,7 @@ def _learn(factor: Factor, context: Mapping[str, Any], few: Sample) -> Learner:
         yield from moment_learner(expression, context, factor.state, number, function)
 
 
-def _sum_all(summands: Sequence[Summand], sample: Sample | None) -> Array:
+def _sum_all(summands: Sequence[Summand], sample: ModelFrame | None) -> Array:
     if sample is None:
         return np.zeros((len(summands), 2))
     return np.array([summand(sample.values, sample.counts) for summand in summands])

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design.columns import Labels, Values, kind_of
 from covastats.design.expressions import Expression
-from covastats.design.factors import Sample, evaluate
+from covastats.design.factors import ModelFrame, evaluate
 from covastats.design.vocabulary import LIBRARY, learns
 from covastats.errors import TooLargeError
 from covastats.limits import MAX_CLASSES, MAX_COLUMNS
+from covastats.tables import Labels, Values, kind_of
 
 # Enough distinct numbers for a transform to find its columns, and to show that it works row by row.
 _DISTINCT_NUMBERS = 64
@@ -34,7 +34,7 @@ def class_witnesses(name: str, response: Values) -> Array:
 
 
 def level_witnesses(
-    expressions: Sequence[Expression], context: Mapping[str, Any], sample: Sample
+    expressions: Sequence[Expression], context: Mapping[str, Any], sample: ModelFrame
 ) -> Iterator[Array]:
     """The first row of each level of each column and factor, and some that span each transformed number."""
     transformed = {name for item in expressions if not item.is_column for name in item.columns}

@@ -12,7 +12,7 @@ from covastats.arrays import Array
 from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training
 from covastats.inference.meat import Bases, meats
-from covastats.limits import check_matrices
+from covastats.linalg import check_matrices
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.solution import StageFit
 from covastats.solver.solve import with_inverses

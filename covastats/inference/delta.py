@@ -9,12 +9,12 @@ from scipy.special import expit
 from covastats.arrays import Array, Matrix
 from covastats.errors import CovastatsWarning, NotAvailableError, warn
 from covastats.inference.covariance import Covariance
-from covastats.inference.doubts import RUNAWAY, Doubts, warn_runaway
+from covastats.inference.doubts import INFINITE, Estimability, warn_infinite
 from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit
 from covastats.inference.probabilities import Nonestimable, for_blocks, logits_at
 from covastats.inference.targets import Targets
-from covastats.solver.products import project
+from covastats.linalg import project
 
 # Runs of vectors that are independent of one another, each with its covariance.
 Parts: TypeAlias = list[tuple[slice, Factored]]
@@ -83,20 +83,20 @@ def log_errors(fit: Fit, targets: Targets, parts: Parts | None, x: Matrix) -> Ar
     out = np.full((len(targets), x.shape[0]), np.nan)
     if parts is None or not x.shape[0]:
         return out
-    doubts, pieces = Doubts(fit, "zero"), list(_pieces(parts, targets.sides != 0))
+    estimability, pieces = Estimability(fit, "zero"), list(_pieces(parts, targets.sides != 0))
 
     def fill(rows: slice, z: Matrix) -> None:
         residuals = targets.at(project(z, fit.solution.coef)).residuals
         errors = np.sqrt(np.maximum(_log_variances(targets, pieces, z, residuals), 0))
-        if doubts:
-            errors[targets.stages @ doubts.by_row(doubts.loads(z))[RUNAWAY]] = np.nan
+        if estimability:
+            errors[targets.stages @ estimability.by_row(estimability.loads(z))[INFINITE]] = np.nan
         out[:, rows] = errors
 
     # Blocks may outgrow the cache, since each one must also read the whole covariance.
     widest = max(len(piece.vectors) for piece in pieces)
     for_blocks(fit, x, fill, max(len(targets), widest * (len(targets) + x.shape[1]) // 16))
-    if doubts and np.isnan(out).any():
-        warn_runaway(fit, "some probabilities")
+    if estimability and np.isnan(out).any():
+        warn_infinite(fit, "some probabilities")
     return out
 
 

@@ -6,13 +6,13 @@ from covastats.arrays import Array, Matrix
 from covastats.errors import SeparationWarning, listing, warn
 from covastats.inference.fit import Fit, sizes
 from covastats.inference.probabilities import Nonestimable
-from covastats.solver.products import project
+from covastats.linalg import project
 
-ALIASED, RUNAWAY = 0, 1
+ALIASED, INFINITE = 0, 1
 _ROUNDING = 1e-7
 
 
-class Doubts:
+class Estimability:
     """For each kind of doubt and each stage that has it, one direction on which the doubtful rows load.
 
     It is a generic combination of all the stage's directions, so hundreds of absent levels cost no more
@@ -20,15 +20,17 @@ class Doubts:
     """
 
     def __init__(self, fit: Fit, nonestimable: Nonestimable) -> None:
-        fits, reach = fit.solution.fits, fit.columns.reach
+        fits, max_abs = fit.solution.fits, fit.columns.max_abs
         aliased = fit.solution.aliased_stages if nonestimable == "nan" else ()
         spans = {(ALIASED, s): fits[s].null_space for s in aliased}
         for s, stage in enumerate(fits):
-            if stage.runaway is not None:
-                spans[RUNAWAY, s] = stage.runaway.reshape(-1, len(reach))
+            if stage.infinite_directions is not None:
+                spans[INFINITE, s] = stage.infinite_directions.reshape(-1, len(max_abs))
         self.shape = (2, len(fits))
         self.kinds, self.stages = np.array(list(spans), dtype=np.intp).reshape(-1, 2).T
-        self.directions = np.array([_generic(span, reach) for span in spans.values()]).reshape(-1, len(reach))
+        self.directions = np.array([_generic(span, max_abs) for span in spans.values()]).reshape(
+            -1, len(max_abs)
+        )
 
     def __bool__(self) -> bool:
         return bool(len(self.directions))
@@ -59,17 +61,17 @@ def _beyond_rounding(loads: Array) -> Array:
     return np.abs(loads[0]) > _ROUNDING * loads[1]
 
 
-def _generic(span: Array, reach: Array) -> Array:
-    largest = np.abs(span * sizes(reach)).max(axis=1)
+def _generic(span: Array, max_abs: Array) -> Array:
+    largest = np.abs(span * sizes(max_abs)).max(axis=1)
     return (np.random.default_rng(0).uniform(1, 2, len(span)) / sizes(largest)) @ span
 
 
-def warn_runaway(fit: Fit, what: str) -> None:
+def warn_infinite(fit: Fit, what: str) -> None:
     """Say why the errors of ``what`` are NaN."""
     names = [
         stage.name
         for stage, own in zip(fit.stages, fit.solution.fits, strict=True)
-        if own.runaway is not None
+        if own.infinite_directions is not None
     ]
     warn(
         f"The errors of {what} are NaN, because they depend on an infinite coefficient of the separated stage "

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.solver.columns import Coordinates
-from covastats.solver.products import dense, logit_covariances
+from covastats.linalg import dense, logit_covariances
+from covastats.rows import Coordinates
 
 
 @dataclass(frozen=True, eq=False)

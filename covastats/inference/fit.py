@@ -11,10 +11,9 @@ from scipy.special import xlogy
 from covastats.arrays import Array
 from covastats.design import Dataset, Encoder
 from covastats.inference.link import Link, NormalisedLink, TreeLink
-from covastats.solver.columns import Columns
+from covastats.rows import Columns, LabelTotals, Rows
 from covastats.solver.estimators import Method
 from covastats.solver.objective import Ridge
-from covastats.solver.rows import Census, Rows
 from covastats.solver.solution import Problem, Solution
 from covastats.solver.stage import Stage
 from covastats.tree import Tree
@@ -36,11 +35,11 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class SampleSummary:
-    """A description of the rows used. The ``census`` runs over ``labels``: the classes, and any groups."""
+    """A description of the rows used. The ``totals`` runs over ``labels``: the classes, and any groups."""
 
     response: str
     labels: tuple[Any, ...]
-    census: Census
+    totals: LabelTotals
     n_rows: int
     n_dropped: int
     n_zero_weight: int
@@ -55,7 +54,7 @@ class SampleSummary:
     @property
     def nobs(self) -> float:
         """The number of observations: rows, or the sum of their counts."""
-        return float(self.census.nobs.sum())
+        return float(self.totals.nobs.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,7 @@ class Fit:
     @cached_property
     def branch_weights(self) -> tuple[Array, ...]:
         """For each stage, the total weight of the rows in each branch."""
-        weight = self.sample.census.weight
+        weight = self.sample.totals.weight
         return tuple(
             np.bincount(row + 1, weight, len(stage.branch_names) + 1)[1:]
             for row, stage in zip(self.problem.table, self.stages, strict=True)
@@ -117,9 +116,9 @@ class Fit:
         return find_stage(key, [stage.name for stage in self.stages], aliases)
 
 
-def sizes(reach: Array) -> Array:
+def sizes(max_abs: Array) -> Array:
     """Scales that make comparisons between columns indifferent to their units."""
-    return np.where(reach > 0, reach, 1.0)
+    return np.where(max_abs > 0, max_abs, 1.0)
 
 
 def null_loglik(weights: Array) -> float:

@@ -13,7 +13,7 @@ from covastats.errors import NotAvailableError, TooLargeError, listing
 from covastats.inference.covariance import FittedCovariance, sandwich_meats, split_blocks
 from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training
-from covastats.limits import check_matrices
+from covastats.linalg import check_matrices
 from covastats.solver.aliasing import rebased
 from covastats.solver.heads.objective import Whitening
 from covastats.solver.likelihood import Likelihood

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.kernels.links import add_along_paths, log_sigmoids
+from covastats.kernels.likelihood import add_along_paths, log_sigmoids
 from covastats.solver.stage import LOGIT, Stage, normalise
 from covastats.tree import Tree
 

@@ -13,10 +13,19 @@ import numpy as np
 from scipy import sparse
 
 from covastats.arrays import Array
-from covastats.limits import check_matrices
-from covastats.solver import products
+from covastats.linalg import (
+    PAIRS_AT_ONCE,
+    add_grams,
+    block_matrix,
+    check_matrices,
+    dense,
+    pair_products,
+    pairs,
+    project,
+    symmetrise,
+)
+from covastats.rows import Block, Rows
 from covastats.solver.likelihood import stage_rows
-from covastats.solver.rows import Block, Rows
 from covastats.solver.stage import Stage
 
 # For each vector, the basis in which its score is taken, or None. It may be empty if all are None.
@@ -40,11 +49,11 @@ def meats(
         return list(rows.total(partial(_cluster_pass, stages, coef, bases, sizes)))
     ends = np.cumsum(sizes)
     first, second = np.concatenate(
-        [np.add(products.pairs(n), end - n) for n, end in zip(sizes, ends, strict=True)], axis=1
+        [np.add(pairs(n), end - n) for n, end in zip(sizes, ends, strict=True)], axis=1
     )
-    grams = products.symmetrise(rows.total(partial(_row_pass, stages, coef, first, second))[0])
+    grams = symmetrise(rows.total(partial(_row_pass, stages, coef, first, second))[0])
     parts = np.split(grams, np.cumsum([n * (n + 1) // 2 for n in sizes])[:-1])
-    return [products.assemble(part, n) for part, n in zip(parts, sizes, strict=True)]
+    return [block_matrix(part, n) for part, n in zip(parts, sizes, strict=True)]
 
 
 def _as_own_clusters(block: Block) -> Block:
@@ -60,7 +69,7 @@ def _residuals(stages: Sequence[Stage], coef: Array, block: Block) -> tuple[Arra
         vectors = slice(start, start := start + stage.branching.n_free)
         if stage.branch_of_code[block.present].max() >= 0:
             branch, weights = stage_rows(block, stage.branch_of_code)
-            at = stage.branching.probabilities(products.project(block.z, coef[vectors]))
+            at = stage.branching.probabilities(project(block.z, coef[vectors]))
             touched[vectors], out[vectors] = True, stage.branching.residuals(at, branch) * weights
     return touched, out
 
@@ -74,11 +83,9 @@ def _row_pass(
         if block.counts is not None:
             residuals /= np.sqrt(block.counts)
         needed = np.flatnonzero(touched[first] & touched[second])
-        for start in range(0, len(needed), products.PAIRS_AT_ONCE):
-            slots = needed[start : start + products.PAIRS_AT_ONCE]
-            products.add_grams(
-                block.z, products.pair_products(residuals, first[slots], second[slots]), slots, grams
-            )
+        for start in range(0, len(needed), PAIRS_AT_ONCE):
+            slots = needed[start : start + PAIRS_AT_ONCE]
+            add_grams(block.z, pair_products(residuals, first[slots], second[slots]), slots, grams)
     return (grams,)
 
 
@@ -111,7 +118,7 @@ def _cluster_scores(stages: Sequence[Stage], coef: Array, blocks: Iterator[Block
         summing = sparse.csr_array((np.ones(n), np.arange(n), bounds))
         for vector in np.flatnonzero(touched):
             summing.data = residuals[vector]
-            sums[:, vector] = products.dense(summing @ block.z)
+            sums[:, vector] = dense(summing @ block.z)
         flat = sums.reshape(len(sums), -1)
         if block.groups[0] == waiting_group:
             flat[0] += waiting[0]

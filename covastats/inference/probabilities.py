@@ -10,9 +10,8 @@ from covastats.arrays import Array, Matrix
 from covastats.errors import AliasingWarning, check_option, listing, warn
 from covastats.inference.fit import Fit
 from covastats.inference.link import Link
-from covastats.solver.memory import block_rows
-from covastats.solver.products import project
-from covastats.solver.rows import Block, Rows
+from covastats.linalg import project
+from covastats.rows import Block, Rows, block_rows
 from covastats.threads import map_shares, row_slices
 
 Nonestimable: TypeAlias = Literal["nan", "zero"]

@@ -18,8 +18,8 @@ from scipy import sparse
 from covastats.arrays import Array, Matrix
 from covastats.errors import NotAvailableError, check_option
 from covastats.inference.link import Link, TreeLink
-from covastats.kernels.links import add_along_paths
-from covastats.solver.products import pair_products
+from covastats.kernels.likelihood import add_along_paths
+from covastats.linalg import pair_products
 from covastats.solver.stage import normalise
 
 Of: TypeAlias = Literal["class", "group", "stage"]

@@ -11,7 +11,6 @@ from scipy.special import entr
 from covastats.arrays import Array, as_count, as_counts
 from covastats.errors import DataError
 from covastats.kernels.divergence import split_log_loss
-from covastats.lazy import is_lazy
 from covastats.loss.blocks import Observations, UnitBlock, no_rows
 from covastats.loss.calibration import calibration_error, calibration_table, confidence_table, empty_bins
 from covastats.loss.labels import locate
@@ -19,6 +18,7 @@ from covastats.loss.moments import Moments, conditional
 from covastats.loss.results import Audit, stage_table
 from covastats.loss.tables import ClassTable, shared_index
 from covastats.loss.vertices import Vertices
+from covastats.tables import is_lazy
 from covastats.tree import Tree
 
 _MAX_BINS = 1_000

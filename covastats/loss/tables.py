@@ -9,8 +9,8 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError, listing
-from covastats.kernels.masses import Cells
-from covastats.lazy import refuse_lazy
+from covastats.kernels.divergence import Cells
+from covastats.tables import refuse_lazy
 from covastats.tree import Tree
 from covastats.tree.tokens import leaf
 

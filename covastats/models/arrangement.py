@@ -8,9 +8,7 @@ import numpy as np
 from covastats.arrays import Array, Matrix
 from covastats.design import Dataset, Encoder
 from covastats.errors import DataError, listing
-from covastats.solver.columns import Coordinates
-from covastats.solver.memory import MemoryRows, Unsorted
-from covastats.solver.rows import Rows
+from covastats.rows import Coordinates, MemoryRows, Rows, Unsorted
 
 
 def intercept_column(encoder: Encoder) -> int | None:
@@ -35,8 +33,8 @@ def arrange(dataset: Dataset, coordinates: Coordinates | None = None) -> tuple[D
     if not np.isfinite(rows.columns.mean_square).all():
         dataset = dataset.without_nonfinite()
         rows = _arrange(dataset, coordinates)
-    reach = rows.columns.reach
-    if (extreme := (reach > 1e100) | ((reach > 0) & (reach < 1e-100))).any():
+    max_abs = rows.columns.max_abs
+    if (extreme := (max_abs > 1e100) | ((max_abs > 0) & (max_abs < 1e-100))).any():
         names = listing(dataset.encoder.names[column] for column in np.flatnonzero(extreme))
         raise DataError(
             f"The values of {names} are beyond 1e100 or all within 1e-100 of each other. Rescale them."

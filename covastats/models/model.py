@@ -19,8 +19,8 @@ from covastats.models.reading import dataset_from_arrays, dataset_from_formula
 from covastats.models.ridge_path import choose_l2
 from covastats.results import Results
 from covastats.results.notes import warn_about
+from covastats.rows import Rows
 from covastats.solver.estimators import Method
-from covastats.solver.rows import Rows
 from covastats.solver.solution import Problem, Solution
 from covastats.solver.solve import solve
 from covastats.tree import Tree
@@ -93,7 +93,7 @@ class Model(ABC):
         return copy(self)._bind(dataset)
 
     def __repr__(self) -> str:
-        shape = f"{self.rows.n_columns} columns, {self.rows.census.rows.sum():,.0f} rows"
+        shape = f"{self.rows.n_columns} columns, {self.rows.totals.rows.sum():,.0f} rows"
         return f"<{self.kind} model: {len(self.classes)} classes, {shape}>"
 
     def fit(
@@ -155,7 +155,7 @@ class Model(ABC):
         sample = SampleSummary(
             dataset.response_name,
             dataset.labels,
-            rows.census,
+            rows.totals,
             dataset.n_rows,
             dataset.n_dropped,
             dataset.n_zero_weight,

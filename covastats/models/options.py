@@ -7,7 +7,7 @@ import numpy as np
 
 from covastats.errors import CovastatsError, check_option
 from covastats.inference.fit import CovType, Options
-from covastats.solver.columns import Columns
+from covastats.rows import Columns
 from covastats.solver.estimators import Method
 from covastats.solver.objective import Ridge
 

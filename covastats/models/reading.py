@@ -7,7 +7,7 @@ from typing import Any
 from covastats import design
 from covastats.design import Dataset
 from covastats.errors import import_extra
-from covastats.lazy import is_lazy
+from covastats.tables import is_lazy
 
 
 def dataset_from_formula(

@@ -12,14 +12,14 @@ from covastats.inference.link import NormalisedLink
 from covastats.inference.probabilities import class_loglik
 from covastats.models.options import ridge_for
 from covastats.progress import progress_bar
+from covastats.rows import Rows
 from covastats.solver.holdout import Fold, folds
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.objective import Penalised, Ridge
 from covastats.solver.optimiser import maximise
-from covastats.solver.rows import Rows
 from covastats.solver.solution import Problem
 from covastats.solver.solve import batches
-from covastats.solver.spread import Spread
+from covastats.solver.spread import Preconditioner
 from covastats.solver.stage import LOGIT
 from covastats.threads import single_threaded_blas
 
@@ -38,7 +38,7 @@ class _Path:
         self.problem, self.held, self.is_ova = problem, fold.held, is_ova
         self.parts = list(_likelihoods(fold.kept, problem))
         self.thetas = [likelihood.null_fit() * free for likelihood, free in self.parts]
-        self.spreads: dict[int, Spread] = {}
+        self.spreads: dict[int, Preconditioner] = {}
 
     def held_out_loglik(self, ridge: Ridge) -> float:
         """Move to the optimum under ``ridge``, and judge it."""
@@ -72,7 +72,7 @@ def _strengths(rows: Rows, standardize: bool) -> Array:
     metric = ridge_for(columns, 1.0, standardize).metric
     varying = (metric > 0) & (columns.variance > 0)
     scales = columns.variance[varying] / metric[varying] if varying.any() else np.ones(1)
-    top = np.ceil(2 * np.log10(rows.census.weight.sum() * scales.max()) + 2)
+    top = np.ceil(2 * np.log10(rows.totals.weight.sum() * scales.max()) + 2)
     bottom = np.floor(2 * np.log10(1e-3 * np.median(scales)))
     return 10 ** (np.arange(top, bottom - 1, -1) / 2)
 
@@ -87,7 +87,7 @@ def choose_l2(problem: Problem, training: Training, standardize: bool, seed: int
         paths = [_Path(fold, problem, is_ova) for fold in folds(rows, training.groups, seed)]
         if not paths:
             raise DataError("There are too few rows or clusters to hold any out. Give l2 as a number.")
-        weight = sum(path.held.census.weight.sum() for path in paths)
+        weight = sum(path.held.totals.weight.sum() for path in paths)
         strengths, stalled = _strengths(rows, standardize), 0
         losses: list[float] = []
         with progress_bar("Choosing l2", len(strengths)) as bar:

@@ -81,7 +81,7 @@ class BaseResults:
     @property
     def converged(self) -> bool:
         """Whether every stage reached a finite optimum."""
-        return all(fit.converged and fit.runaway is None for fit in self.fit.solution.fits)
+        return all(fit.converged and fit.infinite_directions is None for fit in self.fit.solution.fits)
 
     @property
     def llf(self) -> float:
@@ -96,7 +96,7 @@ class BaseResults:
     def llnull(self) -> float:
         """The log-likelihood of the class frequencies alone."""
         if self.tree is None:
-            return null_loglik(self.fit.sample.census.weight)
+            return null_loglik(self.fit.sample.totals.weight)
         return float(self._stage_llnull.sum())
 
     @property
@@ -145,7 +145,7 @@ class BaseResults:
         with np.errstate(divide="ignore", invalid="ignore"):
             log_loss = -loglik / np.array([weight.sum() for weight in fit.branch_weights])
             pseudo_r2 = 1 - loglik / self._stage_llnull
-        rows = (fit.problem.table >= 0) @ fit.sample.census.nobs
+        rows = (fit.problem.table >= 0) @ fit.sample.totals.nobs
         return pd.DataFrame(
             {
                 "event": [notes.event(fit, stage) for stage in range(len(fits))],
@@ -157,7 +157,7 @@ class BaseResults:
                 "estimator": [stage.estimator for stage in fits],
                 "penalized_llf": np.array([stage.penalized_loglik for stage in fits], dtype=float),
                 "separation": [stage.separation for stage in fits],
-                "converged": [stage.converged and stage.runaway is None for stage in fits],
+                "converged": [stage.converged and stage.infinite_directions is None for stage in fits],
             },
             index=pd.Index([stage.name for stage in fit.stages], name="stage"),
         )

@@ -39,7 +39,7 @@ class Coefficients(BaseResults):
         fit = self.fit
         raw = fit.columns.coordinates.to_raw(fit.solution.coef)
         for vectors, stage in zip(fit.link.vectors, fit.solution.fits, strict=True):
-            if stage.runaway is not None and stage.infinite is not None:
+            if stage.infinite_directions is not None and stage.infinite is not None:
                 raw[vectors] = np.where(
                     stage.infinite != 0, np.copysign(np.inf, stage.infinite), raw[vectors]
                 )

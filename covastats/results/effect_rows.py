@@ -11,8 +11,8 @@ from covastats.design import Dataset
 from covastats.design.response import Response
 from covastats.errors import CovastatsError, CovastatsWarning, listing, warn
 from covastats.inference.effects.cases import Cases, CaseSource, table_of
-from covastats.lazy import is_lazy
 from covastats.results.base import BaseResults
+from covastats.tables import is_lazy
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
 from covastats.inference.delta import independent_parts, logit_interval
-from covastats.inference.doubts import Doubts
+from covastats.inference.doubts import Estimability
 from covastats.inference.effects.at_risk import AtRisk
-from covastats.inference.effects.averages import Surface
+from covastats.inference.effects.averages import Estimand
 from covastats.inference.effects.cases import CaseSource, is_number
 from covastats.inference.effects.decomposition import decompose, reading
 from covastats.inference.effects.estimates import Averager, Estimates
@@ -32,7 +32,7 @@ _GRID_POINTS = 41
 
 def _warn_of_empty_stages(averager: Averager, estimates: Estimates) -> None:
     """An infinite slope aside, which spoils the root too, a NaN that no doubt explains is that of an empty stage."""
-    if (at_risk := averager.surface.at_risk) is None:
+    if (at_risk := averager.estimand.at_risk) is None:
         return
     unexplained = np.isnan(estimates.value) & ~estimates.doubtful.any(axis=-1)
     if (empty := (unexplained & ~unexplained[:, :1]).any(axis=0)).any():
@@ -210,12 +210,12 @@ class Effects(Coefficients):
         fit, by_stage = self.fit, self._is_by_stage(of, common_rows)
         rows = EffectRows(self, data, weights, with_labels=by_stage)
         at_risk = AtRisk(fit, modelled=rows.has_unknown_labels) if by_stage else None
-        surface = Surface(fit, targets_of(fit.link, of), Doubts(fit, nonestimable), at_risk)
+        estimand = Estimand(fit, targets_of(fit.link, of), Estimability(fit, nonestimable), at_risk)
         combinations = scenarios(fit.encoder, lambda: rows.source, at)
         parts = independent_parts(
             fit, self.covariance, within_stages=of == "stage" and not (at_risk and at_risk.modelled)
         )
-        return [Averager(surface, parts, lambda: rows.source, held) for held in combinations]
+        return [Averager(estimand, parts, lambda: rows.source, held) for held in combinations]
 
     def _is_by_stage(self, of: Of, common_rows: bool) -> bool:
         """Whether each stage has rows of its own to average over."""

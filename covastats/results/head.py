@@ -13,7 +13,7 @@ from covastats.errors import NotAvailableError
 from covastats.inference.leverage import NO_COUNT
 from covastats.inference.probabilities import Nonestimable, check_nonestimable, logits_at
 from covastats.results.coefficients import normal_quantile
-from covastats.results.predictions import in_place
+from covastats.results.prediction_table import in_place
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -44,7 +44,7 @@ class HeadResults:
         self.strength = results.record.strength[index]
         self.llf = fit.solution.fits[index].loglik
         self.converged = fit.solution.fits[index].converged
-        self.nobs = float(fit.sample.census.nobs @ (self._stage.branch_of_code >= 0))
+        self.nobs = float(fit.sample.totals.nobs @ (self._stage.branch_of_code >= 0))
 
     def __repr__(self) -> str:
         return (

@@ -9,7 +9,7 @@ from covastats.arrays import Array
 from covastats.errors import CovastatsError, listing
 from covastats.inference.hypotheses.anova import type_two_tests
 from covastats.inference.hypotheses.nested import Fitted, nested_test, shared_slopes_test
-from covastats.inference.hypotheses.outcome import Outcome, has_sandwich, require_unshrunken
+from covastats.inference.hypotheses.outcome import ChiSquare, has_sandwich, require_unshrunken
 from covastats.inference.hypotheses.wald import Wald
 from covastats.results import restrictions
 from covastats.results.coefficients import Coefficients
@@ -17,7 +17,7 @@ from covastats.results.coefficients import Coefficients
 _FIELDS = {"statistic": float, "df": int, "pvalue": float, "test": str}
 
 
-def _row(outcome: Outcome) -> list[Any]:
+def _row(outcome: ChiSquare) -> list[Any]:
     return [getattr(outcome, field) for field in _FIELDS]
 
 
@@ -28,7 +28,7 @@ class _TestSeries(pd.Series):
         return self.map(lambda value: f"{value:.6g}" if isinstance(value, float) else value).to_string()
 
 
-def _series(outcome: Outcome) -> pd.Series:
+def _series(outcome: ChiSquare) -> pd.Series:
     return _TestSeries(_row(outcome), index=list(_FIELDS), dtype=object)
 
 

@@ -66,7 +66,7 @@ def _rows(fit: Fit) -> list[str]:
         classes = set(fit.classes)
         notes += [
             f"{nobs:,.0f} observations are known only to be in {label!r}, and enter the stages above that node."
-            for label, nobs in zip(sample.labels, sample.census.nobs, strict=True)
+            for label, nobs in zip(sample.labels, sample.totals.nobs, strict=True)
             if label not in classes and nobs
         ]
     return notes

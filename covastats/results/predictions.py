@@ -11,9 +11,9 @@ import pandas as pd
 from covastats.design import Dataset, Encoded
 from covastats.inference.fit import Fit
 from covastats.inference.probabilities import Nonestimable, check_nonestimable, class_probabilities
-from covastats.lazy import is_lazy
 from covastats.results.base import BaseResults
 from covastats.results.prediction_table import Prediction, in_place, most_probable
+from covastats.tables import is_lazy
 
 
 def _probabilities(

@@ -23,10 +23,10 @@ from covastats.arrays import Array, as_count
 from covastats.errors import NotAvailableError
 from covastats.inference.factored import Factored
 from covastats.inference.fit import Fit, Training, null_loglik
+from covastats.linalg import dense
 from covastats.results.coefficients import normal_pvalues, normal_quantile
 from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
 from covastats.results.separated import SeparatedInference
-from covastats.solver.products import dense
 from covastats.solver.solution import StageFit
 from covastats.solver.stage import LOGIT
 
@@ -244,9 +244,9 @@ class StageView:
         return MultinomialStageWrapper(self._corrected(MultinomialStageResults(model, found)))
 
     def _corrected(self, results: Any) -> Any:
-        census, estimate, n_vectors = self.fit.sample.census, self.estimate, len(self.estimate.coef)
-        weights = np.bincount(self.branch_of_code + 1, census.weight)[1:]
-        nobs = float(census.nobs @ (self.branch_of_code >= 0))
+        totals, estimate, n_vectors = self.fit.sample.totals, self.estimate, len(self.estimate.coef)
+        weights = np.bincount(self.branch_of_code + 1, totals.weight)[1:]
+        nobs = float(totals.nobs @ (self.branch_of_code >= 0))
         for each in (results, results.model):
             each.df_model = results.params.size - n_vectors
             each.df_resid = nobs - results.params.size
@@ -302,7 +302,7 @@ def stage_object(
 ) -> Any:
     """GLM Binomial for a two-way stage, MNLogit for a many-way one."""
     stage, estimate = fit.stages[index], fit.solution.fits[index]
-    if estimate.runaway is not None:
+    if estimate.infinite_directions is not None:
         raise NotAvailableError(
             f"Stage {stage.name!r} has infinite coefficients, which a statsmodels result cannot hold. "
             'See tidy(), or fit with method="auto".'

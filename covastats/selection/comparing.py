@@ -17,7 +17,7 @@ from covastats.loss import Audit, audit
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
 from covastats.selection.comparison import Comparison
-from covastats.selection.entrants import Entrant, common_clusters, common_rows, named, without_rows
+from covastats.selection.entrants import Candidate, common_clusters, common_rows, named, without_rows
 from covastats.selection.folds import Folds, encoded, whole_number
 from covastats.selection.searching import searchable
 from covastats.tree import Tree
@@ -38,28 +38,28 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     scored, with the fitted models held fixed.
     """
     n_folds, rng = whole_number("cv", cv, 2), np.random.default_rng(rng)
-    entrants = named(models)
-    most_rows = max(len(entrant.model.dataset.codes) for entrant in entrants.values())
-    rows = common_rows(entrants)
-    clusters = common_clusters(entrants, rows, groups)
+    candidates = named(models)
+    most_rows = max(len(candidate.model.dataset.codes) for candidate in candidates.values())
+    rows = common_rows(candidates)
+    clusters = common_clusters(candidates, rows, groups)
     if clusters is not None and (lacking := clusters < 0).any():
-        entrants = without_rows(entrants, {name: own[lacking] for name, own in rows.items()}, groups)
-        rows = common_rows(entrants)
+        candidates = without_rows(candidates, {name: own[lacking] for name, own in rows.items()}, groups)
+        rows = common_rows(candidates)
         clusters = clusters[~lacking]
-    lead = next(iter(entrants))
-    dataset, shown = entrants[lead].model.dataset, _shown_tree(entrants, tree)
+    lead = next(iter(candidates))
+    dataset, shown = candidates[lead].model.dataset, _shown_tree(candidates, tree)
     shared = Folds.whole(dataset, None).take(rows[lead])
     folds = replace(shared, clusters=clusters).dealt(dataset, n_folds, rng)
     place = np.empty(len(dataset.codes), dtype=np.intp)
     place[rows[lead]] = np.arange(len(rows[lead]))
-    with progress_bar("Cross-validating", n_folds * len(entrants), "fit") as bar:
+    with progress_bar("Cross-validating", n_folds * len(candidates), "fit") as bar:
         runs = {
             name: _cross_validate(
-                entrant, replace(folds, rows=rows[name][place[folds.rows]]), rng, bar.update
+                candidate, replace(folds, rows=rows[name][place[folds.rows]]), rng, bar.update
             )
-            for name, entrant in entrants.items()
+            for name, candidate in candidates.items()
         }
-    notes = [*_row_notes(entrants[lead].model, folds, most_rows), *_fit_notes(runs, n_folds)]
+    notes = [*_row_notes(candidates[lead].model, folds, most_rows), *_fit_notes(runs, n_folds)]
     return _score(runs, dataset, folds, shown, tuple(notes))
 
 
@@ -72,8 +72,8 @@ class _Run:
     troubles: Counter[str]
 
 
-def _shown_tree(entrants: Mapping[Any, Entrant], given: Any) -> Tree:
-    models = [entrant.model for entrant in entrants.values()]
+def _shown_tree(candidates: Mapping[Any, Candidate], given: Any) -> Tree:
+    models = [candidate.model for candidate in candidates.values()]
     trees = [model.tree for model in models if model.tree is not None and len(model.tree.nodes) > 1]
     if given is None:
         given = trees[0] if trees else Tree.chain(models[0].classes)
@@ -96,19 +96,19 @@ def _below(tree: Tree | None, label: Any) -> set[Any]:
 
 
 def _cross_validate(
-    entrant: Entrant, folds: Folds, rng: np.random.Generator, done: Callable[[], Any]
+    candidate: Candidate, folds: Folds, rng: np.random.Generator, done: Callable[[], Any]
 ) -> _Run:
-    dataset, classes = entrant.model.dataset, entrant.model.classes
+    dataset, classes = candidate.model.dataset, candidate.model.classes
     log_prob = np.empty((len(folds.rows), len(classes)))
     trees, troubles = [], Counter[str]()
     for fold in range(folds.n_folds):
         held = folds.fold == fold
         training, clusters = folds.take(~held).sample(dataset, classes)
-        model = entrant.model.on(training)
+        model = candidate.model.on(training)
         if model.tree is not None and model.tree.searched:
             model = _searched_again(model, model.tree, clusters, rng)
             trees.append(model.tree)
-        fit = model.refit(entrant.results, clusters)
+        fit = model.refit(candidate.results, clusters)
         x = encoded(dataset, folds.rows[held], fit.encoder)
         log_prob[held] = class_probabilities(fit, x, "zero", log=True)
         troubles.update(_troubles(fit))
@@ -131,7 +131,7 @@ def _searched_again(model: Any, tree: Tree, clusters: Array | None, rng: np.rand
 
 def _troubles(fit: Fit) -> Iterator[str]:
     stages = fit.solution.fits
-    if any(stage.runaway is not None for stage in stages):
+    if any(stage.infinite_directions is not None for stage in stages):
         yield (
             "maximum likelihood was infinite in some stage, so a held-out row on the wrong side has an "
             'arbitrarily large loss. The default, method="auto", avoids that'

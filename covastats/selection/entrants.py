@@ -10,16 +10,16 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design import Dataset
-from covastats.design.tables import vector_name
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.models import Model
 from covastats.results import Results
 from covastats.selection.search import Search
+from covastats.tables import vector_name
 from covastats.tree.tree import numbered_apart
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class Candidate:
     """A model, with the ``results`` whose options it keeps and a cluster code for each row (-1 for none)."""
 
     model: Model
@@ -27,23 +27,23 @@ class Entrant:
     clusters: Array | None = None
 
     @classmethod
-    def of(cls, given: Any, purpose: str) -> "Entrant":
+    def of(cls, given: Any, purpose: str) -> "Candidate":
         """From a model, a fitted result or the result of a search."""
         if isinstance(given, Search):
-            entrant = cls(given.model, None, None if given.clusters is None else given.clusters.to_numpy())
+            candidate = cls(given.model, None, None if given.clusters is None else given.clusters.to_numpy())
         elif isinstance(given, Results):
             clusters = given.require_training(purpose).groups
-            entrant = cls(given.model, given, clusters)
+            candidate = cls(given.model, given, clusters)
         else:
-            entrant = cls(given)
-        if not isinstance(entrant.model, Model):
+            candidate = cls(given)
+        if not isinstance(candidate.model, Model):
             raise CovastatsError(
                 f"{purpose} takes a model of covastats or its fitted result, not {type(given).__name__}. "
                 "To score another classifier, give its held-out probabilities to cs.audit."
             )
-        if not isinstance(getattr(entrant.model, "dataset", None), Dataset):
+        if not isinstance(getattr(candidate.model, "dataset", None), Dataset):
             raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a pandas table.")
-        return entrant
+        return candidate
 
     def cluster_codes(self, groups: Any) -> Array | None:
         """The clusters that ``groups`` gives, or else those of the fit."""
@@ -51,22 +51,22 @@ class Entrant:
             return self.clusters
         return pd.factorize(self.model.dataset.column(groups, "groups")[1])[0]
 
-    def without(self, lacking: Array, groups: Any) -> "Entrant":
+    def without(self, lacking: Array, groups: Any) -> "Candidate":
         """As a fit has it: the rows that lack a cluster are dropped and counted, and the classes found afresh."""
         dataset = self.model.dataset
         name = groups if isinstance(groups, str) else vector_name(groups, "groups")
         dataset = replace(dataset, missing={**dataset.missing, name: int(lacking.sum())})
         clusters = None if self.clusters is None else self.clusters[~lacking]
-        return Entrant(self.model.on(dataset.without(lacking)), self.results, clusters)
+        return Candidate(self.model.on(dataset.without(lacking)), self.results, clusters)
 
 
-def named(models: Any) -> dict[Any, Entrant]:
-    """The entrants of a dict, or of a list under the names of their kinds."""
+def named(models: Any) -> dict[Any, Candidate]:
+    """The candidates of a dict, or of a list under the names of their kinds."""
     if isinstance(models, list | tuple):
-        entrants = [Entrant.of(given, "compare") for given in models]
-        found = dict(zip(numbered_apart([item.model.kind for item in entrants]), entrants, strict=True))
+        candidates = [Candidate.of(given, "compare") for given in models]
+        found = dict(zip(numbered_apart([item.model.kind for item in candidates]), candidates, strict=True))
     elif isinstance(models, Mapping):
-        found = {name: Entrant.of(given, "compare") for name, given in models.items()}
+        found = {name: Candidate.of(given, "compare") for name, given in models.items()}
     else:
         found = {}
     if not found:
@@ -74,32 +74,36 @@ def named(models: Any) -> dict[Any, Entrant]:
     return found
 
 
-def common_rows(entrants: Mapping[Any, Entrant]) -> dict[Any, Array]:
-    """For each entrant, the positions in its dataset of the rows that all use, in the first one's order."""
-    keys = _row_keys([entrant.model.dataset for entrant in entrants.values()])
+def common_rows(candidates: Mapping[Any, Candidate]) -> dict[Any, Array]:
+    """For each candidate, the positions in its dataset of the rows that all use, in the first one's order."""
+    keys = _row_keys([candidate.model.dataset for candidate in candidates.values()])
     shared = reduce(lambda kept, key: kept[kept.isin(key)], keys)
     if not len(shared):
         raise DataError("The models have no rows in common. Build them on the same table.")
-    rows = {name: key.get_indexer(shared) for name, key in zip(entrants, keys, strict=True)}
-    first, *others = entrants
+    rows = {name: key.get_indexer(shared) for name, key in zip(candidates, keys, strict=True)}
+    first, *others = candidates
     for name in others:
         pair = f"Models {listing([first])} and {listing([name])}"
-        _check_alike(entrants[first].model, rows[first], entrants[name].model, rows[name], pair)
+        _check_alike(candidates[first].model, rows[first], candidates[name].model, rows[name], pair)
     return rows
 
 
-def common_clusters(entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], groups: Any) -> Array | None:
+def common_clusters(
+    candidates: Mapping[Any, Candidate], rows: Mapping[Any, Array], groups: Any
+) -> Array | None:
     """A code for each common row: from ``groups``, or else from the fits that had clusters."""
     if groups is not None:
         # A column's name, or a Series' index, means something only to a model whose rows have labels.
         by_label = isinstance(groups, str | pd.Series | pd.DataFrame)
-        readers = (name for name, each in entrants.items() if by_label and each.model.dataset.table.labelled)
-        reader = next(readers, next(iter(entrants)))
-        entrants = {reader: entrants[reader]}
+        readers = (
+            name for name, each in candidates.items() if by_label and each.model.dataset.table.labelled
+        )
+        reader = next(readers, next(iter(candidates)))
+        candidates = {reader: candidates[reader]}
     codes = {
         name: own[rows[name]]
-        for name, entrant in entrants.items()
-        if (own := entrant.cluster_codes(groups)) is not None
+        for name, candidate in candidates.items()
+        if (own := candidate.cluster_codes(groups)) is not None
     }
     if len({pd.factorize(own)[0].tobytes() for own in codes.values()}) > 1:
         raise DataError(
@@ -109,12 +113,12 @@ def common_clusters(entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], 
 
 
 def without_rows(
-    entrants: Mapping[Any, Entrant], rows: Mapping[Any, Array], groups: Any
-) -> dict[Any, Entrant]:
-    """The entrants, each without its ``rows``, which lack a cluster."""
+    candidates: Mapping[Any, Candidate], rows: Mapping[Any, Array], groups: Any
+) -> dict[Any, Candidate]:
+    """The candidates, each without its ``rows``, which lack a cluster."""
     return {
-        name: entrant.without(np.isin(np.arange(len(entrant.model.dataset.codes)), rows[name]), groups)
-        for name, entrant in entrants.items()
+        name: candidate.without(np.isin(np.arange(len(candidate.model.dataset.codes)), rows[name]), groups)
+        for name, candidate in candidates.items()
     }
 
 

@@ -20,7 +20,7 @@ class ClassMeans:
 
     def of(self, sets: Sequence[int]) -> tuple[Array, Array]:
         """Each set's weight and mean, in coordinates that are centred and white on the rows of them all."""
-        fitter, by_class = self._fitter, self._fitter.rows.census.weight
+        fitter, by_class = self._fitter, self._fitter.rows.totals.weight
         member = branch_table([(classes, 0) for classes in sets], len(by_class)) == 0
         inside = member.any(axis=0)
         gram = fitter.grams[inside].sum(axis=0)

@@ -8,18 +8,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.linalg import CholeskyFactors, cholesky, combine
 from covastats.models import COVA
+from covastats.rows import Block, MemoryRows, Rows, block_rows, stage_grams
 from covastats.selection.folds import Folds, encoded
 from covastats.selection.shapes import Split
-from covastats.solver import products
 from covastats.solver.aliasing import Rank, find_ranks
-from covastats.solver.grams import stage_grams
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.linalg import Factors, cholesky
-from covastats.solver.memory import MemoryRows, block_rows
 from covastats.solver.objective import Penalised
 from covastats.solver.optimiser import TOLERANCE, maximise
-from covastats.solver.rows import Block, Rows
 from covastats.solver.solution import Problem
 from covastats.solver.solve import solve
 from covastats.solver.stage import LOGIT, Stage
@@ -41,7 +38,7 @@ class SplitFitter:
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        n_codes = len(rows.census.rows)
+        n_codes = len(rows.totals.rows)
         self.grams = np.array(stage_grams(rows, np.eye(n_codes, dtype=bool)))
         (self.sums,) = rows.total(partial(_sums_pass, (n_codes, rows.n_columns)))
         self._ranks: dict[bytes, Rank] = {}
@@ -73,21 +70,21 @@ class SplitFitter:
         )
         coef, loglik = optimum.theta, optimum.value
         collinear = np.array([rank.basis is not None for rank in ranks])
-        settled = optimum.converged | (optimum.levelled & (method == "ml"))
+        settled = optimum.converged | (optimum.plateaued & (method == "ml"))
         if len(hard := np.flatnonzero(collinear | ~settled)):
             stages = tuple(Stage("", ("", ""), LOGIT, row) for row in table[hard])
             solution = solve(self.rows, Problem(stages, np.ones(free[hard].shape, dtype=bool)), method)
             coef[hard], loglik[hard] = solution.coef, [fit.loglik for fit in solution.fits]
         return coef, loglik, free.sum(axis=1)
 
-    def _discriminant(self, table: Array, free: Array) -> tuple[Array, Factors]:
+    def _discriminant(self, table: Array, free: Array) -> tuple[Array, CholeskyFactors]:
         """Linear discriminant analysis from the classes' moments, as a start and a rough curvature.
 
         With f the least-squares fit of the branch, p its mean and r its R^2, the logit is
         log(p / (1 - p)) + (f - midpoint of the branches' mean f) / (p (1 - p) (1 - r)).
         """
         member, first = (table >= 0).astype(float), (table == 0).astype(float)
-        weight, everyone = self.rows.census.weight, np.ones(len(table), dtype=bool)
+        weight, everyone = self.rows.totals.weight, np.ones(len(table), dtype=bool)
         factors = cholesky(np.tensordot(member, self.grams, 1), free)
         fitted, constant = first @ self.sums * free, member @ self.sums * free
         target = fitted.copy()
@@ -98,18 +95,16 @@ class SplitFitter:
         r = np.clip((np.vecdot(fitted, target) / n - p**2) / (p * (1 - p)), 0, 0.9)
         spread = p * (1 - p) * (1 - r)
         slopes = (fitted - (p + r * (0.5 - p))[:, None] * constant) / spread[:, None]
-        reach = np.abs(slopes * self.rows.columns.reach).max(axis=1)
+        reach = np.abs(slopes * self.rows.columns.max_abs).max(axis=1)
         slopes *= (_START_REACH / np.maximum(reach, _START_REACH))[:, None]
         start = slopes + np.log(p / (1 - p))[:, None] * constant
-        return start * free, Factors(factors.lower * np.sqrt(spread)[:, None, None], factors.pivots)
+        return start * free, CholeskyFactors(factors.lower * np.sqrt(spread)[:, None, None], factors.pivots)
 
 
 def _sums_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
     sums = np.zeros(shape)
     for block in blocks:
-        sums[block.present] += products.combine(
-            block.z, (block.codes == block.present[:, None]) * block.weights
-        )
+        sums[block.present] += combine(block.z, (block.codes == block.present[:, None]) * block.weights)
     return (sums,)
 
 
@@ -128,14 +123,14 @@ class Scores(dict[Split, float]):
         self.whole = SplitFitter(rows)
         self.work = 0.0
         self._done = done
-        self._price = 2.0 if criterion == "aic" else float(np.log(rows.census.nobs.sum()))
+        self._price = 2.0 if criterion == "aic" else float(np.log(rows.totals.nobs.sum()))
         held_out = np.unique(folds.fold) if criterion == "cv" else ()
         self._folds = [_fold(model, folds, fold) for fold in held_out]
 
     def require(self, splits: Iterable[Split]) -> None:
         """Score those of the splits that are new, to within about 0.001 of a nat."""
         new = [split for split in dict.fromkeys(splits) if split not in self]
-        self._fill(new, max(_LOOSE / np.sqrt(self.whole.rows.census.weight.sum() + 100), TOLERANCE))
+        self._fill(new, max(_LOOSE / np.sqrt(self.whole.rows.totals.weight.sum() + 100), TOLERANCE))
 
     def polish(self, splits: Iterable[Split]) -> None:
         """Score the splits again, as precisely as a model's own fit."""
@@ -149,9 +144,9 @@ class Scores(dict[Split, float]):
         if not splits:
             return
         rows = self.whole.rows
-        table = branch_table(splits, len(rows.census.rows))
-        self.work += float(((table >= 0) @ rows.census.rows).sum())
-        longest = min(block_rows(rows.entries_per_row), max(rows.census.rows.max(), 1024))
+        table = branch_table(splits, len(rows.totals.rows))
+        self.work += float(((table >= 0) @ rows.totals.rows).sum())
+        longest = min(block_rows(rows.entries_per_row), max(rows.totals.rows.max(), 1024))
         size = max(min(_CHUNK_LOGITS // int(longest), _CHUNK_ENTRIES // rows.n_columns**2), 1)
         chunks = np.array_split(table, -(-len(table) // size))
         with single_threaded_blas():
@@ -166,7 +161,7 @@ class Scores(dict[Split, float]):
         loglik = np.zeros(len(table))
         for fitter, held in self._folds:
             loglik += Likelihood(held, LOGIT, table).values(fitter.fit(table, tolerance, "auto")[0])
-        return -loglik / sum(held.census.weight.sum() for _, held in self._folds)
+        return -loglik / sum(held.totals.weight.sum() for _, held in self._folds)
 
 
 def _fold(model: COVA, folds: Folds, fold: int) -> tuple[SplitFitter, Rows]:

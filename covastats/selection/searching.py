@@ -11,7 +11,7 @@ from covastats.arrays import Array, as_counts
 from covastats.errors import CovastatsError, NotAvailableError, check_option, listing
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
-from covastats.selection.entrants import Entrant
+from covastats.selection.entrants import Candidate
 from covastats.selection.folds import whole_number
 from covastats.selection.programme import best_trees
 from covastats.selection.scoring import Criterion, Scores, branch_table
@@ -54,7 +54,7 @@ def search_tree(
     check_option("method", method, ("auto", "exact", "heuristic"))
     top, bootstrap = whole_number("top", top, 1), whole_number("bootstrap", bootstrap, 0)
     asked = Settings(criterion, shape, _read_together(together), method, whole_number("cv", cv, 2))
-    model, clusters = _subject(Entrant.of(model, "search_tree"), groups, criterion)
+    model, clusters = _subject(Candidate.of(model, "search_tree"), groups, criterion)
     settings, splits = asked.settled(model)
     trees, rng = settings.trees_on(model.classes), np.random.default_rng(rng)
     folds = settings.folds(model, clusters, rng)
@@ -99,10 +99,10 @@ def _read_together(together: Any) -> tuple[tuple[Any, ...], ...]:
     return tuple(map(tuple, groups))
 
 
-def _subject(entrant: Entrant, groups: Any, criterion: Criterion) -> tuple[COVA, Array | None]:
+def _subject(candidate: Candidate, groups: Any, criterion: Criterion) -> tuple[COVA, Array | None]:
     """The model to search, without any rows that lack a cluster, and its rows' clusters."""
-    model, clusters = searchable(entrant.model, criterion), entrant.cluster_codes(groups)
-    options = None if entrant.results is None else entrant.results.fit.options
+    model, clusters = searchable(candidate.model, criterion), candidate.cluster_codes(groups)
+    options = None if candidate.results is None else candidate.results.fit.options
     if options and (options.l2 or options.l2_by_cv or options.method == "firth"):
         raise NotAvailableError(
             "search_tree scores unpenalised fits, so it cannot keep this result's penalty. "
@@ -110,7 +110,7 @@ def _subject(entrant: Entrant, groups: Any, criterion: Criterion) -> tuple[COVA,
         )
     if clusters is None or (clusters >= 0).all():
         return model, clusters
-    return searchable(entrant.without(clusters < 0, groups).model, criterion), clusters[clusters >= 0]
+    return searchable(candidate.without(clusters < 0, groups).model, criterion), clusters[clusters >= 0]
 
 
 def searchable(model: Model, criterion: Criterion) -> COVA:
@@ -152,7 +152,7 @@ def _ranking(
 
 
 def _stages(model: COVA, splits: list[Split], scores: Scores, index: pd.Index) -> pd.DataFrame:
-    rows = (branch_table(splits, len(model.classes)) >= 0) @ model.rows.census.nobs
+    rows = (branch_table(splits, len(model.classes)) >= 0) @ model.rows.totals.nobs
     return pd.DataFrame({"rows": as_counts(rows), "score": [scores[s] for s in splits]}, index)
 
 

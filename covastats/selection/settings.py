@@ -66,7 +66,7 @@ class Settings:
         """The time to score one split, in multiplications, from counts of operations fitted to timings."""
         rows = model.rows
         one_fit = (
-            rows.census.rows.sum() * (1_000 + 5 * rows.entries_per_row**2) + 20 * rows.n_columns**3 + 1e6
+            rows.totals.rows.sum() * (1_000 + 5 * rows.entries_per_row**2) + 20 * rows.n_columns**3 + 1e6
         )
         return float(one_fit) * (self.cv if self.criterion == "cv" else 1)
 
@@ -85,7 +85,7 @@ class Settings:
         else:
             kind = BinaryMoves if self.shape == "binary" else ChainMoves
             moves = kind(self.trees_on(model.classes), ClassMeans(scores.whole))
-            affordable, n_rows = _AFFORDABLE / self._cost(model), float(model.rows.census.rows.sum())
+            affordable, n_rows = _AFFORDABLE / self._cost(model), float(model.rows.totals.rows.sum())
             explore(scores, moves, n_rows * min(max(affordable / 8, _FEWEST_FITS), _MOST_FITS))
             escape(scores, moves, n_rows * min(affordable / 4, _SHAKING * _MOST_FITS))
         return scores

@@ -17,7 +17,6 @@ from covastats.design import Dataset, dataset_from_arrays
 from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing, silenced
 from covastats.inference.link import Link, NormalisedLink, TreeLink
 from covastats.inference.probabilities import class_probabilities
-from covastats.lazy import refuse_lazy
 from covastats.models import COVA, LCOVA, OVA
 from covastats.models.lcova.model import Strength
 from covastats.models.ova import one_vs_all_stages
@@ -27,6 +26,7 @@ from covastats.sklearn import reduction
 from covastats.sklearn.inputs import Target, as_design, with_constant
 from covastats.sklearn.trees import FittedTree, tree_to_fit
 from covastats.solver.estimators import Method
+from covastats.tables import refuse_lazy
 from covastats.tree import Tree
 
 _NUMERIC: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from covastats.arrays import Array, Matrix
 from covastats.design.rows import read_weights
-from covastats.design.tables import Table
+from covastats.tables import Table
 from covastats.tree.tree import numbered_apart
 
 # From here on every float is a whole number, whatever it was meant to be.

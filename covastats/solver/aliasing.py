@@ -14,15 +14,11 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from covastats.arrays import Array
-from covastats.solver.columns import Columns, Coordinates
-from covastats.solver.grams import pooled_gram, stage_grams
+from covastats.linalg import CholeskyFactors, cholesky, dense, dependencies, project
+from covastats.rows import Block, Columns, Coordinates, Rows, in_basis, pilot_sample, pooled_gram, stage_grams
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.linalg import Factors, cholesky, dependencies
 from covastats.solver.objective import Ridge
 from covastats.solver.outliers import capped, plateau
-from covastats.solver.products import dense, project
-from covastats.solver.rows import Block, Rows, in_basis
-from covastats.solver.sampling import steering_rows
 
 # A column is suspect if earlier ones leave less than this share of its sum of squares.
 _SUSPECT = 1e-6
@@ -53,7 +49,7 @@ class Rank:
 
 def find_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
     """The rank of each stage, given its codes (``member``) and the columns that it may use."""
-    sample = steering_rows(rows)
+    sample = pilot_sample(rows)
     grams = stage_grams(sample, member)
     alike = (member == member[0]).all() and (allowed == allowed[0]).all()
     judged = slice(1 if alike else None)
@@ -73,7 +69,7 @@ def find_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
     return ranks * len(member) if alike else ranks
 
 
-def _is_ill_conditioned(factors: Factors, used: Array) -> Array:
+def _is_ill_conditioned(factors: CholeskyFactors, used: Array) -> Array:
     """Whether each matrix's ``used`` columns are nearly dependent as a set, which no one pivot need show.
 
     One step of inverse iteration estimates the least eigenvalue of the correlation matrix.
@@ -92,13 +88,13 @@ def _is_ill_scaled(rows: Rows, squares: Array) -> Array:
 
     Steps are measured by a column's size on all the rows, so they would be far too short.
     """
-    least = (_ILL_SCALED * rows.columns.reach) ** 2 * rows.census.weight.sum() / rows.census.rows.sum()
+    least = (_ILL_SCALED * rows.columns.max_abs) ** 2 * rows.totals.weight.sum() / rows.totals.rows.sum()
     return np.any((squares > 0) & (squares < least), axis=-1)
 
 
 def _examine(rows: Rows, codes: Array, allowed: Array, gram: Array) -> Rank:
     coordinates, d = rows.columns.coordinates, len(gram)
-    squares, weight = np.diagonal(gram), rows.census.weight @ codes
+    squares, weight = np.diagonal(gram), rows.totals.weight @ codes
     order = np.argsort(np.arange(d) != coordinates.intercept, kind="stable")
     order = order[allowed[order] & (squares[order] > 0)]
     raw_norms = np.sqrt(squares + weight * coordinates.centre**2)[order]
@@ -187,15 +183,15 @@ def _squares_pass(codes: Array, directions: Array, blocks: Iterator[Block]) -> t
 def rebased(rows: Rows, basis: Array, scale: float = 1.0) -> Rows:
     """The rows with their design multiplied by ``basis``, whose columns then have about this ``scale``."""
     zero, one = np.zeros(basis.shape[1]), np.ones(basis.shape[1])
-    reach = 5 * one * scale
+    max_abs = 5 * one * scale
     if plateau(rows):  # outliers stay far beyond that scale
-        reach = np.max(rows.total(partial(_reach_pass, basis))[0], axis=0)
+        max_abs = np.max(rows.total(partial(_max_abs_pass, basis))[0], axis=0)
     return rows.mapped(
-        partial(in_basis, basis), Columns(Coordinates(zero, None), zero, one * scale**2, reach)
+        partial(in_basis, basis), Columns(Coordinates(zero, None), zero, one * scale**2, max_abs)
     )
 
 
-def _reach_pass(basis: Array, blocks: Iterator[Block]) -> tuple[list[Array]]:
+def _max_abs_pass(basis: Array, blocks: Iterator[Block]) -> tuple[list[Array]]:
     return ([np.abs(block.z @ basis).max(axis=0) for block in blocks],)
 
 
@@ -204,15 +200,15 @@ def conditioning_basis(rows: Rows, estimated: Array, order: Array | None = None)
 
     The basis then replaces each by its standardised residual on those before it in ``order``.
     """
-    everyone = np.ones(len(rows.census.rows), dtype=bool)
+    everyone = np.ones(len(rows.totals.rows), dtype=bool)
     order = np.arange(rows.n_columns) if order is None else order
     order = order[estimated[order]]
-    gram = pooled_gram(steering_rows(rows), everyone)[np.ix_(order, order)]
+    gram = pooled_gram(pilot_sample(rows), everyone)[np.ix_(order, order)]
     if cholesky(gram[None], np.ones((1, len(order)), dtype=bool)).pivots.min(initial=1) > _SUSPECT:
         return None
     basis = np.eye(rows.n_columns)
     basis[np.ix_(order, order)] = _inverse_triangle(
-        _triangle(rows, everyone, order) / rows.census.weight.sum() ** 0.5
+        _triangle(rows, everyone, order) / rows.totals.weight.sum() ** 0.5
     )
     return basis
 
@@ -222,10 +218,10 @@ def ridge_basis(rows: Rows, codes: Array, allowed: Array, ridge: Ridge) -> Array
     if ridge.metric.ndim > 1 or rows.n_columns > _MOST_FOR_RIDGE_BASIS:
         return None
     penalty = ridge.strength * ridge.metric
-    squares = rows.census.weight.sum() * rows.columns.mean_square
+    squares = rows.totals.weight.sum() * rows.columns.mean_square
     if (penalty >= _ILL_CONDITIONED * squares)[penalty > 0].all():
         return None
-    gram = pooled_gram(steering_rows(rows), codes) + np.diag(penalty)
+    gram = pooled_gram(pilot_sample(rows), codes) + np.diag(penalty)
     if cholesky(gram[None], allowed[None]).pivots.min() > _SUSPECT:
         return None
     columns = np.flatnonzero(allowed)

@@ -11,13 +11,12 @@ from functools import partial
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.solver import products
+from covastats.linalg import cholesky, combine, inverse, logit_covariances, project
+from covastats.rows import Block, Rows
 from covastats.solver.likelihood import Evaluation, Likelihood, stage_rows, stages_in
-from covastats.solver.linalg import cholesky, inverse
 from covastats.solver.objective import Penalised, Ridge
 from covastats.solver.optimiser import MOST_PASSES, Objective, Optimum, maximise
-from covastats.solver.outliers import ordinary_reach
-from covastats.solver.rows import Block, Rows
+from covastats.solver.outliers import ordinary_max_abs
 from covastats.solver.stage import Branching
 
 # With fewer observations than this, the likelihood cannot gain enough in one step to hide a rare column's loss.
@@ -42,13 +41,13 @@ class Firth:
     curvature_is_exact: bool = field(default=False, init=False)
 
     @property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """The largest size of each parameter's column."""
-        return self.likelihood.rows.columns.reach[self.likelihood.column_of_parameter]
+        return self.likelihood.rows.columns.max_abs[self.likelihood.column_of_parameter]
 
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """See ``Likelihood.evaluate``. The curvature is the likelihood's own, and is always computed."""
-        value, gradient, stiffness, information = self.likelihood.evaluate(theta, active, active)
+        value, gradient, working_weight, information = self.likelihood.evaluate(theta, active, active)
         part, estimated = self.likelihood.part(active), self.estimated[active]
         factors = cholesky(information, estimated)
         covariance = np.array([inverse(*pair) for pair in zip(factors.lower, estimated, strict=True)])
@@ -61,7 +60,7 @@ class Firth:
         )
         value[active] += factors.log_determinants() / 2
         gradient[active] += part.collect(part.rows.total(work, part.seen)[0])
-        return Evaluation(value, gradient, stiffness, information[curved[active]])
+        return Evaluation(value, gradient, working_weight, information[curved[active]])
 
     def climb(self, start: Array) -> Optimum:
         """Maximise, and check the stop: where information has vanished, steps can be short far from the top."""
@@ -72,28 +71,28 @@ class Firth:
         gradient = at.gradient * self.estimated
         cholesky(at.curvature, self.estimated).solve(step := gradient.copy(), everyone)
         at_top = np.vecdot(step, gradient) < _NEGLIGIBLE_GAIN
-        return replace(optimum, converged=optimum.converged & at_top, levelled=optimum.levelled & at_top)
+        return replace(optimum, converged=optimum.converged & at_top, plateaued=optimum.plateaued & at_top)
 
-    def precondition(self, gradient: Array, stiffness: Array, problems: Array) -> Array:
+    def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
         """The likelihood's own rough curvature."""
-        return Penalised(self.likelihood).precondition(gradient, stiffness, problems)
+        return Penalised(self.likelihood).precondition(gradient, working_weight, problems)
 
 
-def steadied(likelihood: Likelihood, centre: Array) -> Penalised:
+def stabilised(likelihood: Likelihood, centre: Array) -> Penalised:
     """The likelihood under a light ridge, whose curvature never vanishes.
 
     Even that would drag a heavy-tailed column far, so the ``centre`` should hold what is already known.
     """
-    return Penalised(likelihood, (Ridge(ordinary_reach(likelihood.rows) ** 2, _SETTLING, centre),))
+    return Penalised(likelihood, (Ridge(ordinary_max_abs(likelihood.rows) ** 2, _SETTLING, centre),))
 
 
 def settled(steady: Objective, rows: Rows, start: Array, free: Array) -> Array:
-    """A start from which Firth's objective is safe to climb: the top of its ``steadied`` likelihood.
+    """A start from which Firth's objective is safe to climb: the top of its ``stabilised`` likelihood.
 
     Far from the top, what a step gains on most rows hides what it loses on a rare column's few. That
     coefficient is then thrown out to where its information vanishes, and the penalty cannot be computed.
     """
-    if rows.census.weight.sum() < _HEAVY:
+    if rows.totals.weight.sum() < _HEAVY:
         return start
     return maximise(steady, start, free, end_exact=False, tolerance=1e-3).theta
 
@@ -105,9 +104,9 @@ def _adjustment_pass(
     for block in blocks:
         for stage in stages_in(block, table):
             _, weights = stage_rows(block, table[stage])
-            prob = branching.probabilities(products.project(block.z, coef[stage])).vector
-            spread = products.logit_covariances(block.z, covariances[stage])
+            prob = branching.probabilities(project(block.z, coef[stage])).vector
+            spread = logit_covariances(block.z, covariances[stage])
             terms = np.einsum("aai->ai", spread) - 2 * np.einsum("abi,bi->ai", spread, prob)
             terms -= (prob * terms).sum(axis=0)
-            adjustment[stage] += products.combine(block.z, prob * terms * (weights / 2))
+            adjustment[stage] += combine(block.z, prob * terms * (weights / 2))
     return (adjustment,)

@@ -12,14 +12,13 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
 from covastats.limits import MAX_FIRTH_WORK
-from covastats.solver import products
+from covastats.linalg import combine
+from covastats.rows import Block, Rows, pilot_sample
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.objective import Penalised
 from covastats.solver.optimiser import maximise
-from covastats.solver.rows import Block, Rows
-from covastats.solver.sampling import steering_rows
 from covastats.solver.separation import separates_completely
-from covastats.solver.spread import Spread
+from covastats.solver.spread import Preconditioner
 
 _FEWEST_PASSES = 50
 _PROBE_PASSES = 200
@@ -65,7 +64,7 @@ def refuse_early(likelihood: Likelihood, allowed: Array) -> None:
     if firth_work(likelihood, most) <= MAX_FIRTH_WORK:
         return
     # A column that does not separate a sample does not separate all the rows.
-    sample = steering_rows(likelihood.rows)
+    sample = pilot_sample(likelihood.rows)
     found = _separating_columns(sample, likelihood.table, allowed)
     if sample is not likelihood.rows and firth_work(likelihood, found) > MAX_FIRTH_WORK:
         found = _separating_columns(likelihood.rows, likelihood.table, allowed)
@@ -77,13 +76,13 @@ def refuse_early(likelihood: Likelihood, allowed: Array) -> None:
 
 
 def _row_counts(likelihood: Likelihood) -> Array:
-    by_stage = (likelihood.table >= 0) @ likelihood.rows.census.rows
+    by_stage = (likelihood.table >= 0) @ likelihood.rows.totals.rows
     return by_stage if likelihood.ties is None else by_stage.sum(keepdims=True)
 
 
 def _separating_columns(rows: Rows, table: Array, allowed: Array) -> Array:
     """For each stage, the pairs of a branch and a column whose sign alone tells that branch from the others."""
-    (signs,) = rows.total(partial(_sign_pass, len(rows.census.rows), rows.n_columns))
+    (signs,) = rows.total(partial(_sign_pass, len(rows.totals.rows), rows.n_columns))
     counts = np.zeros(len(table), dtype=int)
     for stage, branch_of_code in enumerate(table):
         member = branch_of_code == np.arange(branch_of_code.max() + 1)[:, None]
@@ -102,7 +101,7 @@ def _sign_pass(n_codes: int, d: int, blocks: Iterator[Block]) -> tuple[Array]:
     for block in blocks:
         member = (block.codes == block.present[:, None]).astype(float)
         for count, mask in zip(signs, (block.z > 0, block.z < 0), strict=True):
-            count[block.present] += products.combine(mask.astype(float), member)
+            count[block.present] += combine(mask.astype(float), member)
     return (signs,)
 
 
@@ -114,9 +113,9 @@ class _GradientOnly(Penalised):
 
 def _is_completely_separated(likelihood: Likelihood, free: Array) -> Array:
     """Whether a short climb finds coefficients that put every row in its own branch."""
-    spread = Spread(likelihood.rows, likelihood.seen, uncorrelated=True)
+    spread = Preconditioner(likelihood.rows, likelihood.seen, uncorrelated=True)
     start = likelihood.null_fit() * free
-    objective = _GradientOnly(likelihood, known_spread=spread)
+    objective = _GradientOnly(likelihood, known_preconditioner=spread)
     optimum = maximise(objective, start, free, end_exact=False, tolerance=0.1, max_passes=_PROBE_PASSES)
     return np.array(
         [separates_completely(likelihood.part([s]), theta) for s, theta in enumerate(optimum.theta)]

@@ -13,8 +13,7 @@ from scipy.special import betainc
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError
-from covastats.solver.memory import MemoryRows
-from covastats.solver.rows import Block, Rows
+from covastats.rows import Block, MemoryRows, Rows
 
 N_FOLDS = 5
 # Every fold is held out in turn while that takes no more than this many entries of the design in all.
@@ -45,7 +44,7 @@ def folds(rows: Rows, groups: Any, seed: int, share: float = 1.0) -> list[Fold]:
     A fold with nothing on one side is passed over, so a handful of rows or clusters may give none.
     Only a random ``share`` of the rows, or of the clusters, takes part.
     """
-    wanted = np.clip(_AFFORDABLE_ENTRIES // (rows.census.rows.sum() * rows.n_columns), 1, N_FOLDS)
+    wanted = np.clip(_AFFORDABLE_ENTRIES // (rows.totals.rows.sum() * rows.n_columns), 1, N_FOLDS)
     found: list[Fold] = []
     for fold in range(N_FOLDS):
         sides = (partial(_thinned, seed, share, partial(side, seed, fold)) for side in (kept_rows, held_rows))
@@ -60,9 +59,9 @@ def folds(rows: Rows, groups: Any, seed: int, share: float = 1.0) -> list[Fold]:
 def _view(rows: Rows, groups: Any, change: partial[Block]) -> Rows | None:
     if isinstance(rows, MemoryRows):  # copied once, as a path reads them hundreds of times
         whole = change(rows.whole if groups is None else replace(rows.whole, groups=groups[rows.whole.ids]))
-        return MemoryRows(whole, rows.columns, len(rows.census.rows)) if len(whole.codes) else None
+        return MemoryRows(whole, rows.columns, len(rows.totals.rows)) if len(whole.codes) else None
     view = (rows if groups is None else rows.clustered(groups)).mapped(change)
-    return view if view.census.rows.any() else None
+    return view if view.totals.rows.any() else None
 
 
 def _thinned(seed: int, share: float, side: partial[Block], block: Block) -> Block:

@@ -8,10 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.kernels.logit import add_narrow_logits, logit_terms
-from covastats.limits import check_matrices
-from covastats.solver import products
-from covastats.solver.rows import Block, Rows
+from covastats.kernels.likelihood import add_narrow_logits, logit_terms
+from covastats.linalg import (
+    PAIRS_AT_ONCE,
+    add_grams,
+    block_matrix,
+    check_matrices,
+    combine,
+    pairs,
+    project,
+    symmetrise,
+)
+from covastats.rows import Block, Rows
 from covastats.solver.stage import LOGIT, Branching, Probabilities
 
 # Up to this many columns, one kernel does all of a logit's work on a block.
@@ -21,13 +29,13 @@ _NARROW = 24
 class Evaluation(NamedTuple):
     """An objective at one point; the first axis runs over its problems.
 
-    ``stiffness`` is the sum of w p (1 - p) for each vector, the reference's included unless the stage
+    ``working_weight`` is the sum of w p (1 - p) for each vector, the reference's included unless the stage
     is a logit. ``curvature`` is minus the Hessian, for just the problems that asked for it.
     """
 
     value: Array
     gradient: Array
-    stiffness: Array
+    working_weight: Array
     curvature: Array
 
 
@@ -86,7 +94,7 @@ class Likelihood:
     def collect_grams(self, grams: Array) -> Array:
         """Matrices in the parameters, from each stage's Gram matrices for its pairs of vectors."""
         n_free, d = self.branching.n_free, self.rows.n_columns
-        products.symmetrise(grams)
+        symmetrise(grams)
         if self.ties is not None:
             out = np.zeros((1, self.shape[1], self.shape[1]))
             np.add.at(out[0], (self.ties[:, :, None], self.ties[:, None, :]), grams)
@@ -94,7 +102,7 @@ class Likelihood:
         if n_free == 1:
             return grams
         by_stage = grams.reshape(-1, n_free * (n_free + 1) // 2, d, d)
-        return np.array([products.assemble(stage, n_free) for stage in by_stage])
+        return np.array([block_matrix(stage, n_free) for stage in by_stage])
 
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """The ``active`` problems at ``theta``, with the information of the ``curved`` ones among them."""
@@ -108,13 +116,13 @@ class Likelihood:
             table = np.where(active[:, None], table, np.int16(-1))
             seen = table.max(axis=0) >= 0
         work = _logit_pass if self.branching == LOGIT else partial(_softmax_pass, self.branching)
-        value, gradient, stiffness, grams = self.rows.total(
+        value, gradient, working_weight, grams = self.rows.total(
             partial(work, table, self.expand(theta), slots), seen
         )
         if self.ties is not None:
-            value, stiffness = value.sum(keepdims=True), stiffness.sum(axis=0, keepdims=True)
+            value, working_weight = value.sum(keepdims=True), working_weight.sum(axis=0, keepdims=True)
         return Evaluation(
-            value, self.collect(gradient), stiffness, self.collect_grams(grams) if n_curved else grams
+            value, self.collect(gradient), working_weight, self.collect_grams(grams) if n_curved else grams
         )
 
     def values(self, theta: Array) -> Array:
@@ -129,7 +137,7 @@ class Likelihood:
         theta = np.zeros(self.shape)
         if coordinates.intercept is None or self.branching.reference is None:
             return theta
-        weight = self.rows.census.weight
+        weight = self.rows.totals.weight
         # The small addition keeps the start finite where a held-out fold has emptied a branch.
         totals = [(self.table == branch) @ weight for branch in range(len(self.branching.vectors))]
         logs = np.log(np.array(totals) + 1e-3 * weight[weight > 0].min())
@@ -156,12 +164,12 @@ def add_curvatures(
     block: Block, branching: Branching, at: Probabilities, branch: Array, weights: Array, grams: Array
 ) -> None:
     """Add a block's information to one stage's Gram matrices, one for each pair of vectors."""
-    first, second = products.pairs(branching.n_free)
-    for start in range(0, len(first), products.PAIRS_AT_ONCE):
-        slots = np.arange(start, min(start + products.PAIRS_AT_ONCE, len(first)))
+    first, second = pairs(branching.n_free)
+    for start in range(0, len(first), PAIRS_AT_ONCE):
+        slots = np.arange(start, min(start + PAIRS_AT_ONCE, len(first)))
         curvatures = branching.curvatures(at, branch, first[slots], second[slots])
         curvatures *= weights
-        products.add_grams(block.z, curvatures, slots, grams)
+        add_grams(block.z, curvatures, slots, grams)
 
 
 def _logit_pass(table: Array, coef: Array, slots: Array, blocks: Iterator[Block]) -> tuple[Array, ...]:
@@ -183,15 +191,13 @@ def _add_logits(
     block: Block, table: Array, coef: Array, slots: Array, sums: Array, gradient: Array, grams: Array
 ) -> None:
     stages = stages_in(block, table)
-    logits = products.project(block.z, coef[stages])
+    logits = project(block.z, coef[stages])
     curvature, its_sums = np.empty(logits.shape), np.zeros((len(stages), 2))
     logit_terms(logits, table[stages], block.codes, block.weights, curvature, its_sums)
     sums[stages] += its_sums
-    gradient[stages] += products.combine(block.z, logits)
+    gradient[stages] += combine(block.z, logits)
     if (curved := slots[stages] >= 0).any():
-        products.add_grams(
-            block.z, curvature if curved.all() else curvature[curved], slots[stages[curved]], grams
-        )
+        add_grams(block.z, curvature if curved.all() else curvature[curved], slots[stages[curved]], grams)
 
 
 def _softmax_pass(
@@ -199,18 +205,18 @@ def _softmax_pass(
 ) -> tuple[Array, ...]:
     n_stages, n_free, d = coef.shape
     value, gradient = np.zeros(n_stages), np.zeros(coef.shape)
-    stiffness = np.zeros((n_stages, sum(branching.vectors)))
+    working_weight = np.zeros((n_stages, sum(branching.vectors)))
     grams = np.zeros((slots.max() + 1, n_free * (n_free + 1) // 2, d, d))
     for block in blocks:
         for stage in stages_in(block, table):
             branch, weights = stage_rows(block, table[stage])
-            at = branching.probabilities(products.project(block.z, coef[stage]))
+            at = branching.probabilities(project(block.z, coef[stage]))
             value[stage] += at.log_branch[branch, np.arange(len(branch))] @ weights
             residuals = branching.residuals(at, branch)
             residuals *= weights
-            gradient[stage] += products.combine(block.z, residuals)
+            gradient[stage] += combine(block.z, residuals)
             if at.within is None:
-                stiffness[stage] += (at.branch * (1 - at.branch)) @ weights
+                working_weight[stage] += (at.branch * (1 - at.branch)) @ weights
             if slots[stage] >= 0:
                 add_curvatures(block, branching, at, branch, weights, grams[slots[stage]])
-    return value, gradient, stiffness, grams.reshape(-1, d, d)
+    return value, gradient, working_weight, grams.reshape(-1, d, d)

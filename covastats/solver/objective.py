@@ -7,9 +7,9 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.limits import MAX_JOINT_PARAMETERS
+from covastats.rows import pilot_sample
 from covastats.solver.likelihood import Evaluation, Likelihood
-from covastats.solver.sampling import steering_rows
-from covastats.solver.spread import Spread, as_matrix
+from covastats.solver.spread import Preconditioner, as_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,18 +67,18 @@ def _is_multinomial(likelihood: Likelihood) -> bool:
 class Penalised:
     """The log-likelihood less the ``ridges``. The first of them is the one that shapes the rough curvature.
 
-    ``known_spread`` saves computing ``spread`` again, for the same rows and metric.
+    ``known_preconditioner`` saves computing ``spread`` again, for the same rows and metric.
     """
 
     likelihood: Likelihood
     ridges: tuple[Ridge, ...] = ()
-    known_spread: Spread | None = None
+    known_preconditioner: Preconditioner | None = None
     curvature_is_exact: bool = field(default=True, init=False)
 
     @cached_property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """The largest size of each parameter's column."""
-        return self.likelihood.rows.columns.reach[self.likelihood.column_of_parameter]
+        return self.likelihood.rows.columns.max_abs[self.likelihood.column_of_parameter]
 
     @cached_property
     def curvature_cost(self) -> float:
@@ -89,7 +89,7 @@ class Penalised:
         if likelihood.shape[1] > MAX_JOINT_PARAMETERS:
             return np.inf
         rows, (n_problems, p), n_free = likelihood.rows, likelihood.shape, likelihood.branching.n_free
-        n = ((likelihood.table >= 0) @ rows.census.rows).sum() * n_free
+        n = ((likelihood.table >= 0) @ rows.totals.rows).sum() * n_free
         entries = rows.entries_per_row
         slowness = 1 if entries > 0.5 * rows.n_columns else 12
         plain = n * (8 * slowness * entries + 300) + 6e6
@@ -110,7 +110,7 @@ class Penalised:
 
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """See ``Likelihood.evaluate``."""
-        value, gradient, stiffness, curvature = self.likelihood.evaluate(theta, active, curved)
+        value, gradient, working_weight, curvature = self.likelihood.evaluate(theta, active, curved)
         for ridge in self.ridges:
             pull = ridge.gradient(self.likelihood, theta)
             value -= np.vecdot(theta - ridge.centre, pull) / 2
@@ -118,24 +118,24 @@ class Penalised:
             if curved.any():
                 strength = np.broadcast_to(ridge.strength, curved.shape)[curved]
                 curvature += strength[:, None, None] * ridge.hessian(self.likelihood)
-        return Evaluation(value, gradient, stiffness, curvature)
+        return Evaluation(value, gradient, working_weight, curvature)
 
     @cached_property
-    def spread(self) -> Spread:
+    def spread(self) -> Preconditioner:
         """The columns' spread over the rows of all the stages."""
         metric = self.ridges[0].metric if self.ridges else None
-        return self.known_spread or Spread(self.likelihood.rows, self.likelihood.seen, metric)
+        return self.known_preconditioner or Preconditioner(self.likelihood.rows, self.likelihood.seen, metric)
 
-    def precondition(self, gradient: Array, stiffness: Array, problems: Array) -> Array:
-        """Solve each vector as if every row had the same curvature: (stiffness G + ridge)^-1 gradient."""
+    def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
+        """Solve each vector as if every row had the same curvature: (working_weight G + ridge)^-1 gradient."""
         vectors = self.likelihood.expand(gradient)
         if _is_multinomial(self.likelihood):
             vectors = np.concatenate([-vectors.sum(axis=1, keepdims=True), vectors], axis=1)
-            stiffness = stiffness * vectors.shape[1] / (vectors.shape[1] - 1)
+            working_weight = working_weight * vectors.shape[1] / (vectors.shape[1] - 1)
         strength = np.broadcast_to(self.ridges[0].strength if self.ridges else 0.0, problems.shape)[problems]
         solved = self.spread.solve(
-            vectors.reshape(stiffness.size, -1),
-            np.maximum(stiffness, 1e-12).reshape(-1, 1),
+            vectors.reshape(working_weight.size, -1),
+            np.maximum(working_weight, 1e-12).reshape(-1, 1),
             np.repeat(strength, vectors.shape[1])[:, None],
         ).reshape(vectors.shape)
         if _is_multinomial(self.likelihood):
@@ -143,12 +143,12 @@ class Penalised:
         return solved.reshape(gradient.shape)
 
     def on_sample(self, start: Array) -> "Penalised | None":
-        """The same objective on the steering sample, held near ``start`` with the weight of one of its rows."""
-        sample = steering_rows(self.likelihood.rows)
+        """The same objective on the pilot sample, held near ``start`` with the weight of one of its rows."""
+        sample = pilot_sample(self.likelihood.rows)
         if sample is self.likelihood.rows:
             return None
         member = self.likelihood.table >= 0
-        row_weight = (member @ sample.census.weight) / np.maximum(member @ sample.census.rows, 1)
+        row_weight = (member @ sample.totals.weight) / np.maximum(member @ sample.totals.rows, 1)
         if self.likelihood.ties is not None:
             row_weight = row_weight.mean(keepdims=True)
         anchor = Ridge(self.spread.gram, row_weight, start)

@@ -8,17 +8,20 @@ A step's size is the most that any one of its entries can move a logit, so units
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
+from time import monotonic
 from typing import Protocol
 
 import numpy as np
+from tqdm import tqdm
 
+from covastats import progress as bars
 from covastats.arrays import Array
-from covastats.kernels.climbing import CHEAP, PROGRESS, judge_steps, plan_steps
-from covastats.progress import counted
+from covastats.kernels.optimiser import CHEAP, PROGRESS, judge_steps, plan_steps
+from covastats.linalg import CholeskyFactors, cholesky
 from covastats.solver.likelihood import Evaluation
-from covastats.solver.linalg import Factors, cholesky
 
 # The information is taken where the next step is this small, which leaves standard errors good to 1e-8.
 TOLERANCE = 2e-8
@@ -33,7 +36,7 @@ class Objective(Protocol):
     """Problems of equal size, to be maximised."""
 
     @property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """The largest size of each parameter's column, in any shape that broadcasts to problems by parameters."""
 
     @property
@@ -47,7 +50,7 @@ class Objective(Protocol):
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """See ``Likelihood.evaluate``."""
 
-    def precondition(self, gradient: Array, stiffness: Array, problems: Array) -> Array:
+    def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
         """A cheap, rough inverse curvature times the gradient; both hold just the ``problems`` (a mask)."""
 
 
@@ -56,16 +59,16 @@ class Optimum:
     """Where each problem stopped.
 
     converged  the last step was within the tolerance
-    levelled   the objective stopped rising while steps stayed long, as it does under separation
+    plateaued   the objective stopped rising while steps stayed long, as it does under separation
     exact      ``factors`` holds the problem's curvature at this point
     """
 
     theta: Array
     value: Array
     converged: Array
-    levelled: Array
+    plateaued: Array
     exact: Array
-    factors: Factors | None
+    factors: CholeskyFactors | None
     passes: Array
 
 
@@ -102,7 +105,7 @@ class _Memory:
 class _Curvature:
     """The best known inverse curvature of each problem: its factors or the rough one, refined by ``memory``."""
 
-    def __init__(self, objective: Objective, free: Array, guide: Factors | None) -> None:
+    def __init__(self, objective: Objective, free: Array, guide: CholeskyFactors | None) -> None:
         self.objective, self.free, self.factors = objective, free, guide
         self.memory = _Memory()
         self.factored = np.full(len(free), guide is not None)
@@ -115,7 +118,7 @@ class _Curvature:
         else:
             if self.factors is None:
                 n, p = self.free.shape
-                self.factors = Factors(np.zeros((n, p, p)), np.zeros((n, p)))
+                self.factors = CholeskyFactors(np.zeros((n, p, p)), np.zeros((n, p)))
             self.factors.lower[problems], self.factors.pivots[problems] = cholesky(
                 curvature, self.free[problems]
             )
@@ -125,13 +128,13 @@ class _Curvature:
         if self.objective.curvature_is_exact and self.memory.pairs:
             self.memory.forget(problems)
 
-    def step(self, gradient: Array, stiffness: Array, active: Array) -> Array:
+    def step(self, gradient: Array, working_weight: Array, active: Array) -> Array:
         """The next step of each active problem."""
         rough = None if self.all_factored else active & ~self.factored
 
         def precondition(vector: Array) -> Array:
             if rough is not None and rough.any():
-                vector[rough] = self.objective.precondition(vector[rough], stiffness[rough], rough)
+                vector[rough] = self.objective.precondition(vector[rough], working_weight[rough], rough)
             if self.factors is not None:
                 self.factors.solve(vector, active & self.factored)
             return vector * self.free
@@ -144,7 +147,7 @@ def maximise(
     start: Array,
     free: Array,
     *,
-    guide: Factors | None = None,
+    guide: CholeskyFactors | None = None,
     end_exact: bool = True,
     tolerance: float = TOLERANCE,
     patience: int = 0,
@@ -154,7 +157,7 @@ def maximise(
 
     ``guide`` is an approximate curvature, and is overwritten. With ``end_exact``, a problem stops only
     where its curvature has been computed, and the Newton step from there is its last. An objective that
-    has levelled is climbed all the same for the first ``patience`` passes.
+    has plateaued is climbed all the same for the first ``patience`` passes.
     """
     cost = objective.curvature_cost
     policy = (
@@ -166,26 +169,26 @@ def maximise(
         int(max_passes),
     )
     theta, free = np.array(start, dtype=float, order="C"), np.array(free, order="C")
-    reach = np.full(theta.shape, objective.reach, dtype=float)
+    max_abs = np.full(theta.shape, objective.max_abs, dtype=float)
     known = _Curvature(objective, free, guide)
     active, curved = np.ones(len(theta), dtype=bool), np.full(len(theta), cost < CHEAP)
     point = objective.evaluate(theta, active, curved)
-    gradient, stiffness = point.gradient * free, point.stiffness.copy()
+    gradient, working_weight = point.gradient * free, point.working_weight.copy()
     progress = np.full(
         len(theta), np.array((0, _FIRST_RADIUS, np.inf, 0.3, 1, 0, cost < CHEAP, 0, 0, 0), PROGRESS)
     )
     progress["value"] = point.value
     if cost < CHEAP:
         known.refresh(curved, point.curvature)
-    for _ in counted("Fitting", "pass"):
-        step = known.step(gradient, stiffness, active)
-        if not plan_steps(progress, theta, gradient, step, reach, policy, active, curved):
+    for _ in _counted("Fitting", "pass"):
+        step = known.step(gradient, working_weight, active)
+        if not plan_steps(progress, theta, gradient, step, max_abs, policy, active, curved):
             break
         point = objective.evaluate(theta + step, active, curved)
         asked, lesson = curved.copy(), (step, np.zeros(theta.shape), np.zeros(len(theta)))
-        trial = point.value, point.gradient, point.stiffness
+        trial = point.value, point.gradient, point.working_weight
         if judge_steps(
-            progress, theta, gradient, stiffness, step, trial, free, policy, active, curved, *lesson[1:]
+            progress, theta, gradient, working_weight, step, trial, free, policy, active, curved, *lesson[1:]
         ):
             known.memory.pairs.append(lesson)
         if n_curved := np.count_nonzero(curved):
@@ -193,7 +196,16 @@ def maximise(
                 curved,
                 point.curvature if n_curved == len(point.curvature) else point.curvature[curved[asked]],
             )
-    value, converged, levelled, exact, passes = (
-        progress[name].copy() for name in ("value", "converged", "levelled", "exact", "passes")
+    value, converged, plateaued, exact, passes = (
+        progress[name].copy() for name in ("value", "converged", "plateaued", "exact", "passes")
     )
-    return Optimum(theta, value, converged, levelled, exact, known.factors, passes)
+    return Optimum(theta, value, converged, plateaued, exact, known.factors, passes)
+
+
+def _counted(description: str, unit: str) -> Iterator[int]:
+    """0, 1, 2, ..., for a loop of unknown length that is usually too quick to be worth making a bar for."""
+    steps, deadline = count(), monotonic() + bars.DELAY_SECONDS
+    while monotonic() < deadline:
+        yield next(steps)
+    first = next(steps)
+    yield from tqdm(count(first), desc=description, unit=unit, initial=first, disable=None, leave=False)

@@ -13,23 +13,22 @@ import numpy as np
 from scipy import sparse
 
 from covastats.arrays import Array
-from covastats.solver.rows import Block, Rows
-from covastats.solver.sampling import steering_rows
+from covastats.rows import Block, Rows, pilot_sample
 
 # Sizes are counted in bands of a factor 2^8, from 2^-512 up. Outliers lie beyond two empty bands.
 _BITS, _N_BANDS = 8, 128
 _caps: "WeakKeyDictionary[Rows, Array]" = WeakKeyDictionary()
 
 
-def ordinary_reach(rows: Rows) -> Array:
+def ordinary_max_abs(rows: Rows) -> Array:
     """The largest size of each column, outliers aside: those that a wide gap parts from its median size."""
     if rows not in _caps:
-        (weight,) = steering_rows(rows).total(partial(_band_pass, rows.n_columns))
+        (weight,) = pilot_sample(rows).total(partial(_band_pass, rows.n_columns))
         above_median = weight.cumsum(axis=1) > weight.sum(axis=1, keepdims=True) / 2
         gap = (above_median & (weight == 0))[:, :-1] & (weight[:, 1:] == 0)
-        edge, reach = gap.argmax(axis=1), rows.columns.reach
-        has_outliers = gap.any(axis=1) & (_band(reach) > edge + 1)
-        _caps[rows] = np.where(has_outliers, 2.0 ** (_BITS * (edge - _N_BANDS // 2)), reach)
+        edge, max_abs = gap.argmax(axis=1), rows.columns.max_abs
+        has_outliers = gap.any(axis=1) & (_band(max_abs) > edge + 1)
+        _caps[rows] = np.where(has_outliers, 2.0 ** (_BITS * (edge - _N_BANDS // 2)), max_abs)
     return _caps[rows]
 
 
@@ -38,15 +37,15 @@ def plateau(rows: Rows) -> int:
 
     A step moves an outlier's logit by about one, and the other rows have no say until its curvature has gone.
     """
-    cap = ordinary_reach(rows)
-    excess = np.max(rows.columns.reach[cap > 0] / cap[cap > 0], initial=1.0)
+    cap = ordinary_max_abs(rows)
+    excess = np.max(rows.columns.max_abs[cap > 0] / cap[cap > 0], initial=1.0)
     return 0 if excess == 1 else int(2 * np.log(excess)) + 50
 
 
 def capped(rows: Rows) -> Rows:
     """The rows, each scaled down until none of its values is an outlier."""
-    cap, columns = ordinary_reach(rows), rows.columns
-    bounded = replace(columns, mean_square=np.minimum(columns.mean_square, cap**2), reach=cap)
+    cap, columns = ordinary_max_abs(rows), rows.columns
+    bounded = replace(columns, mean_square=np.minimum(columns.mean_square, cap**2), max_abs=cap)
     return rows.mapped(partial(_scaled_down, np.where(cap > 0, cap, 1.0)), bounded)
 
 

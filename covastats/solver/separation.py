@@ -16,10 +16,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.solver import products
+from covastats.linalg import add_grams, cholesky, combine, dense, dependencies, project, symmetrise
+from covastats.rows import Block
 from covastats.solver.likelihood import Likelihood, add_curvatures, stage_rows, stages_in
-from covastats.solver.linalg import cholesky, dependencies
-from covastats.solver.rows import Block
 from covastats.solver.stage import Branching, Probabilities
 
 # A branch whose logit trails the leader's by this much has a probability below 1e-5.
@@ -36,7 +35,7 @@ _MOST_ROUNDS = 50
 class Separation:
     """``direction`` raises every separable margin by at least one, and ``span`` spans all such directions.
 
-    Holding the ``runaway`` parameters still leaves a problem with a finite optimum. Where rounding error
+    Holding the ``diverging`` parameters still leaves a problem with a finite optimum. Where rounding error
     hides whether the likelihood rises for ever or peaks absurdly far out, the separation is not ``proven``,
     and the directions are those that only the perfectly predicted rows constrain.
     """
@@ -44,7 +43,7 @@ class Separation:
     kind: Literal["quasi", "complete"]
     direction: Array
     span: Array
-    runaway: Array
+    diverging: Array
     is_proven: bool = True
 
 
@@ -65,11 +64,11 @@ def is_certainly_finite(likelihood: Likelihood, theta: Array, free: Array) -> Ar
     separating direction can part those two branches.
     """
     n_problems, n_free, d = len(theta), likelihood.branching.n_free, likelihood.rows.n_columns
-    totals = [(likelihood.table == branch) @ likelihood.rows.census.weight for branch in range(n_free + 1)]
+    totals = [(likelihood.table == branch) @ likelihood.rows.totals.weight for branch in range(n_free + 1)]
     work = partial(
         _shared_pass, likelihood.branching, likelihood.table, likelihood.expand(theta), np.argmax(totals, 0)
     )
-    grams = products.symmetrise(likelihood.rows.total(work)[0])
+    grams = symmetrise(likelihood.rows.total(work)[0])
     pivots = cholesky(grams, free.reshape(-1, d), _DEPENDENT).pivots
     return pivots.reshape(n_problems, -1).min(axis=1) > _DEPENDENT
 
@@ -82,18 +81,18 @@ def separates_completely(likelihood: Likelihood, theta: Array) -> bool:
 
 def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalled: bool) -> Separation | None:
     """The separation of one problem, given parameters ``theta`` at its supremum, or where a climb ``stalled``."""
-    reach = likelihood.rows.columns.reach[likelihood.column_of_parameter]
-    span, runaway = _unconstrained(likelihood, theta, free, _ALIVE)
+    max_abs = likelihood.rows.columns.max_abs[likelihood.column_of_parameter]
+    span, diverging = _unconstrained(likelihood, theta, free, _ALIVE)
     if not len(span):
         return None
-    direction = theta[runaway] @ span
-    direction /= max(np.abs(direction * reach).max(), 1e-300)
-    unproven = Separation("quasi", direction, span.copy(), runaway, is_proven=False)
+    direction = theta[diverging] @ span
+    direction /= max(np.abs(direction * max_abs).max(), 1e-300)
+    unproven = Separation("quasi", direction, span.copy(), diverging, is_proven=False)
     survey = _survey(likelihood, direction)
     if survey.violated:
         direction = np.zeros(len(theta))
         survey = _survey(likelihood, direction)
-    span /= np.abs(span * reach).max(axis=1, keepdims=True)
+    span /= np.abs(span * max_abs).max(axis=1, keepdims=True)
     cuts: list[Array] = []
     while np.abs(span @ survey.pull).max() > 1e-9 + 1e-11 * survey.n_pairs:
         if (further := _best_direction(likelihood, span, survey.pull, cuts, direction / 2)) is None:
@@ -105,9 +104,9 @@ def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalle
     if not survey.n_positive:
         return unproven if stalled else None
     direction = direction / min(survey.smallest)
-    span, runaway = _unconstrained(likelihood, direction, free, 0.5)
+    span, diverging = _unconstrained(likelihood, direction, free, 0.5)
     return Separation(
-        "complete" if survey.n_positive == survey.n_pairs else "quasi", direction, span, runaway
+        "complete" if survey.n_positive == survey.n_pairs else "quasi", direction, span, diverging
     )
 
 
@@ -117,11 +116,11 @@ def _unconstrained(likelihood: Likelihood, theta: Array, free: Array, gap: float
     support = likelihood.collect_grams(likelihood.rows.total(work, likelihood.seen)[0])
     # A column that is only rounding error on these rows would look independent of all the others.
     rows = likelihood.rows
-    noise = rows.census.rows.sum() * (_ROUNDING * rows.columns.reach[likelihood.column_of_parameter]) ** 2
+    noise = rows.totals.rows.sum() * (_ROUNDING * rows.columns.max_abs[likelihood.column_of_parameter]) ** 2
     present = np.diagonal(support[0]) > noise
     factors = cholesky(support * np.outer(present, present), free[None], _DEPENDENT)
-    runaway = factors.pivots[0] <= _DEPENDENT
-    return dependencies(factors.lower[0], runaway), runaway
+    diverging = factors.pivots[0] <= _DEPENDENT
+    return dependencies(factors.lower[0], diverging), diverging
 
 
 def _best_direction(
@@ -174,7 +173,7 @@ def _scored(
     for block in blocks:
         for stage in stages_in(block, table):
             branch, _ = stage_rows(block, table[stage])
-            yield block, stage, branch, branching.scores(products.project(block.z, coef[stage]))
+            yield block, stage, branch, branching.scores(project(block.z, coef[stage]))
 
 
 def _shared_pass(
@@ -185,7 +184,7 @@ def _shared_pass(
     for block, stage, branch, scores in _scored(branching, table, coef, blocks):
         alive = scores >= scores.max(axis=0) - _ALIVE
         both = np.delete(alive, hubs[stage], axis=0) & alive[hubs[stage]] & (branch >= 0)
-        products.add_grams(block.z, both.astype(float), stage * n_free + np.arange(n_free), grams)
+        add_grams(block.z, both.astype(float), stage * n_free + np.arange(n_free), grams)
     return (grams,)
 
 
@@ -217,13 +216,11 @@ def _survey_pass(branching: Branching, table: Array, coef: Array, blocks: Iterat
         n_positive += int(positive.sum())
         smallest = margins.min(where=positive, initial=smallest)
         pending = rival & ~positive
-        pull[stage] += products.combine(
-            block.z, (own * pending.sum(axis=0) - pending)[branching.free].astype(float)
-        )
+        pull[stage] += combine(block.z, (own * pending.sum(axis=0) - pending)[branching.free].astype(float))
         worst = margins.min(axis=0)
         rows = np.flatnonzero(worst < -_ZERO_MARGIN / 10)
         rows = rows[np.argsort(worst[rows])[:_CUTS_PER_SHARE]]
-        for row, values in zip(rows, products.dense(block.z[rows]), strict=True):
+        for row, values in zip(rows, dense(block.z[rows]), strict=True):
             contrast = own[:, row].astype(float) - (branches == margins[:, row].argmin())
             violated.append((worst[row], stage, np.outer(contrast[branching.free], values)))
         violated = sorted(violated, key=lambda cut: cut[0])[:_CUTS_PER_SHARE]

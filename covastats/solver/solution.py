@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.limits import check_matrices
+from covastats.linalg import check_matrices
 from covastats.solver.stage import Stage
 
 
@@ -66,7 +66,7 @@ class StageFit:
     basis: Array | None = None
 
     @property
-    def runaway(self) -> Array | None:
+    def infinite_directions(self) -> Array | None:
         """The directions along which this estimate is itself infinite."""
         return self.separating if self.estimator == "ml" else None
 

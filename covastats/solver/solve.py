@@ -7,15 +7,14 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
-from covastats.limits import check_matrices
+from covastats.linalg import check_matrices, cholesky, inverse
+from covastats.rows import Rows
 from covastats.solver.aliasing import Rank, conditioning_basis, find_ranks, rebased, ridge_basis, tied_rank
-from covastats.solver.estimators import Answer, Method, likelihood_estimates, ridge_estimates
+from covastats.solver.estimators import Method, ProblemFit, likelihood_estimates, ridge_estimates
 from covastats.solver.firth_limit import refuse_early
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.linalg import cholesky, inverse
 from covastats.solver.objective import Penalised, Ridge
-from covastats.solver.outliers import ordinary_reach
-from covastats.solver.rows import Rows
+from covastats.solver.outliers import ordinary_max_abs
 from covastats.solver.solution import Problem, Solution, StageFit
 from covastats.solver.stage import LOGIT, Branching
 from covastats.threads import single_threaded_blas
@@ -87,7 +86,7 @@ def with_inverses(rows: Rows, problem: Problem, solution: Solution, ridge: Ridge
 
 def _estimate(
     likelihood: Likelihood, free: Array, method: Method, ridge: Ridge | None, start: Array | None
-) -> list[Answer]:
+) -> list[ProblemFit]:
     start = None if start is None else start * free
     if ridge is None:
         return likelihood_estimates(likelihood, free, method, start)
@@ -122,12 +121,12 @@ def _solve_batch(
     return [_stage_fit(estimates[s], rank, rows) for s, rank in enumerate(ranks)]
 
 
-def _whitened(likelihood: Likelihood, rank: Rank, method: Method, ridge: Ridge | None) -> Answer:
+def _whitened(likelihood: Likelihood, rank: Rank, method: Method, ridge: Ridge | None) -> ProblemFit:
     """Fit one stage on the orthonormal columns that its rank's basis makes."""
     assert rank.basis is not None
     basis = np.eye(len(rank.estimated))
     basis[:, rank.estimated] = rank.basis
-    weight, n_free = float(likelihood.rows.census.weight @ likelihood.seen), likelihood.branching.n_free
+    weight, n_free = float(likelihood.rows.totals.weight @ likelihood.seen), likelihood.branching.n_free
     whitened = replace(likelihood, rows=rebased(likelihood.rows, basis * rank.estimated, weight**-0.5))
     free, back = np.tile(rank.estimated, (1, n_free)), np.kron(np.eye(n_free), basis)
     if ridge is not None:
@@ -135,7 +134,9 @@ def _whitened(likelihood: Likelihood, rank: Rank, method: Method, ridge: Ridge |
     return replace(_in_basis(whitened, free, back, method, ridge), basis=basis)
 
 
-def _in_basis(whitened: Likelihood, free: Array, back: Array, method: Method, ridge: Ridge | None) -> Answer:
+def _in_basis(
+    whitened: Likelihood, free: Array, back: Array, method: Method, ridge: Ridge | None
+) -> ProblemFit:
     """Fit one problem, and give the parameters ``back`` times its own. The inverse stays in its own."""
     (estimate,) = _estimate(whitened, free, method, ridge, None)
     if (covariance := estimate.inverse) is None:
@@ -157,14 +158,14 @@ def _in_basis(whitened: Likelihood, free: Array, back: Array, method: Method, ri
     )
 
 
-def _stage_fit(estimate: Answer, rank: Rank, rows: Rows) -> StageFit:
+def _stage_fit(estimate: ProblemFit, rank: Rank, rows: Rows) -> StageFit:
     d, columns = len(rank.estimated), rows.columns
     fit = StageFit(
         estimate.theta.reshape(-1, d),
         estimate.estimator,
         estimate.loglik,
         rank.estimated,
-        _without_rounding(rank.null_space, columns.reach),
+        _without_rounding(rank.null_space, columns.max_abs),
         estimate.converged,
         estimate.passes,
         estimate.inverse,
@@ -173,7 +174,7 @@ def _stage_fit(estimate: Answer, rank: Rank, rows: Rows) -> StageFit:
     )
     if (separation := estimate.separation) is None:
         return fit
-    span = _without_rounding(separation.span, np.tile(ordinary_reach(rows), len(fit.coef))).reshape(
+    span = _without_rounding(separation.span, np.tile(ordinary_max_abs(rows), len(fit.coef))).reshape(
         -1, *fit.coef.shape
     )
     if not span.any():  # with shared slopes, the separation may leave this stage alone
@@ -188,17 +189,17 @@ def _stage_fit(estimate: Answer, rank: Rank, rows: Rows) -> StageFit:
     return replace(fit, separation=separation.kind, infinite=moves * signs, separating=span)
 
 
-def _without_rounding(directions: Array, reach: Array) -> Array:
+def _without_rounding(directions: Array, max_abs: Array) -> Array:
     """The directions, with the entries that are only rounding error set to zero."""
     if not len(directions):
         return directions
-    effect = np.abs(directions * np.where(reach > 0, reach, 1.0))
+    effect = np.abs(directions * np.where(max_abs > 0, max_abs, 1.0))
     return np.where(effect > 1e-8 * effect.max(axis=1, keepdims=True), directions, 0.0)
 
 
 def _tied_estimate(
     likelihood: Likelihood, ties: Array, free: Array, method: Method, ridge: Ridge | None
-) -> Answer:
+) -> ProblemFit:
     # A shared column may be regressed on free ones without untying it, but not the other way round.
     is_shared = (ties == ties[0]).all(axis=0)
     order = np.lexsort((ties[0], is_shared))
@@ -220,13 +221,13 @@ def _solve_tied(rows: Rows, problem: Problem, method: Method, ridge: Ridge | Non
     rank = tied_rank(likelihood, allowed) if ridge is None else Rank(allowed, np.empty((0, len(allowed))))
     estimate = _tied_estimate(likelihood, ties, rank.estimated, method, ridge)
     assert estimate.inverse is not None
-    reach = rows.columns.reach[likelihood.column_of_parameter]
-    null_space = _without_rounding(rank.null_space, reach)
+    max_abs = rows.columns.max_abs[likelihood.column_of_parameter]
+    null_space = _without_rounding(rank.null_space, max_abs)
     logliks = replace(likelihood, ties=None).values(estimate.theta[ties])
     fits = []
     for own, loglik in zip(ties, logliks, strict=True):
         if separation := estimate.separation:
-            span = _without_rounding(separation.span, ordinary_reach(rows)[likelihood.column_of_parameter])[
+            span = _without_rounding(separation.span, ordinary_max_abs(rows)[likelihood.column_of_parameter])[
                 :, own
             ]
             separation = replace(separation, direction=separation.direction[own], span=span)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.kernels.links import softmax
-from covastats.solver.products import pair_products
+from covastats.kernels.likelihood import softmax
+from covastats.linalg import pair_products
 
 
 class Probabilities(NamedTuple):

@@ -19,7 +19,7 @@ from covastats.models.lcova.start import softmax_on
 from covastats.models.options import ridge_for
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
-from covastats.solver.rows import Rows
+from covastats.rows import Rows
 from covastats.solver.solve import batches, solve
 from covastats.storage.covariance import StoredCovariance
 from covastats.storage.dataset import saved_dataset
@@ -58,9 +58,9 @@ def _check_census(fit: Fit, dataset: Dataset, rows: Rows, clusters: pd.Series | 
     if dataset.labels != sample.labels:
         _refuse(f"their classes are {listing(dataset.labels)}, but the model's are {listing(sample.labels)}")
     for what, found, saved in (
-        ("rows", rows.census.rows, sample.census.rows),
-        ("observations", rows.census.nobs, sample.census.nobs),
-        ("in weight", rows.census.weight, sample.census.weight),
+        ("rows", rows.totals.rows, sample.totals.rows),
+        ("observations", rows.totals.nobs, sample.totals.nobs),
+        ("in weight", rows.totals.weight, sample.totals.weight),
     ):
         for code in np.flatnonzero(np.abs(found - saved) > _TOLERANCE * saved):
             label = listing([sample.labels[code]])

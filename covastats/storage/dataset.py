@@ -14,15 +14,14 @@ from covastats.design import (
     dataset_from_arrays,
     dataset_from_formula,
 )
-from covastats.design.columns import Labels, read_column
 from covastats.design.dataset import formula_fields
-from covastats.design.factors import Sample
-from covastats.design.formula_encoder import check_all_finite
-from covastats.design.parsing import split_formula
+from covastats.design.encoder import check_all_finite
+from covastats.design.factors import ModelFrame
+from covastats.design.formula import split_formula
 from covastats.design.rows import take
-from covastats.design.tables import Table
 from covastats.errors import DataError, listing
 from covastats.inference.fit import Fit
+from covastats.tables import Labels, Table, read_column
 
 
 def saved_dataset(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset, pd.Series | None]:
@@ -101,4 +100,6 @@ def _encoded(dataset: Dataset, encoder: FormulaEncoder) -> Dataset:
         for name, kind in encoder.types.items()
     }
     check_all_finite(values, dataset.index)
-    return replace(dataset, **formula_fields(encoder, Sample(values, dataset.index, dataset.freq_weights)))
+    return replace(
+        dataset, **formula_fields(encoder, ModelFrame(values, dataset.index, dataset.freq_weights))
+    )

@@ -23,9 +23,8 @@ from covastats.models.tree_stages import tree_stages
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
 from covastats.results.separated import SAVED_ALPHA, SeparatedInference
-from covastats.solver.columns import Columns, Coordinates
+from covastats.rows import Columns, Coordinates, LabelTotals
 from covastats.solver.estimators import Method
-from covastats.solver.rows import Census
 from covastats.solver.solution import Problem, Solution, StageFit
 from covastats.solver.stage import Stage
 from covastats.storage.covariance import StoredCovariance, read_covariance
@@ -81,7 +80,7 @@ def _sample(model: Field) -> tuple[SampleSummary, tuple[Any, ...]]:
     classes = tuple(label for label, entry in zip(labels, entries, strict=True) if entry["is_class"].flag())
     if len(set(labels)) < len(labels) or not 2 <= len(classes) <= len(labels) <= MAX_CLASSES:
         model["labels"].refuse(f"must be distinct, with from 2 to {MAX_CLASSES:,} classes")
-    census = Census(
+    totals = LabelTotals(
         np.array([entry["rows"].integer() for entry in entries]),
         np.array([entry["observations"].number(0) for entry in entries]),
         np.array([entry["weight"].number(0) for entry in entries]),
@@ -91,7 +90,7 @@ def _sample(model: Field) -> tuple[SampleSummary, tuple[Any, ...]]:
     sample = SampleSummary(
         response=model["response"].text(),
         labels=labels,
-        census=census,
+        totals=totals,
         n_rows=field["rows_given"].integer(),
         n_dropped=field["rows_dropped"].integer(),
         n_zero_weight=field["rows_of_zero_weight"].integer(),
@@ -213,10 +212,10 @@ def _record(field: Field, n_stages: int) -> Leverage:
 
 def _start(blank: Fit) -> tuple[Fit, tuple[Stage, ...]]:
     """Softmax's blank fit and its stage, which sees only the rows whose label is a class."""
-    flat, census = Tree.flat(blank.classes), blank.sample.census
+    flat, totals = Tree.flat(blank.classes), blank.sample.totals
     stage = start_stage(blank.classes, blank.sample.labels)
     known: Array = stage.branch_of_code >= 0
     sample = replace(
-        blank.sample, census=Census(census.rows * known, census.nobs * known, census.weight * known)
+        blank.sample, totals=LabelTotals(totals.rows * known, totals.nobs * known, totals.weight * known)
     )
     return replace(blank, kind="Softmax", tree=flat, sample=sample, searched=False), (stage,)

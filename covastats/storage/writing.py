@@ -11,7 +11,7 @@ from covastats.inference.leverage import why_no_errors
 from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
 from covastats.results.separated import SAVED_ALPHA, SeparatedInference
-from covastats.solver.columns import Columns
+from covastats.rows import Columns
 from covastats.solver.solution import StageFit
 from covastats.storage.covariance import write_covariance
 from covastats.storage.fields import write_directions, write_number
@@ -45,14 +45,14 @@ def _label(label: Any, response: str) -> Any:
 
 
 def _labels(fit: Fit) -> list[dict[str, Any]]:
-    sample, census, classes = fit.sample, fit.sample.census, set(fit.classes)
+    sample, totals, classes = fit.sample, fit.sample.totals, set(fit.classes)
     return [
         {
             "label": _label(label, sample.response),
             "is_class": label in classes,
-            "rows": int(census.rows[code]),
-            "observations": float(census.nobs[code]),
-            "weight": float(census.weight[code]),
+            "rows": int(totals.rows[code]),
+            "observations": float(totals.nobs[code]),
+            "weight": float(totals.weight[code]),
         }
         for code, label in enumerate(sample.labels)
     ]
@@ -67,7 +67,7 @@ def _columns(columns: Columns, names: tuple[str, ...]) -> dict[str, Any]:
         "centre": coordinates.centre.tolist(),
         "mean": columns.mean.tolist(),
         "mean_square": columns.mean_square.tolist(),
-        "largest": columns.reach.tolist(),
+        "largest": columns.max_abs.tolist(),
     }
 
 

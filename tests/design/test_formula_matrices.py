@@ -179,7 +179,9 @@ def test_each_stage_formula_finds_its_own_matrix():
 def test_terms_and_variables_know_their_columns():
     encoder = build("z + x + C(g, Treatment('b')) + x:h").encoder
     assert [term.columns for term in encoder.terms.values()] == [(1,), (2,), (3, 4), (5,)]
-    assert {name: (item.levels, item.columns, item.plain) for name, item in encoder.variables.items()} == {
+    assert {
+        name: (item.levels, item.columns, item.own_column) for name, item in encoder.variables.items()
+    } == {
         "z": (None, (1,), 1),
         "x": (None, (2, 5), None),
         "g": (("b", "a", "c"), (3, 4), None),

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import covastats as cs
-from covastats.solver.sampling import steering_rows
+from covastats.rows import pilot_sample
 from support import simulate
 from support_dask import TOLERANCE, assert_same_fit, assert_same_table, from_pieces, partitioned, survey
 
@@ -109,7 +109,7 @@ def test_an_ordered_response_and_text_clusters():
 def test_a_sparse_design_stays_sparse_in_small_partitions_too():
     frame = survey(12_000).assign(shop=lambda rows: np.arange(len(rows)) % 60)
     models = both(cs.COVA, "y ~ x + C(shop)", frame)
-    assert sparse.issparse(steering_rows(models[0].rows).whole.z)
+    assert sparse.issparse(pilot_sample(models[0].rows).whole.z)
     assert_same_fit(*(model.fit(groups="family") for model in models))
 
 
@@ -127,8 +127,8 @@ def test_separation_and_aliasing(method):
 def test_the_steering_sample_is_small_and_the_one_drawn_in_memory():
     y, x = simulate(60_000, 3, 4)
     x[:, 2] += 1000
-    theirs = steering_rows(cs.COVA(y, x).rows).whole
-    ours = steering_rows(cs.COVA(da.from_array(y, 7_001), da.from_array(x, (11_000, 3))).rows).whole
+    theirs = pilot_sample(cs.COVA(y, x).rows).whole
+    ours = pilot_sample(cs.COVA(da.from_array(y, 7_001), da.from_array(x, (11_000, 3))).rows).whole
     assert len(ours.ids) < 6_500
     np.testing.assert_array_equal(ours.ids, theirs.ids)
     np.testing.assert_array_equal(ours.z, theirs.z)

@@ -44,7 +44,7 @@ SAME = {
     "blank rows": (CLEAN.replace("car", "\n,,\n  \ncar"), "3 blank rows: rows 3, 4, 5"),
     "repeated header": (CLEAN.replace("car", "y,x,g\ncar"), "repeating the header: row 3"),
     "totals": (CLEAN + "Total,1203.75,\n", "of totals: row 6"),
-    "footnotes": (CLEAN + "Source: the 2020 census\n* provisional\n", "notes below the table: rows 6, 7"),
+    "footnotes": (CLEAN + "Source: the 2020 totals\n* provisional\n", "notes below the table: rows 6, 7"),
 }
 
 

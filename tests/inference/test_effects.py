@@ -23,7 +23,7 @@ from covastats.errors import (
 from covastats.inference.effects import averages
 from covastats.inference.effects.cases import Cases
 from covastats.results.effect_rows import EffectRows
-from covastats.solver.rows import add_up
+from covastats.rows import add_up
 from support import simulate
 from support_effects import FORMULA, MODELS, TREE, brute_errors, fitted, lacking_level, survey, without_rows
 

@@ -11,7 +11,6 @@ from sklearn.datasets import load_iris
 
 import covastats as cs
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning, TreeError
-from covastats.solver import memory
 from covastats.solver.heads import fitting
 from support import case, simulate, table
 from support_lcova import log_loss, unequal_spreads
@@ -84,7 +83,7 @@ def test_blocks_and_views_do_not_matter(monkeypatch, clustered, dear):
     if dear:
         monkeypatch.setattr(fitting, "_DEAR_PASS", 0)
     first = cs.LCOVA(y, x).fit(groups=groups)
-    monkeypatch.setattr(memory, "block_rows", lambda entries: 300)
+    monkeypatch.setattr("covastats.rows.block_rows", lambda entries: 300)
     model = cs.LCOVA(y, x)
     model.rows = model.rows.mapped(copy)
     second = model.fit(groups=groups)

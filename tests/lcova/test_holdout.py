@@ -4,8 +4,8 @@ from scipy import stats
 
 import covastats as cs
 from covastats.errors import CovastatsError
+from covastats.rows import Block
 from covastats.solver.holdout import N_FOLDS, folds, held_rows, kept_rows, seed_from
-from covastats.solver.rows import Block
 from support_lcova import unequal_spreads
 
 
@@ -57,7 +57,7 @@ def test_clusters_stay_whole():
     assert len(parts) == N_FOLDS
     for part in parts:
         assert not set(groups[part.kept.whole.ids]) & set(groups[part.held.whole.ids])
-        assert part.kept.census.nobs.sum() + part.held.census.nobs.sum() == 1800
+        assert part.kept.totals.nobs.sum() + part.held.totals.nobs.sum() == 1800
 
 
 def test_seeds():

@@ -11,9 +11,9 @@ from scipy.special import log_softmax
 
 import covastats as cs
 from covastats.errors import DataError, SeparationWarning
-from covastats.kernels.cholesky import factorise
+from covastats.kernels.linalg import factorise
+from covastats.linalg import cholesky
 from covastats.solver import optimiser, separation
-from covastats.solver.linalg import cholesky
 
 
 def awkward(seed):

@@ -1,4 +1,4 @@
-"""The paths that only large data take: the steering sample, deferred information, sparse blocks."""
+"""The paths that only large data take: the pilot sample, deferred information, sparse blocks."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from scipy import sparse
 
 import covastats as cs
 from covastats.errors import SeparationWarning, TooLargeError
-from covastats.solver.sampling import steering_rows
+from covastats.rows import pilot_sample
 from support import simulate
 
 
@@ -33,7 +33,7 @@ def test_the_sample_only_steers(trouble):
     elif trouble == "correlated":
         x[:, 2:] = x[:, [1]] + 0.01 * x[:, 2:]
     model = cs.COVA(y, x)
-    assert steering_rows(model.rows) is not model.rows
+    assert pilot_sample(model.rows) is not model.rows
     assert_chain_equals_statsmodels(y, x, model.fit())
 
 

@@ -16,8 +16,8 @@ from covastats.cli.outputs import Outputs
 from covastats.cli.trees import TreeChoice
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.cells import likeness
-from covastats.lazy import is_lazy
 from covastats.results import Results
+from covastats.tables import is_lazy
 
 
 @dataclass(frozen=True)

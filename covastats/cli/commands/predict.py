@@ -12,8 +12,8 @@ from covastats.cli import console, tables
 from covastats.cli.outputs import Outputs
 from covastats.errors import CovastatsError
 from covastats.files.writer import to_csv_text, write_csv_parts
-from covastats.lazy import is_lazy
 from covastats.results import Results
+from covastats.tables import is_lazy
 
 
 def run(args: Namespace, outputs: Outputs) -> str:

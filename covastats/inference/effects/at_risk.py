@@ -15,7 +15,7 @@ from covastats.inference.effects.cases import Cases
 from covastats.inference.fit import Fit
 from covastats.inference.link import TreeLink
 from covastats.inference.targets import BranchTargets, stage_events
-from covastats.solver.products import combine, project
+from covastats.linalg import combine, project
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.design.columns import Values
 from covastats.errors import DataError, TooLargeError
-from covastats.inference.doubts import Doubts
+from covastats.inference.doubts import Estimability
 from covastats.inference.effects.at_risk import AtRisk, Weighing
 from covastats.inference.effects.cases import Cases, CaseSource, Settings
 from covastats.inference.effects.slopes import design_slope
 from covastats.inference.fit import Fit
 from covastats.inference.targets import Point, Targets
-from covastats.solver.products import combine, dense, project
+from covastats.linalg import combine, dense, project
+from covastats.tables import Values
 
 # Gradients of one pass, in numbers: what is aimed at, and what is refused. Each thread holds a copy.
 _COMFORTABLE, _MOST = 2**23, 2**27
@@ -31,7 +31,7 @@ class Sums(NamedTuple):
 
     value: Array
     gradient: Array
-    doubts: Array
+    estimability: Array
 
     def mixed(self, weights: Array) -> "Sums":
         """Linear combinations of the quantities, one for each row of ``weights``."""
@@ -40,7 +40,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Surface:
+class Estimand:
     """A fit's targets, as functions of the variables.
 
     With ``at_risk``, each target is averaged over its own rows, and a gradient's last entries are its weights'.
@@ -48,7 +48,7 @@ class Surface:
 
     fit: Fit
     targets: Targets
-    doubts: Doubts
+    estimability: Estimability
     at_risk: AtRisk | None = None
 
     @cached_property
@@ -86,7 +86,7 @@ class Surface:
 class _Tally:
     """Adds one block of cases to the ``sums``. Its weights are by row, or by target and row."""
 
-    surface: Surface
+    estimand: Estimand
     weighing: Weighing
     sums: Sums
 
@@ -97,39 +97,41 @@ class _Tally:
     def add_values(self, quantity: int, weighted: Array) -> None:
         """Add weighted values (targets by rows), and their gradient through the weights."""
         self.sums.value[quantity] += weighted.sum(axis=1)
-        if self.surface.at_risk and self.weighing.slopes is not None:
-            first = len(self.surface.targets.target)
-            self.sums.gradient[quantity, first:] += self.surface.at_risk.gradient(self.weighing, weighted)
+        if self.estimand.at_risk and self.weighing.slopes is not None:
+            first = len(self.estimand.targets.target)
+            self.sums.gradient[quantity, first:] += self.estimand.at_risk.gradient(self.weighing, weighted)
 
     def in_doubt(self, loads: Array) -> Array:
-        """See ``Doubts.count``. A row casts no doubt on a stage in which it has no weight."""
-        if not self.surface.at_risk or self.weights.ndim == 1:
-            return self.surface.doubts.count(loads)
-        _, first_targets = np.unique(self.surface.at_risk.stage_of_target, return_index=True)
-        return self.surface.doubts.count(loads, self.weights[first_targets] > 0)
+        """See ``Estimability.count``. A row casts no doubt on a stage in which it has no weight."""
+        if not self.estimand.at_risk or self.weights.ndim == 1:
+            return self.estimand.estimability.count(loads)
+        _, first_targets = np.unique(self.estimand.at_risk.stage_of_target, return_index=True)
+        return self.estimand.estimability.count(loads, self.weights[first_targets] > 0)
 
 
-Adder = Callable[[Surface, Cases, _Tally], None]
+Adder = Callable[[Estimand, Cases, _Tally], None]
 
 
-def average(surface: Surface, source: CaseSource, at: Settings, add: Adder, count: int) -> Sums:
+def average(estimand: Estimand, source: CaseSource, at: Settings, add: Adder, count: int) -> Sums:
     """The weighted means of ``count`` quantities, with the variables in ``at`` set in every row.
 
     The means of a target that has no rows are NaN.
     """
-    if (size := count * int(np.prod(surface.gradient_shape))) > _MOST:
+    if (size := count * int(np.prod(estimand.gradient_shape))) > _MOST:
         raise TooLargeError(
             f"The gradients of these effects would take {size * 8 / 1e9:,.1f} GB; the limit is "
             f"{_MOST * 8 / 1e9:.1f} GB. Use fewer columns, levels or classes."
         )
-    work = partial(_pass, surface, at, add, count)
-    value, gradient, doubts, weight, weight_gradient = source.total(work, len(surface.fit.solution.coef))
+    work = partial(_pass, estimand, at, add, count)
+    value, gradient, estimability, weight, weight_gradient = source.total(
+        work, len(estimand.fit.solution.coef)
+    )
     check_weight(weight.sum())
     weight[weight == 0] = np.nan
-    means, target, first = value / weight, surface.target_of_entry, len(surface.targets.target)
+    means, target, first = value / weight, estimand.target_of_entry, len(estimand.targets.target)
     gradient[:, first:] -= means[:, target[first:], None] * weight_gradient
     gradient /= weight[target, None]
-    return Sums(means, gradient, doubts)
+    return Sums(means, gradient, estimability)
 
 
 def check_weight(weight: float) -> None:
@@ -138,14 +140,16 @@ def check_weight(weight: float) -> None:
         raise DataError("There is no row to average over: each one is incomplete or has zero weight.")
 
 
-def _pass(surface: Surface, at: Settings, add: Adder, count: int, blocks: Iterator[Cases]) -> tuple[Any, ...]:
+def _pass(
+    estimand: Estimand, at: Settings, add: Adder, count: int, blocks: Iterator[Cases]
+) -> tuple[Any, ...]:
     """The sums; and each target's total weight, with its gradient."""
-    shapes = (len(surface.targets),), surface.gradient_shape, surface.doubts.shape
-    sums, at_risk = Sums(*(np.zeros((count, *shape)) for shape in shapes)), surface.at_risk
-    weight, weight_gradient = np.zeros(shapes[0]), np.zeros(shapes[1])[len(surface.targets.target) :].copy()
+    shapes = (len(estimand.targets),), estimand.gradient_shape, estimand.estimability.shape
+    sums, at_risk = Sums(*(np.zeros((count, *shape)) for shape in shapes)), estimand.at_risk
+    weight, weight_gradient = np.zeros(shapes[0]), np.zeros(shapes[1])[len(estimand.targets.target) :].copy()
     for cases in blocks:
         weighing = at_risk.weigh(cases) if at_risk and cases.codes is not None else Weighing(cases.weights)
-        add(surface, cases.fix(at), _Tally(surface, weighing, sums))
+        add(estimand, cases.fix(at), _Tally(estimand, weighing, sums))
         weight += weighing.weights.sum(axis=-1)
         if at_risk and weighing.slopes is not None:
             weight_gradient += at_risk.gradient(weighing, weighing.weights)
@@ -159,11 +163,11 @@ class _Move:
     columns: Array
     amount: Matrix
 
-    def logits(self, surface: Surface) -> Array:
-        return project(self.amount, surface.fit.solution.coef[:, self.columns])
+    def logits(self, estimand: Estimand) -> Array:
+        return project(self.amount, estimand.fit.solution.coef[:, self.columns])
 
-    def loads(self, surface: Surface) -> Array:
-        return surface.doubts.loads(self.amount, self.columns)
+    def loads(self, estimand: Estimand) -> Array:
+        return estimand.estimability.loads(self.amount, self.columns)
 
     def combine(self, weights: Array) -> Array:
         return combine(
@@ -172,17 +176,17 @@ class _Move:
 
 
 def add_values(
-    name: str, values: Values, switched: Array, surface: Surface, cases: Cases, tally: _Tally
+    name: str, values: Values, switched: Array, estimand: Estimand, cases: Cases, tally: _Tally
 ) -> None:
     """The targets with a variable set to its first value, then to each later one.
 
     A later value gives one quantity for each row of ``switched``, which marks the vectors that see that
     value; the others still see the first.
     """
-    targets, doubts = surface.targets, surface.doubts
+    targets, estimability = estimand.targets, estimand.estimability
     cases = cases.fix({name: values[:1]})
-    z, logits = surface.locate(cases)
-    loads = doubts.loads(z)
+    z, logits = estimand.locate(cases)
+    loads = estimability.loads(z)
 
     def add(quantity: int, point: Point, move: _Move | None, mask: Array) -> None:
         tally.add_values(quantity, point.prob * tally.weights)
@@ -193,10 +197,10 @@ def add_values(
             tally.sums.gradient[quantity, entries] += part
 
     add(0, targets.at(logits), None, switched[0])
-    tally.sums.doubts[0] += tally.in_doubt(loads)
+    tally.sums.estimability[0] += tally.in_doubt(loads)
     for place, move in enumerate(_moves(cases, name, values)):
-        first, shift = 1 + place * len(switched), move.logits(surface)
-        tally.sums.doubts[first : first + len(switched)] += tally.in_doubt(loads + move.loads(surface))
+        first, shift = 1 + place * len(switched), move.logits(estimand)
+        tally.sums.estimability[first : first + len(switched)] += tally.in_doubt(loads + move.loads(estimand))
         for quantity, mask in enumerate(switched, first):
             add(quantity, targets.at(logits + shift * mask[:, None]), move, mask)
 
@@ -219,19 +223,19 @@ def _moves(cases: Cases, name: str, values: Values) -> Iterator[_Move]:
             )
 
 
-def add_slope(name: str, acting: Array, surface: Surface, cases: Cases, tally: _Tally) -> None:
+def add_slope(name: str, acting: Array, estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in a variable, through the vectors that each row of ``acting`` marks."""
-    targets, variable = surface.targets, cases.encoder.variables[name]
+    targets, variable = estimand.targets, cases.encoder.variables[name]
     columns = np.array(variable.columns, dtype=np.intp)
     move = _Move(
-        columns, design_slope(cases, name)[:, columns] if variable.plain is None else np.ones((1, 1))
+        columns, design_slope(cases, name)[:, columns] if variable.own_column is None else np.ones((1, 1))
     )
-    z, logits = surface.locate(cases)
-    point, rates = targets.at(logits), move.logits(surface)
+    z, logits = estimand.locate(cases)
+    point, rates = targets.at(logits), move.logits(estimand)
     direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, tally.weights)])
     stages = acting[:, [part.start for part in targets.link.vectors]]
-    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
-    tally.sums.doubts[:] += tally.in_doubt(move.loads(surface)) * stages[:, None]
+    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
+    tally.sums.estimability[:] += tally.in_doubt(move.loads(estimand)) * stages[:, None]
     for quantity, mask in enumerate(acting):
         entries = np.flatnonzero((targets.stages @ stages[quantity])[targets.target])
         _add_along(targets, point, z, rates * mask[:, None], entries, tally, quantity)
@@ -239,24 +243,24 @@ def add_slope(name: str, acting: Array, surface: Surface, cases: Cases, tally: _
         tally.sums.gradient[quantity, own[:, None], columns] += direct[own]
 
 
-def add_plain_slopes(columns: Array, surface: Surface, cases: Cases, tally: _Tally) -> None:
+def add_plain_slopes(columns: Array, estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in each of some columns."""
-    targets, coef = surface.targets, surface.fit.solution.coef
-    z, logits = surface.locate(cases)
+    targets, coef = estimand.targets, estimand.fit.solution.coef
+    z, logits = estimand.locate(cases)
     point, entries = targets.at(logits), np.arange(len(targets.target))
     direct = np.concatenate([slopes.sum(axis=1) for _, slopes in targets.jacobian(point, tally.weights)])
-    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
+    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
     for quantity, column in enumerate(columns):
         _add_along(targets, point, z, coef[:, column, None], entries, tally, quantity)
         tally.sums.gradient[quantity, entries, column] += direct
 
 
-def add_logit_slopes(surface: Surface, cases: Cases, tally: _Tally) -> None:
+def add_logit_slopes(estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in each logit. Second derivatives are symmetric, so only half are summed."""
-    targets = surface.targets
-    z, logits = surface.locate(cases)
+    targets = estimand.targets
+    z, logits = estimand.locate(cases)
     point = targets.at(logits)
-    tally.sums.doubts[:] += tally.in_doubt(surface.doubts.loads(z))
+    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
     for vector, unit in enumerate(np.eye(len(logits))):
         entries = np.flatnonzero((targets.vector <= vector) & (targets.sides[targets.target, vector] != 0))
         _add_along(targets, point, z, unit[:, None], entries, tally, vector)

@@ -11,15 +11,13 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.design import ArrayEncoder, Dataset, Encoder, FormulaEncoder
-from covastats.design.columns import Labels, Values, read_column
-from covastats.design.factors import Sample
+from covastats.design.factors import ModelFrame
 from covastats.design.response import Response
 from covastats.design.rows import read_weights, take
-from covastats.design.tables import Table
 from covastats.errors import DataError, listing
-from covastats.solver.memory import block_rows
-from covastats.solver.products import dense
-from covastats.solver.rows import add_up
+from covastats.linalg import dense
+from covastats.rows import add_up, block_rows
+from covastats.tables import Labels, Table, Values, read_column
 from covastats.threads import map_shares, row_slices
 
 # For each variable, one value for all rows or one for each, as ``setting`` gives them.
@@ -109,7 +107,7 @@ class Cases:
         """Rows by some numeric variables."""
         if isinstance(self.encoder, FormulaEncoder):
             return np.array([self.values[name] for name in names], dtype=float).reshape(-1, len(self)).T
-        return dense(self.x[:, [self.encoder.variables[name].plain for name in names]]).astype(float)
+        return dense(self.x[:, [self.encoder.variables[name].own_column for name in names]]).astype(float)
 
     def fix(self, settings: Settings) -> "Cases":
         """The same rows with some variables set."""
@@ -119,8 +117,8 @@ class Cases:
         fixed = {name: value[rows % len(value)] for name, value in settings.items()}
         if isinstance(self.encoder, FormulaEncoder):
             values = {**self.values, **fixed}
-            return replace(self, values=values, x=self.encoder.matrix(Sample(values, self.index)))
-        columns = [self.encoder.variables[name].plain for name in fixed]
+            return replace(self, values=values, x=self.encoder.matrix(ModelFrame(values, self.index)))
+        columns = [self.encoder.variables[name].own_column for name in fixed]
         return replace(self, x=_with_columns(self.x, columns, np.column_stack(list(fixed.values()))))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.inference.delta import gradient_errors
 from covastats.inference.doubts import ALIASED
-from covastats.inference.effects.averages import Sums, Surface
+from covastats.inference.effects.averages import Estimand, Sums
 from covastats.inference.effects.cases import Cases, Settings
 from covastats.inference.effects.estimates import Averager, Estimates
 from covastats.inference.link import TreeLink
@@ -26,7 +26,7 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
 
     The targets are the classes, or else the one expected score.
     """
-    fit = averager.surface.fit
+    fit = averager.estimand.fit
     n_stages = len(fit.stages)
     with_total = np.vstack([np.eye(n_stages), np.ones(n_stages)])
     acting = (with_total > 0) & averager.using(name)
@@ -48,7 +48,7 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
     def change_to(value: Any) -> Estimates:
         means = averager.at_values(name, [values[0], value], switched)
         sums = means.mixed(with_total @ pieces)
-        sums.doubts[:] = means.doubts.sum(axis=0)
+        sums.estimability[:] = means.estimability.sum(axis=0)
         return finish(sums)
 
     return Estimates.join([change_to(value) for value in values[1:]])
@@ -56,12 +56,12 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
 
 def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Estimates:
     """The estimates for sum_k score_k P(k). A stage below which all scores are equal plays no part."""
-    targets = averager.surface.targets
+    targets = averager.estimand.targets
     below = targets.stages
     matters = np.array([np.ptp(scores[classes]) > 0 for classes in below.T])
     acting = acting & matters
     related = (acting @ below.T @ below) & matters
-    doubtful = ((sums.doubts > 0) & related[:, None]).any(axis=2)
+    doubtful = ((sums.estimability > 0) & related[:, None]).any(axis=2)
     gradient = np.stack(
         [scores[own >= 0] @ sums.gradient[:, own[own >= 0]] for own in targets.entries.T], axis=1
     )
@@ -78,30 +78,32 @@ def reading(averager: Averager, name: str, pieces: Estimates) -> dict[str, Array
     ``at_risk`` is the mean probability of reaching the stage, and ``variance`` the mean of q (1 - q) among
     those who do. ``gain`` is what the first branch adds to the target, averaged with both as weights.
     """
-    fit = averager.surface.fit
-    column = fit.encoder.variables[name].plain
+    fit = averager.estimand.fit
+    column = fit.encoder.variables[name].own_column
     if column is None or fit.tree is None:
         return {}
     applies = np.array(
         [
-            stage.branching == LOGIT and own.estimated[column] and own.runaway is None
+            stage.branching == LOGIT and own.estimated[column] and own.infinite_directions is None
             for stage, own in zip(fit.stages, fit.solution.fits, strict=True)
         ]
     )
     if not applies.any():
         return {}
     source, at = averager.rows()
-    total, reached, spread, doubts = source.total(partial(_risk_pass, averager.surface, at), len(fit.stages))
-    below = averager.surface.targets.stages
+    total, reached, spread, estimability = source.total(
+        partial(_risk_pass, averager.estimand, at), len(fit.stages)
+    )
+    below = averager.estimand.targets.stages
     # Stages run depth first, so those that share a class with a stage and precede it lie above it.
-    unknown = np.tril(below.T @ below) @ (doubts > 0)
+    unknown = np.tril(below.T @ below) @ (estimability > 0)
     coefficient = fit.solution.coef[[part.start for part in fit.link.vectors], column]
 
     def by_stage(values: Array, known: Array) -> Array:
         return np.append(np.where(known, values, np.nan), np.nan)[:, None]
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        out = {"coefficient": by_stage(coefficient, applies & ~_aliased_slope(averager.surface, column))}
+        out = {"coefficient": by_stage(coefficient, applies & ~_aliased_slope(averager.estimand, column))}
         out["weight"] = pieces.value / out["coefficient"] + 0.0
         out["at_risk"] = by_stage(reached / total, applies & ~unknown)
         out["variance"] = by_stage(spread / reached, applies & ~unknown)
@@ -109,21 +111,24 @@ def reading(averager: Averager, name: str, pieces: Estimates) -> dict[str, Array
     return {key: np.broadcast_to(values, pieces.value.shape) for key, values in out.items()}
 
 
-def _aliased_slope(surface: Surface, column: int) -> Array:
-    return surface.doubts.count(surface.doubts.loads(np.ones((1, 1)), np.array([column])))[ALIASED] > 0
+def _aliased_slope(estimand: Estimand, column: int) -> Array:
+    return (
+        estimand.estimability.count(estimand.estimability.loads(np.ones((1, 1)), np.array([column])))[ALIASED]
+        > 0
+    )
 
 
-def _risk_pass(surface: Surface, at: Settings, blocks: Iterator[Cases]) -> tuple[Any, ...]:
+def _risk_pass(estimand: Estimand, at: Settings, blocks: Iterator[Cases]) -> tuple[Any, ...]:
     """The total weight; by stage, the sums of P(node) and of P(node) q (1 - q), and the aliased rows."""
-    link = surface.fit.link
+    link = estimand.fit.link
     assert isinstance(link, TreeLink)
     first = np.array([part.start for part in link.branches])
     total, sums = 0.0, np.zeros((3, len(first)))
     for cases in blocks:
-        z, logits = surface.locate(cases.fix(at))
+        z, logits = estimand.locate(cases.fix(at))
         log_branch, log_mass = link.log_branch(logits), link.log_mass(logits)
         total += cases.weights.sum()
         sums[0] += np.exp(log_mass[first] - log_branch[first]) @ cases.weights
         sums[1] += np.exp(log_mass[first] + log_branch[first + 1]) @ cases.weights
-        sums[2] += surface.doubts.count(surface.doubts.loads(z))[ALIASED]
+        sums[2] += estimand.estimability.count(estimand.estimability.loads(z))[ALIASED]
     return total, *sums

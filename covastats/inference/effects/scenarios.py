@@ -11,10 +11,10 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design import Encoder
-from covastats.design.columns import as_labels
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.inference.effects.averages import check_weight
 from covastats.inference.effects.cases import Cases, CaseSource, is_number
+from covastats.tables import as_labels
 
 At: TypeAlias = Literal["mean", "typical"] | Mapping[str, Any] | None
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from covastats.arrays import Array, Matrix
 from covastats.design import FormulaEncoder
-from covastats.design.factors import Factor, Sample, split_fields
-from covastats.design.layout import assemble
+from covastats.design.encoder import assemble
+from covastats.design.factors import Factor, ModelFrame, split_fields
 from covastats.errors import DataError
 from covastats.inference.effects.cases import Cases
 
@@ -29,7 +29,7 @@ def design_slope(cases: Cases, name: str) -> Matrix:
     """Rows by columns: d x / d variable."""
     encoder = cases.encoder
     assert isinstance(encoder, FormulaEncoder)
-    sample = Sample(cases.values, cases.index)
+    sample = ModelFrame(cases.values, cases.index)
     blocks = [block for block in encoder.layout.blocks if _involves(encoder, block.product, name)]
     sources = dict.fromkeys(source for block in blocks for source, _ in block.product)
     computed = {source: encoder.factors[source].compute(sample, encoder.context) for source in sources}
@@ -48,7 +48,9 @@ def _involves(encoder: FormulaEncoder, product: tuple, name: str) -> bool:
     return any(name in encoder.factors[source].expression.columns for source, _ in product)
 
 
-def _factor_slope(encoder: FormulaEncoder, factor: Factor, sample: Sample, name: str, here: Array) -> Array:
+def _factor_slope(
+    encoder: FormulaEncoder, factor: Factor, sample: ModelFrame, name: str, here: Array
+) -> Array:
     """Fields by rows, given the factor's value ``here``."""
     if factor.expression.is_column:
         return np.ones(here.shape)
@@ -92,7 +94,7 @@ def _from_sides(
 
 
 def _value_at(
-    encoder: FormulaEncoder, factor: Factor, sample: Sample, name: str, rows: Array, x: Array
+    encoder: FormulaEncoder, factor: Factor, sample: ModelFrame, name: str, rows: Array, x: Array
 ) -> Array:
     """Fields by rows, with the variable set to x; NaN outside the factor's domain."""
     values = {**sample.take(rows, factor.expression.columns), name: x}

@@ -11,12 +11,12 @@ from covastats.arrays import Array
 from covastats.design.encoder import Term
 from covastats.inference.covariance import Covariance
 from covastats.inference.fit import Fit, Training
-from covastats.inference.hypotheses.outcome import WALD, Outcome, has_sandwich, total
-from covastats.inference.hypotheses.units import Unit, objective, reclimb, units_of
+from covastats.inference.hypotheses.outcome import WALD, ChiSquare, has_sandwich, total
+from covastats.inference.hypotheses.units import FittedProblem, fitted_problems, objective, reclimb
 from covastats.inference.hypotheses.wald import ORTHOGONAL, UntestableError, Wald
+from covastats.linalg import cholesky
 from covastats.progress import progress_bar
-from covastats.solver.firth import Firth, settled, steadied
-from covastats.solver.linalg import cholesky
+from covastats.solver.firth import Firth, settled, stabilised
 from covastats.threads import single_threaded_blas
 
 
@@ -29,7 +29,7 @@ class _Drop(NamedTuple):
 
 def type_two_tests(
     fit: Fit, covariance: Covariance, training: Training | None
-) -> Iterator[tuple[str, int | None, Outcome]]:
+) -> Iterator[tuple[str, int | None, ChiSquare]]:
     """For each term, its test in each stage whose formula has it, then in all of them (stage None).
 
     Only under a sandwich can ``training`` be None.
@@ -46,7 +46,7 @@ def type_two_tests(
             }
         else:
             assert training is not None
-            tests = _ratios(fit, units_of(fit, training.rows), drops)
+            tests = _ratios(fit, fitted_problems(fit, training.rows), drops)
     joint = Wald(fit, covariance, training, everywhere)
     for term, by_stage in tests.items():
         if not tied and fit.kind != "Softmax":
@@ -84,7 +84,7 @@ def _has(fit: Fit, stages: Sequence[int], drop: _Drop) -> bool:
     return bool((fit.problem.allowed[list(stages)] & drop.own).any())
 
 
-def _wald(wald: Wald, drop: _Drop) -> Outcome:
+def _wald(wald: Wald, drop: _Drop) -> ChiSquare:
     """The statistic of the term and those above it, less that of those above it."""
     allowed = wald.fit.problem.allowed[wald.fit.stage_of_vector[wald.vectors]]
     outcomes = []
@@ -93,86 +93,88 @@ def _wald(wald: Wald, drop: _Drop) -> Outcome:
         try:
             restrictions = (places[:, None] == np.arange(allowed.size)).astype(float)
             outcomes.append(
-                wald.test(restrictions, estimable_part=True) if len(places) else Outcome(0, 0, WALD)
+                wald.test(restrictions, estimable_part=True) if len(places) else ChiSquare(0, 0, WALD)
             )
         except UntestableError as error:
-            outcomes.append(Outcome(np.nan, error.df, f"none ({error.reason})"))
+            outcomes.append(ChiSquare(np.nan, error.df, f"none ({error.reason})"))
     both, above = outcomes
     if both.df == above.df:
-        return Outcome(0.0, 0, WALD)
+        return ChiSquare(0.0, 0, WALD)
     gain, df = float(np.maximum(both.statistic - above.statistic, 0)), both.df - above.df
     if both.error_df is None:
-        return Outcome(gain, df, both.test)
+        return ChiSquare(gain, df, both.test)
     # Rao's test of additional information: given the terms above, this too has Hotelling's law.
     error_df = both.error_df - above.df
-    return Outcome(gain * error_df / (both.error_df + above.statistic), df, both.test, error_df)
+    return ChiSquare(gain * error_df / (both.error_df + above.statistic), df, both.test, error_df)
 
 
-def _across_logits(wald: Wald, drop: _Drop) -> Outcome:
+def _across_logits(wald: Wald, drop: _Drop) -> ChiSquare:
     """OVA's total. Its sandwich sees almost no residuals on separated rows, and would reject any null there."""
     outcome, tested = _wald(wald, drop), drop.own | drop.above
     if any(
         each.estimator == "firth" and each.infinite is not None and each.infinite[:, tested].any()
         for each in wald.fit.solution.fits
     ):
-        return Outcome(np.nan, outcome.df, "none (separation)")
+        return ChiSquare(np.nan, outcome.df, "none (separation)")
     return outcome
 
 
 @dataclass(frozen=True)
 class _Submodel:
-    """A unit with only its ``free`` columns, and any Firth penalty on the ``penalised`` ones."""
+    """A problem with only its ``free`` columns, and any Firth penalty on the ``penalised`` ones."""
 
-    unit: Unit
+    problem: FittedProblem
     key: bytes
     free: Array = field(compare=False)
     penalised: Array = field(compare=False)
 
     @classmethod
-    def of(cls, unit: Unit, free: Array, penalised: Array) -> "_Submodel":
-        penalised = penalised if unit.firth else free
-        return cls(unit, free.tobytes() + penalised.tobytes(), free, penalised)
+    def of(cls, problem: FittedProblem, free: Array, penalised: Array) -> "_Submodel":
+        penalised = penalised if problem.firth else free
+        return cls(problem, free.tobytes() + penalised.tobytes(), free, penalised)
 
     def conditioned(self) -> "_Submodel":
-        if self.unit.rank.basis is None or not self.penalised.any():
+        if self.problem.rank.basis is None or not self.penalised.any():
             return self
         order = np.r_[np.flatnonzero(self.free), np.flatnonzero(self.penalised & ~self.free)]
-        unit = self.unit.conditioned(order)[0]
-        return self.of(unit, np.arange(len(order)) < self.free.sum(), unit.rank.estimated)
+        problem = self.problem.conditioned(order)[0]
+        return self.of(problem, np.arange(len(order)) < self.free.sum(), problem.rank.estimated)
 
 
-def _ratios(fit: Fit, units: list[Unit], drops: Mapping[str, _Drop]) -> dict[str, dict[int, Outcome]]:
+def _ratios(
+    fit: Fit, problems: list[FittedProblem], drops: Mapping[str, _Drop]
+) -> dict[str, dict[int, ChiSquare]]:
     pairs = {
-        (term, unit.stages[0]): _pair(unit, drop)
-        for unit in units
+        (term, problem.stages[0]): _pair(problem, drop)
+        for problem in problems
         for term, drop in drops.items()
-        if _has(fit, unit.stages, drop)
+        if _has(fit, problem.stages, drop)
     }
     values = _maxima([model for pair in pairs.values() if pair[0] != pair[1] for model in pair])
-    tests: dict[str, dict[int, Outcome]] = {term: {} for term in drops}
+    tests: dict[str, dict[int, ChiSquare]] = {term: {} for term in drops}
     for (term, stage), (larger, smaller) in pairs.items():
-        df = larger.unit.n_vectors * int(larger.free.sum() - smaller.free.sum())
+        df = larger.problem.n_vectors * int(larger.free.sum() - smaller.free.sum())
         gain = values[larger] - values[smaller] if df else 0.0
-        tests[term][stage] = Outcome.ratio(gain, df, penalised=larger.unit.firth)
+        tests[term][stage] = ChiSquare.ratio(gain, df, penalised=larger.problem.firth)
     return tests
 
 
-def _pair(unit: Unit, drop: _Drop) -> tuple[_Submodel, _Submodel]:
+def _pair(problem: FittedProblem, drop: _Drop) -> tuple[_Submodel, _Submodel]:
     """The models with and without a term, each on independent columns.
 
     Dropping a column can free one that was aliased with it, so aliasing is charged first to the dropped ones.
     """
-    kept = unit.rank.estimated.copy()
-    own, above = (mask[unit.likelihood.column_of_parameter[: len(kept)]] for mask in drop)
-    if len(unit.rank.null_space):
-        null = unit.rank.null_space * unit.scale[: len(kept)]
+    kept = problem.rank.estimated.copy()
+    own, above = (mask[problem.likelihood.column_of_parameter[: len(kept)]] for mask in drop)
+    if len(problem.rank.null_space):
+        null = problem.rank.null_space * problem.scale[: len(kept)]
         null /= np.abs(null).max(axis=1, keepdims=True)
         aliased = ~kept & null.any(axis=0)
         order = np.lexsort((kept, ~own, ~above))
         kept |= aliased
         kept[_pivots(null, order)] = False
     larger = kept & ~above
-    return _Submodel.of(unit, larger, larger), _Submodel.of(unit, larger & ~own, larger)
+    return _Submodel.of(problem, larger, larger), _Submodel.of(problem, larger & ~own, larger)
 
 
 def _pivots(directions: Array, order: Array) -> list[int]:
@@ -191,14 +193,14 @@ def _maxima(models: list[_Submodel]) -> dict[_Submodel, float]:
     kinds = defaultdict(list)
     for model in dict.fromkeys(models):
         sound = model.conditioned()
-        unit = sound.unit
-        kinds[unit.likelihood.rows, unit.likelihood.branching, unit.firth, unit.unbounded].append(
+        problem = sound.problem
+        kinds[problem.likelihood.rows, problem.likelihood.branching, problem.firth, problem.unbounded].append(
             (model, sound)
         )
     values: dict[_Submodel, float] = {}
     with progress_bar("Testing terms", sum(map(len, kinds.values())), "fit") as bar:
         for alike in kinds.values():
-            size = alike[0][1].unit.batch_size
+            size = alike[0][1].problem.batch_size
             for start in range(0, len(alike), size):
                 keys, batch = zip(*alike[start : start + size], strict=True)
                 values.update(zip(keys, _climb(batch), strict=True))
@@ -208,14 +210,14 @@ def _maxima(models: list[_Submodel]) -> dict[_Submodel, float]:
 
 def _climb(models: Sequence[_Submodel]) -> Array:
     """Start at the constrained maximum of the quadratic approximation, whose curvature guides the steps."""
-    units = [model.unit for model in models]
-    free = np.tile([model.free for model in models], units[0].n_vectors)
-    goal = objective(units, np.tile([model.penalised for model in models], units[0].n_vectors))
-    guide = cholesky(np.array([unit.information for unit in units]), free)
-    start = np.array([unit.information @ unit.anchor for unit in units]) * free
-    guide.solve(start, np.ones(len(units), dtype=bool))
+    problems = [model.problem for model in models]
+    free = np.tile([model.free for model in models], problems[0].n_vectors)
+    goal = objective(problems, np.tile([model.penalised for model in models], problems[0].n_vectors))
+    guide = cholesky(np.array([problem.information for problem in problems]), free)
+    start = np.array([problem.information @ problem.anchor for problem in problems]) * free
+    guide.solve(start, np.ones(len(problems), dtype=bool))
     starts = [start]
     if isinstance(goal, Firth):  # it can have several maxima, so it is also climbed from zero
-        steady, rows = steadied(goal.likelihood, start), goal.likelihood.rows
+        steady, rows = stabilised(goal.likelihood, start), goal.likelihood.rows
         starts = [settled(steady, rows, each, free) for each in (start, np.zeros(start.shape))]
-    return np.fmax.reduce([reclimb(units, goal, each, free, guide).value for each in starts])
+    return np.fmax.reduce([reclimb(problems, goal, each, free, guide).value for each in starts])

@@ -12,17 +12,17 @@ from covastats.solver.optimiser import Objective
 
 
 @dataclass(frozen=True, eq=False)
-class Composed:
+class Reparameterised:
     """The sum of the ``parts``, each at theta = M phi, with M from its ``maps`` (problems by theta by phi)."""
 
     parts: Sequence[Objective]
     maps: Sequence[Array]
 
     @cached_property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """The most that each new parameter moves a logit through any one old parameter."""
         return np.max(
-            [(np.abs(m) * part.reach[:, None]).max(axis=1) for part, m in self._pairs],
+            [(np.abs(m) * part.max_abs[:, None]).max(axis=1) for part, m in self._pairs],
             axis=0,
         )
 
@@ -43,17 +43,17 @@ class Composed:
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """See ``Likelihood.evaluate``."""
         n, p = theta.shape
-        value, gradient, stiffness = np.zeros(n), np.zeros((n, p)), np.zeros((n, 1))
+        value, gradient, working_weight = np.zeros(n), np.zeros((n, p)), np.zeros((n, 1))
         curvature = np.zeros((np.count_nonzero(curved), p, p))
         for part, m in self._pairs:
             at = part.evaluate((m @ theta[:, :, None])[:, :, 0], active, curved)
             value += at.value
             gradient += (at.gradient[:, None] @ m)[:, 0]
-            stiffness += at.stiffness.mean(axis=1, keepdims=True)
+            working_weight += at.working_weight.mean(axis=1, keepdims=True)
             if curved.any():
                 curvature += m[curved].mT @ at.curvature @ m[curved]
-        return Evaluation(value, gradient, stiffness, curvature)
+        return Evaluation(value, gradient, working_weight, curvature)
 
-    def precondition(self, gradient: Array, stiffness: Array, problems: Array) -> Array:
-        """Solve as if the columns were orthogonal, and everywhere as large as their reach."""
-        return gradient / np.maximum(stiffness * self.reach[problems] ** 2, 1e-300)
+    def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
+        """Solve as if the columns were orthogonal, and everywhere as large as their max_abs."""
+        return gradient / np.maximum(working_weight * self.max_abs[problems] ** 2, 1e-300)

@@ -11,13 +11,13 @@ from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
 from covastats.inference.covariance import Covariance, FittedCovariance
 from covastats.inference.fit import Fit, Training
-from covastats.inference.hypotheses.constrained import Composed
+from covastats.inference.hypotheses.constrained import Reparameterised
 from covastats.inference.hypotheses.nesting import check_comparable, embeddings
-from covastats.inference.hypotheses.outcome import Outcome, has_sandwich
-from covastats.inference.hypotheses.units import Unit, objective, reclimb, units_of
+from covastats.inference.hypotheses.outcome import ChiSquare, has_sandwich
+from covastats.inference.hypotheses.units import FittedProblem, fitted_problems, objective, reclimb
 from covastats.inference.hypotheses.wald import Wald
-from covastats.solver.firth import settled, steadied
-from covastats.solver.linalg import cholesky
+from covastats.linalg import cholesky
+from covastats.solver.firth import settled, stabilised
 from covastats.solver.solve import solve
 from covastats.threads import single_threaded_blas
 
@@ -30,7 +30,7 @@ class Fitted(NamedTuple):
     training: Training
 
 
-def nested_test(first: Fitted, second: Fitted) -> Outcome:
+def nested_test(first: Fitted, second: Fitted) -> ChiSquare:
     """Test whichever has fewer parameters against the other."""
     smaller, larger = sorted((first, second), key=lambda each: each.fit.solution.n_params)
     if larger.fit.tree is None or smaller.fit.tree is None:
@@ -42,13 +42,16 @@ def nested_test(first: Fitted, second: Fitted) -> Outcome:
         raise CovastatsError("The fits have different covariance types or clusters. Fit both the same way.")
     check_comparable(larger.fit, larger.training.rows, smaller.fit, smaller.training.rows)
     with single_threaded_blas():
-        units = units_of(larger.fit, larger.training.rows)
+        problems = fitted_problems(larger.fit, larger.training.rows)
         return _test(
-            larger, units, smaller.fit, embeddings(larger.fit, units, smaller.fit, smaller.training.rows)
+            larger,
+            problems,
+            smaller.fit,
+            embeddings(larger.fit, problems, smaller.fit, smaller.training.rows),
         )
 
 
-def shared_slopes_test(given: Fitted) -> Outcome:
+def shared_slopes_test(given: Fitted) -> ChiSquare:
     """Test the fit's shared slopes against free ones; if it shares none, all that every stage has."""
     fit, training = given.fit, given.training
     if fit.tree is None or not fit.tree.is_binary or len(fit.stages) < 2:
@@ -70,73 +73,76 @@ def shared_slopes_test(given: Fitted) -> Outcome:
         else (given, rival)
     )
     with single_threaded_blas():
-        units = units_of(free.fit, training.rows)
-        return _test(free, units, tied, [np.eye(len(fit.encoder.names))] * len(units))
+        problems = fitted_problems(free.fit, training.rows)
+        return _test(free, problems, tied, [np.eye(len(fit.encoder.names))] * len(problems))
 
 
-def _test(larger: Fitted, units: list[Unit], smaller: Fit, maps: list[Array]) -> Outcome:
-    """``maps`` take the smaller fit's coefficients, in each unit's stages, to that unit's parameters."""
+def _test(larger: Fitted, problems: list[FittedProblem], smaller: Fit, maps: list[Array]) -> ChiSquare:
+    """``maps`` take the smaller fit's coefficients, in each problem's stages, to that problem's parameters."""
     solutions = larger.fit.solution, smaller.solution
     df = solutions[0].n_params - solutions[1].n_params
     if not has_sandwich(larger.fit) and all(each.estimator == "ml" for s in solutions for each in s.fits):
-        return Outcome.ratio(solutions[0].loglik - solutions[1].loglik, df, penalised=False)
-    spans, owners = _spans(units, smaller, maps)
+        return ChiSquare.ratio(solutions[0].loglik - solutions[1].loglik, df, penalised=False)
+    spans, owners = _spans(problems, smaller, maps)
     if has_sandwich(larger.fit):
-        return _wald(larger, units, spans, df)
-    penalised = any(unit.firth for unit in units)
-    if smaller.problem.shared is not None or len(units) == 1:
-        return Outcome.ratio(_gain(units, spans), df, penalised=penalised)
+        return _wald(larger, problems, spans, df)
+    penalised = any(problem.firth for problem in problems)
+    if smaller.problem.shared is not None or len(problems) == 1:
+        return ChiSquare.ratio(_gain(problems, spans), df, penalised=penalised)
     gains = (
-        _gain([unit], [span[:, owners == s]]) for s, (unit, span) in enumerate(zip(units, spans, strict=True))
+        _gain([problem], [span[:, owners == s]])
+        for s, (problem, span) in enumerate(zip(problems, spans, strict=True))
     )
-    return Outcome.ratio(sum(gains), df, penalised=penalised)
+    return ChiSquare.ratio(sum(gains), df, penalised=penalised)
 
 
-def _spans(units: list[Unit], smaller: Fit, maps: list[Array]) -> tuple[list[Array], Array]:
-    """For each unit, the map from the smaller fit's estimated parameters; and a stage that has each of those."""
+def _spans(problems: list[FittedProblem], smaller: Fit, maps: list[Array]) -> tuple[list[Array], Array]:
+    """For each problem, the map from the smaller fit's estimated parameters; and a stage that has each of those."""
     estimated = np.array([smaller.solution.fits[s].estimated for s in smaller.stage_of_vector])
     ties = smaller.problem.ties(smaller.columns.coordinates.intercept)
     parameter = np.arange(estimated.size).reshape(estimated.shape) if ties is None else ties
     distinct, first = np.unique(parameter[estimated], return_index=True)
     spans = [
-        each @ (parameter[np.isin(smaller.stage_of_vector, unit.stages)].reshape(-1, 1) == distinct)
-        for unit, each in zip(units, maps, strict=True)
+        each @ (parameter[np.isin(smaller.stage_of_vector, problem.stages)].reshape(-1, 1) == distinct)
+        for problem, each in zip(problems, maps, strict=True)
     ]
     return spans, smaller.stage_of_vector[np.nonzero(estimated)[0][first]]
 
 
-def _gain(units: Sequence[Unit], spans: Sequence[Array]) -> float:
-    """What the units' objectives, penalties and all, lose when their parameters are confined to the spans."""
-    sound, into, _ = zip(*(unit.conditioned() for unit in units), strict=True)
+def _gain(problems: Sequence[FittedProblem], spans: Sequence[Array]) -> float:
+    """What the problems' objectives, penalties and all, lose when their parameters are confined to the spans."""
+    sound, into, _ = zip(*(problem.conditioned() for problem in problems), strict=True)
     maps = [change @ span for change, span in zip(into, spans, strict=True)]
-    # Orthonormal in the units' own scales, so that the smaller model's collinearity does no harm.
-    scale = np.concatenate([unit.scale for unit in sound])[:, None]
+    # Orthonormal in the problems' own scales, so that the smaller model's collinearity does no harm.
+    scale = np.concatenate([problem.scale for problem in sound])[:, None]
     stacked = np.linalg.qr(np.concatenate(maps) * scale)[0] / scale
     maps = np.split(stacked, np.cumsum([len(each) for each in maps])[:-1])
-    goal = Composed([objective([unit]) for unit in sound], [each[None] for each in maps])
+    goal = Reparameterised([objective([problem]) for problem in sound], [each[None] for each in maps])
     free = np.ones((1, stacked.shape[1]), dtype=bool)
-    pulls = [each.T @ unit.information for unit, each in zip(sound, maps, strict=True)]
+    pulls = [each.T @ problem.information for problem, each in zip(sound, maps, strict=True)]
     guide = cholesky(
         np.sum([pull @ each for pull, each in zip(pulls, maps, strict=True)], axis=0)[None], free
     )
-    start = np.sum([pull @ unit.anchor for pull, unit in zip(pulls, sound, strict=True)], axis=0)[None]
+    start = np.sum([pull @ problem.anchor for pull, problem in zip(pulls, sound, strict=True)], axis=0)[None]
     guide.solve(start, np.ones(1, dtype=bool))
-    steady = Composed([steadied(unit.likelihood, unit.anchor[None]) for unit in sound], goal.maps)
+    steady = Reparameterised(
+        [stabilised(problem.likelihood, problem.anchor[None]) for problem in sound], goal.maps
+    )
     starts = [settled(steady, sound[0].likelihood.rows, each, free) for each in (start, 0 * start)]
     best = np.fmax(*(reclimb(sound, goal, each, free, guide).value[0] for each in starts))
-    return sum(unit.top for unit in sound) - best
+    return sum(problem.top for problem in sound) - best
 
 
-def _wald(larger: Fitted, units: list[Unit], spans: list[Array], df: int) -> Outcome:
+def _wald(larger: Fitted, problems: list[FittedProblem], spans: list[Array], df: int) -> ChiSquare:
     """The restrictions are the estimable combinations that vanish throughout the smaller model."""
-    null = block_diag(*(np.kron(np.eye(unit.n_vectors), unit.rank.null_space) for unit in units))
-    scale = np.concatenate([unit.scale for unit in units])
-    used = np.concatenate([unit.estimated for unit in units]) | null.any(axis=0)
+    null = block_diag(*(np.kron(np.eye(problem.n_vectors), problem.rank.null_space) for problem in problems))
+    scale = np.concatenate([problem.scale for problem in problems])
+    used = np.concatenate([problem.estimated for problem in problems]) | null.any(axis=0)
     directions = (np.column_stack([np.concatenate(spans), null.T]) * scale[:, None])[used]
     rows = np.zeros((df, len(scale)))
     rows[:, used] = np.linalg.qr(directions, mode="complete")[0][:, len(directions) - df :].T * scale[used]
     if larger.fit.problem.shared is not None:
         # Each parameter's weight is spread over the coefficients that are copies of it.
-        parameters = units[0].parameters
+        parameters = problems[0].parameters
         rows = (rows / np.bincount(parameters))[:, parameters]
     return Wald(*larger, range(len(larger.fit.stages))).test_working(rows, np.zeros(df))

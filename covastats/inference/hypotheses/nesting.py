@@ -15,10 +15,10 @@ from scipy.linalg import block_diag
 from covastats.arrays import Array
 from covastats.errors import CovastatsError
 from covastats.inference.fit import Fit, sizes
-from covastats.inference.hypotheses.units import Unit
+from covastats.inference.hypotheses.units import FittedProblem
+from covastats.linalg import dense
+from covastats.rows import Block, Rows
 from covastats.solver.holdout import hashed_uniform
-from covastats.solver.products import dense
-from covastats.solver.rows import Block, Rows
 
 _SUMS_PER_ROW = 4
 _OUTSIDE = 1e-8
@@ -42,19 +42,21 @@ def check_comparable(fit: Fit, rows: Rows, other: Fit, other_rows: Rows) -> None
         )
 
 
-def embeddings(larger: Fit, units: list[Unit], smaller: Fit, rows: Rows) -> list[Array]:
-    """For each unit of the larger fit, the map from the smaller's coefficients in those stages to its parameters."""
+def embeddings(larger: Fit, problems: list[FittedProblem], smaller: Fit, rows: Rows) -> list[Array]:
+    """For each problem of the larger fit, the map from the smaller's coefficients in those stages to its parameters."""
     length = 2 * (len(larger.encoder.names) + len(smaller.encoder.names)) + 16
     maps = []
-    for unit in units:
-        members = unit.likelihood.table >= 0
-        outer = np.zeros((len(members), length, len(unit.rank.estimated)))
-        for sketch, codes, own in zip(outer, members, unit.parameters.reshape(len(members), -1), strict=True):
-            sketch[:, own[: len(larger.encoder.names)]] = _sketch(unit.likelihood.rows, codes, length)
+    for problem in problems:
+        members = problem.likelihood.table >= 0
+        outer = np.zeros((len(members), length, len(problem.rank.estimated)))
+        for sketch, codes, own in zip(
+            outer, members, problem.parameters.reshape(len(members), -1), strict=True
+        ):
+            sketch[:, own[: len(larger.encoder.names)]] = _sketch(problem.likelihood.rows, codes, length)
         inner = block_diag(
             *(
                 _sketch(rows, codes, length) * smaller.problem.allowed[stage]
-                for stage, codes in zip(unit.stages, members, strict=True)
+                for stage, codes in zip(problem.stages, members, strict=True)
             )
         )
         if len(members) > 1 and (shared := smaller.problem.shared) is not None:
@@ -63,8 +65,10 @@ def embeddings(larger: Fit, units: list[Unit], smaller: Fit, rows: Rows) -> list
             by_stage[:, 0, shared] = by_stage[..., shared].sum(axis=1)
             by_stage[:, 1:, shared] = 0.0
         combination = np.zeros((outer.shape[2], inner.shape[1]))
-        combination[unit.rank.estimated] = _combination(np.concatenate(outer)[:, unit.rank.estimated], inner)
-        maps.append(np.kron(np.eye(unit.n_vectors), combination))
+        combination[problem.rank.estimated] = _combination(
+            np.concatenate(outer)[:, problem.rank.estimated], inner
+        )
+        maps.append(np.kron(np.eye(problem.n_vectors), combination))
     return maps
 
 
@@ -87,7 +91,7 @@ def _uniforms(ids: Array, count: int) -> Array:
 
 def _signature(rows: Rows) -> Array:
     """For each label, a sum that changes with the position or weight of any of its rows."""
-    return rows.total(partial(_signature_pass, len(rows.census.rows)))[0]
+    return rows.total(partial(_signature_pass, len(rows.totals.rows)))[0]
 
 
 def _signature_pass(n_codes: int, blocks: Iterator[Block]) -> tuple[Array]:

@@ -15,7 +15,7 @@ WALD_F = "Wald, F for few clusters"
 _CLUSTERS_PER_RESTRICTION = 10
 
 
-class Outcome(NamedTuple):
+class ChiSquare(NamedTuple):
     """A statistic that is chi-square on ``df`` degrees of freedom under the null, and the name of its test.
 
     If its covariance was estimated on few ``error_df``, it has Hotelling's law instead: the statistic
@@ -28,14 +28,14 @@ class Outcome(NamedTuple):
     error_df: int | None = None
 
     @classmethod
-    def wald(cls, statistic: float, df: int, n_clusters: int | None) -> "Outcome":
+    def wald(cls, statistic: float, df: int, n_clusters: int | None) -> "ChiSquare":
         """A Wald statistic. That of one restriction stays the square of the summary's z."""
         if n_clusters is None or df < 2 or n_clusters >= _CLUSTERS_PER_RESTRICTION * df:
             return cls(statistic, df, WALD)
         return cls(statistic, df, WALD_F, n_clusters - 1)
 
     @classmethod
-    def ratio(cls, gain: float, df: int, *, penalised: bool) -> "Outcome":
+    def ratio(cls, gain: float, df: int, *, penalised: bool) -> "ChiSquare":
         """Twice a gain in log-likelihood, which only rounding can make negative."""
         return cls(float(np.maximum(2 * gain, 0)) if df else 0.0, df, PENALISED_RATIO if penalised else RATIO)
 
@@ -48,10 +48,10 @@ class Outcome(NamedTuple):
         return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
 
 
-def total(parts: Sequence[Outcome]) -> Outcome:
+def total(parts: Sequence[ChiSquare]) -> ChiSquare:
     """The sum of likelihood ratios of independent stages."""
     test = RATIO if all(part.test == RATIO for part in parts) else PENALISED_RATIO
-    return Outcome(sum(part.statistic for part in parts), sum(part.df for part in parts), test)
+    return ChiSquare(sum(part.statistic for part in parts), sum(part.df for part in parts), test)
 
 
 def has_sandwich(fit: Fit) -> bool:

@@ -14,15 +14,15 @@ from scipy.special import chdtrc, ndtri
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, NotAvailableError, warn
 from covastats.inference.fit import Fit, Training
-from covastats.inference.hypotheses.constrained import Composed
+from covastats.inference.hypotheses.constrained import Reparameterised
 from covastats.inference.hypotheses.outcome import has_sandwich, require_unshrunken
-from covastats.inference.hypotheses.units import Unit, objective, reclimb, units_of
+from covastats.inference.hypotheses.units import FittedProblem, fitted_problems, objective, reclimb
 from covastats.limits import MAX_PROFILE_WORK
+from covastats.linalg import CholeskyFactors, cholesky, inverse
 from covastats.progress import progress_bar
-from covastats.solver.firth import Firth, settled, steadied
+from covastats.solver.firth import Firth, settled, stabilised
 from covastats.solver.firth_limit import pass_work
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.linalg import Factors, cholesky, inverse
 from covastats.threads import row_slices, single_threaded_blas
 
 # Newton's last step, from an r this close, leaves an error of about its square.
@@ -69,10 +69,10 @@ def profile_limits(fit: Fit, training: Training, alpha: float, wanted: Array | N
             'Use method="wald".'
         )
 
-    def both_sides(unit: Unit, weights: Array, runs_off: Array) -> Array:
+    def both_sides(problem: FittedProblem, weights: Array, runs_off: Array) -> Array:
         sides = np.outer([-1, 1], np.ones(len(weights)))
         return np.array(
-            [_search(_Profiles(unit, weights, -ndtri(alpha / 2)), side, runs_off) for side in sides]
+            [_search(_Profiles(problem, weights, -ndtri(alpha / 2)), side, runs_off) for side in sides]
         )
 
     return _by_coefficient(fit, training, wanted, both_sides, 2)
@@ -81,8 +81,8 @@ def profile_limits(fit: Fit, training: Training, alpha: float, wanted: Array | N
 def profile_pvalues(fit: Fit, training: Training, wanted: Array) -> Array:
     """Vectors by raw columns: the likelihood-ratio test that each ``wanted`` coefficient is zero."""
 
-    def at_zero(unit: Unit, weights: Array, _: Array) -> Array:
-        loss = _Profiles(unit, weights, np.inf).loss_at_zero()
+    def at_zero(problem: FittedProblem, weights: Array, _: Array) -> Array:
+        loss = _Profiles(problem, weights, np.inf).loss_at_zero()
         return chdtrc(1, 2 * np.maximum(loss, 0))[None]
 
     return _by_coefficient(fit, training, wanted, at_zero, 1)[0]
@@ -92,97 +92,99 @@ def _by_coefficient(
     fit: Fit,
     training: Training,
     wanted: Array | None,
-    find: Callable[[Unit, Array, Array], Array],
+    find: Callable[[FittedProblem, Array, Array], Array],
     count: int,
 ) -> Array:
     """``count`` numbers for each wanted coefficient, and NaN for the others.
 
-    ``find`` takes a unit, the weights of some coefficients on its parameters, and the signs in which they run off.
+    ``find`` takes a problem, the weights of some coefficients on its parameters, and the signs in which they run off.
     """
     wanted = np.ones(fit.solution.coef.shape, dtype=bool) if wanted is None else wanted
     out = np.full((count, *wanted.shape), np.nan)
     with single_threaded_blas(), progress_bar("Profiling", wanted.sum(), "coefficient") as bar:
-        for unit in units_of(fit, training.rows) if wanted.any() else ():
-            vectors = np.isin(fit.stage_of_vector, unit.stages)
-            parameters = np.unique(unit.parameters[wanted[vectors].ravel()])
-            parameters = parameters[unit.estimated[parameters]]
-            sound, _, back = unit.conditioned()
-            weights, runs_off = _raw_coefficients(fit, unit)
-            found = np.full((count, len(unit.theta)), np.nan)
+        for problem in fitted_problems(fit, training.rows) if wanted.any() else ():
+            vectors = np.isin(fit.stage_of_vector, problem.stages)
+            parameters = np.unique(problem.parameters[wanted[vectors].ravel()])
+            parameters = parameters[problem.estimated[parameters]]
+            sound, _, back = problem.conditioned()
+            weights, runs_off = _raw_coefficients(fit, problem)
+            found = np.full((count, len(problem.theta)), np.nan)
             for batch in row_slices(len(parameters), sound.batch_size):
                 some = parameters[batch]
                 found[:, some] = find(sound, weights[some] @ back, runs_off[some])
                 bar.update(len(some))
-            out[:, vectors] = found[:, unit.parameters].reshape(count, -1, wanted.shape[1])
+            out[:, vectors] = found[:, problem.parameters].reshape(count, -1, wanted.shape[1])
     return out
 
 
-def _raw_coefficients(fit: Fit, unit: Unit) -> tuple[Array, Array]:
+def _raw_coefficients(fit: Fit, problem: FittedProblem) -> tuple[Array, Array]:
     """For each parameter: the weights c that give its raw coefficient, and the sign in which that runs off."""
     coordinates, d = fit.columns.coordinates, len(fit.encoder.names)
-    weights, signs = np.eye(len(unit.theta)), np.zeros(len(unit.theta))
+    weights, signs = np.eye(len(problem.theta)), np.zeros(len(problem.theta))
     if coordinates.intercept is not None:
-        for own in unit.parameters.reshape(-1, d):
+        for own in problem.parameters.reshape(-1, d):
             weights[own[coordinates.intercept], own] -= coordinates.centre / coordinates.level
-    for stage, own in zip(unit.stages, unit.parameters.reshape(len(unit.stages), -1), strict=True):
-        if unit.unbounded and (infinite := fit.solution.fits[stage].infinite) is not None:
+    for stage, own in zip(problem.stages, problem.parameters.reshape(len(problem.stages), -1), strict=True):
+        if problem.unbounded and (infinite := fit.solution.fits[stage].infinite) is not None:
             signs[own] = infinite.ravel()
-    return weights * unit.estimated, signs
+    return weights * problem.estimated, signs
 
 
 class _Profiles:
-    """Copies of a unit, in each of which c'theta takes the place of the parameter that it loads on most."""
+    """Copies of a problem, in each of which c'theta takes the place of the parameter that it loads on most."""
 
-    def __init__(self, unit: Unit, weights: Array, quantile: float) -> None:
+    def __init__(self, problem: FittedProblem, weights: Array, quantile: float) -> None:
         n, p = weights.shape
         self.quantile = quantile
-        self.unit, self.copies = unit, np.arange(n)
-        self.pinned = self.copies, np.abs(weights / unit.scale).argmax(axis=1)
+        self.problem, self.copies = problem, np.arange(n)
+        self.pinned = self.copies, np.abs(weights / problem.scale).argmax(axis=1)
         self.maps = np.tile(np.eye(p), (n, 1, 1))
         self.maps[self.pinned] = -weights / weights[self.pinned][:, None]
         self.maps[*self.pinned, self.pinned[1]] = 1 / weights[self.pinned]
-        self.free = np.tile(unit.estimated, (n, 1))
+        self.free = np.tile(problem.estimated, (n, 1))
         self.free[self.pinned] = False
-        self.guide = cholesky(self.maps.mT @ unit.information @ self.maps, self.free)
-        factors = cholesky(unit.information[None], unit.estimated[None])
-        covariances = weights @ inverse(factors.lower[0], unit.estimated)
+        self.guide = cholesky(self.maps.mT @ problem.information @ self.maps, self.free)
+        factors = cholesky(problem.information[None], problem.estimated[None])
+        covariances = weights @ inverse(factors.lower[0], problem.estimated)
         variance = np.vecdot(covariances, weights)
-        self.estimate, self.error = weights @ unit.theta, np.sqrt(variance)
+        self.estimate, self.error = weights @ problem.theta, np.sqrt(variance)
         # How the other parameters follow t in the quadratic approximation.
         self.path = covariances / variance[:, None]
         self.path[self.pinned] = 1.0
-        self.point = np.tile(unit.anchor, (n, 1))
-        self.point[self.pinned] = weights @ unit.anchor
+        self.point = np.tile(problem.anchor, (n, 1))
+        self.point[self.pinned] = weights @ problem.anchor
 
     def loss_at_zero(self) -> Array:
-        """l* - l(0) for a Firth unit. Zero can be far off, so it is climbed to with care, and from two starts."""
-        units, rows = [self.unit] * len(self.copies), self.unit.likelihood.rows
-        firth = objective(units)
+        """l* - l(0) for a Firth problem. Zero can be far off, so it is climbed to with care, and from two starts."""
+        problems, rows = [self.problem] * len(self.copies), self.problem.likelihood.rows
+        firth = objective(problems)
         assert isinstance(firth, Firth)
         start = self.point - self.path * self.point[self.pinned][:, None]
-        steady = Composed([steadied(firth.likelihood, (self.maps @ start[:, :, None])[:, :, 0])], [self.maps])
+        steady = Reparameterised(
+            [stabilised(firth.likelihood, (self.maps @ start[:, :, None])[:, :, 0])], [self.maps]
+        )
         values = [
             reclimb(
-                units,
-                Composed([firth], [self.maps]),
+                problems,
+                Reparameterised([firth], [self.maps]),
                 settled(steady, rows, each, self.free),
                 self.free,
                 self.guide,
             ).value
             for each in (start, np.zeros(start.shape))
         ]
-        return self.unit.top - np.fmax(*values)
+        return self.problem.top - np.fmax(*values)
 
     def loss(self, t: Array, chosen: Array) -> tuple[Array, Array]:
         """l* - l(t) and its derivative, for the ``chosen`` copies (a mask)."""
         start = (self.point + self.path * (t - self.point[self.pinned])[:, None])[chosen]
-        goal = Composed([objective([self.unit] * len(start))], [self.maps[chosen]])
-        guide = Factors(self.guide.lower[chosen], self.guide.pivots[chosen])
-        optimum = reclimb([self.unit], goal, start, self.free[chosen], guide)
-        loss = self.unit.top - optimum.value
-        if not self.unit.unbounded:
+        goal = Reparameterised([objective([self.problem] * len(start))], [self.maps[chosen]])
+        guide = CholeskyFactors(self.guide.lower[chosen], self.guide.pivots[chosen])
+        optimum = reclimb([self.problem], goal, start, self.free[chosen], guide)
+        loss = self.problem.top - optimum.value
+        if not self.problem.unbounded:
             # Firth's objective can have several ridges; points inside the interval keep to the estimate's own.
-            kept = (2 * loss < self.quantile**2) | (not self.unit.firth)
+            kept = (2 * loss < self.quantile**2) | (not self.problem.firth)
             self.point[self.copies[chosen][kept]] = optimum.theta[kept]
         everyone = np.ones(len(start), dtype=bool)
         score = goal.evaluate(optimum.theta, everyone, ~everyone).gradient
@@ -221,19 +223,19 @@ def _search(profiles: _Profiles, side: Array, runs_off: Array) -> Array:
 
 @dataclass(eq=False)
 class _Bracket:
-    """Safeguards Newton's method: roots lie between ``low`` and ``high``, and ``unit`` sizes the first steps."""
+    """Safeguards Newton's method: roots lie between ``low`` and ``high``, and ``stride`` sizes the first steps."""
 
     at: Array
     low: Array
     high: Array
-    unit: Array
+    stride: Array
 
     def advance(self, newton: Array, short: Array, moving: Array) -> None:
         """Take Newton's point if it lies inside; else bisect, or stride out where there is no bound yet."""
         self.low, self.high = np.where(short, self.at, self.low), np.where(short, self.high, self.at)
         # A bound that the slope contradicts from close by was found on a lower ridge.
         self.high[short & (newton > self.at + 100 * (self.high - self.at)) & (newton < np.inf)] = np.inf
-        stride = 2 * (np.abs(self.at) + self.unit)
+        stride = 2 * (np.abs(self.at) + self.stride)
         low, high = np.maximum(self.low, self.at - stride), np.minimum(self.high, self.at + stride)
         inside = (low < newton) & (newton < high)
         self.at = np.where(moving, np.where(inside, newton, (low + high) / 2), self.at)

@@ -12,13 +12,13 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, warn
 from covastats.inference.fit import Fit, sizes
+from covastats.linalg import CholeskyFactors
+from covastats.rows import Rows
 from covastats.solver.aliasing import Rank, find_ranks, rebased, tied_rank
 from covastats.solver.firth import Firth
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.linalg import Factors
 from covastats.solver.objective import Penalised
 from covastats.solver.optimiser import TOLERANCE, Objective, Optimum, maximise
-from covastats.solver.rows import Rows
 from covastats.solver.stage import LOGIT
 
 # Constrained problems climb together, up to this many and this many entries of their information.
@@ -26,7 +26,7 @@ _MOST_AT_ONCE, _MOST_ENTRIES = 64, 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class FittedProblem:
     """One problem at its estimate ``theta``. Its ``rank`` describes one of its vectors.
 
     It is ``unbounded`` if it was left at the supremum of a separated likelihood.
@@ -57,7 +57,7 @@ class Unit:
     @cached_property
     def scale(self) -> Array:
         """The size of each parameter's column."""
-        return sizes(self.likelihood.rows.columns.reach)[self.likelihood.column_of_parameter]
+        return sizes(self.likelihood.rows.columns.max_abs)[self.likelihood.column_of_parameter]
 
     @cached_property
     def anchor(self) -> Array:
@@ -79,7 +79,7 @@ class Unit:
     @cached_property
     def weight(self) -> float:
         """The total weight of the rows."""
-        return float(((self.likelihood.table >= 0) @ self.likelihood.rows.census.weight).sum())
+        return float(((self.likelihood.table >= 0) @ self.likelihood.rows.totals.weight).sum())
 
     @property
     def batch_size(self) -> int:
@@ -100,8 +100,8 @@ class Unit:
         loadings[:, used] = np.linalg.inv(directions[used])[: len(loadings)] * scale[used]
         return loadings
 
-    def conditioned(self, columns: Array | None = None) -> tuple["Unit", Array, Array]:
-        """The unit in coordinates that keep their digits, and the maps of parameters into them and back.
+    def conditioned(self, columns: Array | None = None) -> tuple["FittedProblem", Array, Array]:
+        """The problem in coordinates that keep their digits, and the maps of parameters into them and back.
 
         Nearly collinear ``columns`` are replaced, in that order, by orthonormal ones.
         """
@@ -111,16 +111,16 @@ class Unit:
         turn = np.linalg.qr(self._loadings[:, self.rank.estimated if columns is None else columns])[0]
         basis, each = self.rank.basis @ turn, np.eye(self.n_vectors)
         into, width = np.kron(each, turn.T @ self._loadings), basis.shape[1]
-        unit = replace(
+        problem = replace(
             self,
             likelihood=replace(self.likelihood, rows=rebased(self.likelihood.rows, basis, self.weight**-0.5)),
             theta=into @ self.theta,
             rank=Rank(np.ones(width, dtype=bool), np.empty((0, width))),
         )
-        return unit, into, np.kron(each, basis)
+        return problem, into, np.kron(each, basis)
 
 
-def units_of(fit: Fit, rows: Rows) -> list[Unit]:
+def fitted_problems(fit: Fit, rows: Rows) -> list[FittedProblem]:
     """The problems of a fit without a ridge."""
     problem, fits = fit.problem, fit.solution.fits
     ties = problem.ties(fit.columns.coordinates.intercept)
@@ -129,47 +129,55 @@ def units_of(fit: Fit, rows: Rows) -> list[Unit]:
         rank = tied_rank(likelihood, likelihood.collect(problem.allowed.astype(float))[0] > 0)
         theta = np.zeros(likelihood.shape[1])
         theta[ties] = fit.solution.coef
-        unbounded = any(each.runaway is not None for each in fits)
+        unbounded = any(each.infinite_directions is not None for each in fits)
         return [
-            Unit(tuple(range(len(fits))), likelihood, theta, rank, fits[0].estimator == "firth", unbounded)
+            FittedProblem(
+                tuple(range(len(fits))), likelihood, theta, rank, fits[0].estimator == "firth", unbounded
+            )
         ]
     ranks = find_ranks(rows, problem.table >= 0, problem.allowed)
     return [
-        Unit(
+        FittedProblem(
             (s,),
             Likelihood(rows, stage.branching, problem.table[[s]]),
             each.coef.ravel(),
             rank,
             each.estimator == "firth",
-            each.runaway is not None,
+            each.infinite_directions is not None,
         )
         for s, (stage, each, rank) in enumerate(zip(problem.stages, fits, ranks, strict=True))
     ]
 
 
-def objective(units: Sequence[Unit], penalised: Array | None = None) -> Objective:
-    """What like units maximise, as one batch. Firth's penalty covers the ``penalised`` parameters."""
-    likelihood = replace(units[0].likelihood, table=np.concatenate([unit.likelihood.table for unit in units]))
-    if not units[0].firth:
+def objective(problems: Sequence[FittedProblem], penalised: Array | None = None) -> Objective:
+    """What like problems maximise, as one batch. Firth's penalty covers the ``penalised`` parameters."""
+    likelihood = replace(
+        problems[0].likelihood, table=np.concatenate([problem.likelihood.table for problem in problems])
+    )
+    if not problems[0].firth:
         return Penalised(likelihood)
-    return Firth(likelihood, np.array([unit.estimated for unit in units]) if penalised is None else penalised)
+    return Firth(
+        likelihood, np.array([problem.estimated for problem in problems]) if penalised is None else penalised
+    )
 
 
-def reclimb(units: Sequence[Unit], goal: Objective, start: Array, free: Array, guide: Factors) -> Optimum:
+def reclimb(
+    problems: Sequence[FittedProblem], goal: Objective, start: Array, free: Array, guide: CholeskyFactors
+) -> Optimum:
     """Maximise for the value, which is then good to about 1e-9, or NaN if the climb failed.
 
     That needs no exact curvature, except to tell a supremum from slow progress.
     """
-    tolerance = max(3e-5 / np.sqrt(max(10.0, *(unit.weight for unit in units))), TOLERANCE)
+    tolerance = max(3e-5 / np.sqrt(max(10.0, *(problem.weight for problem in problems))), TOLERANCE)
     optimum = maximise(
         goal,
         start,
         free,
-        guide=Factors(guide.lower.copy(), guide.pivots.copy()),
-        end_exact=any(unit.unbounded for unit in units),
+        guide=CholeskyFactors(guide.lower.copy(), guide.pivots.copy()),
+        end_exact=any(problem.unbounded for problem in problems),
         tolerance=tolerance,
     )
-    if (failed := ~(optimum.converged | optimum.levelled)).any():
+    if (failed := ~(optimum.converged | optimum.plateaued)).any():
         warn("A constrained fit did not converge, so what depends on it is NaN.", ConvergenceWarning)
         optimum.value[failed] = np.nan
     return optimum

@@ -14,9 +14,9 @@ from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
 from covastats.inference.covariance import Covariance
 from covastats.inference.fit import Fit, Training, sizes
-from covastats.inference.hypotheses.outcome import WALD, Outcome
-from covastats.inference.hypotheses.units import units_of
-from covastats.solver.linalg import cholesky
+from covastats.inference.hypotheses.outcome import WALD, ChiSquare
+from covastats.inference.hypotheses.units import fitted_problems
+from covastats.linalg import cholesky
 
 # Between directions of length one, in units of each column's size, a smaller product is rounding.
 ORTHOGONAL = 1e-7
@@ -49,7 +49,7 @@ class Wald:
     @cached_property
     def scale(self) -> Array:
         """The size of each coefficient's column."""
-        return np.tile(sizes(self.fit.columns.reach), len(self.vectors))
+        return np.tile(sizes(self.fit.columns.max_abs), len(self.vectors))
 
     @cached_property
     def null_space(self) -> Array:
@@ -61,21 +61,23 @@ class Wald:
             raise NotAvailableError(
                 "With shared slopes and aliasing, this test needs the rows of the fit: cs.load(path, data=table)."
             )
-        (unit,) = units_of(self.fit, self.training.rows)
-        return unit.rank.null_space[:, unit.parameters]
+        (problem,) = fitted_problems(self.fit, self.training.rows)
+        return problem.rank.null_space[:, problem.parameters]
 
     @cached_property
-    def _runaway(self) -> Array:
+    def _infinite_directions(self) -> Array:
         """Directions along which maximum likelihood runs off, each within one stage."""
         fits = [self.fit.solution.fits[s] for s in self.stages]
         return block_diag(
             *(
-                (each.coef[:0] if each.runaway is None else each.runaway).reshape(-1, each.coef.size)
+                (each.coef[:0] if each.infinite_directions is None else each.infinite_directions).reshape(
+                    -1, each.coef.size
+                )
                 for each in fits
             )
         )
 
-    def test(self, restrictions: Array, value: Array | float = 0.0, *, estimable_part: bool) -> Outcome:
+    def test(self, restrictions: Array, value: Array | float = 0.0, *, estimable_part: bool) -> ChiSquare:
         """Test restrictions on the raw coefficients.
 
         With ``estimable_part``, only their combinations that do not depend on aliased coefficients count.
@@ -88,7 +90,7 @@ class Wald:
             rows = (by_vector - shift).reshape(rows.shape)
         return self.test_working(rows, values, estimable_part=estimable_part)
 
-    def test_working(self, rows: Array, values: Array, *, estimable_part: bool = False) -> Outcome:
+    def test_working(self, rows: Array, values: Array, *, estimable_part: bool = False) -> ChiSquare:
         """Test independent restrictions on the working coefficients."""
         used = np.flatnonzero(rows.any(axis=0))
         # Orthonormal restrictions say the same, and their covariance keeps its digits.
@@ -99,7 +101,7 @@ class Wald:
             kept = turn[:, np.count_nonzero(loads > ORTHOGONAL) :]
             basis, values = basis @ kept, values @ kept
         if not (df := len(values)):
-            return Outcome(0.0, 0, WALD)
+            return ChiSquare(0.0, 0, WALD)
         self._check(basis, used)
         rows = np.zeros((df, len(self.scale)))
         rows[:, used] = basis.T * self.scale[used]
@@ -114,11 +116,11 @@ class Wald:
                 "Test fewer restrictions, or centre the variables.",
             )
         statistic = float(np.sum(solve_triangular(lower[0], gap, lower=True) ** 2))
-        return Outcome.wald(statistic, df, self.fit.sample.n_clusters)
+        return ChiSquare.wald(statistic, df, self.fit.sample.n_clusters)
 
     def _check(self, basis: Array, used: Array) -> None:
         df, n_clusters = basis.shape[1], self.fit.sample.n_clusters
-        if (np.abs(self._unit_rows(self._runaway)[:, used] @ basis) > ORTHOGONAL).any():
+        if (np.abs(self._unit_rows(self._infinite_directions)[:, used] @ basis) > ORTHOGONAL).any():
             raise UntestableError(
                 "infinite coefficient", df, 'Fit with method="auto", which keeps them finite.'
             )

@@ -10,7 +10,7 @@ from covastats.inference.fit import Fit, Training
 from covastats.inference.leverage import Leverage
 from covastats.models.lcova.start import class_vectors, fold_start
 from covastats.progress import progress_bar
-from covastats.solver.heads.fitting import Climbed, Ground, Head
+from covastats.solver.heads.fitting import Head, HeadFit, HeadFitter
 from covastats.solver.heads.objective import Whitening
 from covastats.solver.heads.strength_path import StrengthPath, Trial
 from covastats.solver.holdout import folds
@@ -29,11 +29,11 @@ def fit_heads(
     (origin,) = start.solution.fits
     with single_threaded_blas(), progress_bar("Fitting LCOVA", unit="pass") as bar:
         whitening = Whitening.of(training.rows, origin.estimated, training.ridge)
-        ground = Ground(
+        fitter = HeadFitter(
             training.rows, class_vectors(start.problem, start.solution), whitening, seed, bar.update
         )
         open_heads = {s: heads[s] for s, value in enumerate(given) if value is None}
-        tried = _try_strengths(open_heads, start, training, ground)
+        tried = _try_strengths(open_heads, start, training, fitter)
         trials = [tried.get(s, _UNTRIED) for s in range(len(heads))]
         strengths = [
             trial.strength if trial.is_clear else inf if value is None else value
@@ -41,11 +41,11 @@ def fit_heads(
         ]
         # The loss is not convex, so the last climb starts from the optimum that the held-out rows judged.
         moves = [
-            trial.moves[0] if trial.is_clear else ground.parted(head)
+            trial.moves[0] if trial.is_clear else fitter.parted(head)
             for trial, head in zip(trials, heads, strict=True)
         ]
-        climbed = ground.fit(heads, np.array(strengths), moves)
-    fits = tuple(_stage_fit(origin, *pair) for pair in zip(climbed, strengths, strict=True))
+        fitted = fitter.fit(heads, np.array(strengths), moves)
+    fits = tuple(_stage_fit(origin, *pair) for pair in zip(fitted, strengths, strict=True))
     record = Leverage(
         heads[0].width,
         seed,
@@ -59,21 +59,21 @@ def fit_heads(
 
 
 def _try_strengths(
-    heads: Mapping[int, Head], start: Fit, training: Training, whole: Ground
+    heads: Mapping[int, Head], start: Fit, training: Training, whole: HeadFitter
 ) -> dict[int, Trial]:
     """The best finite strength of each stage's head, unless the rows are too few to hold any out."""
-    share = max(_TUNING_ROWS / training.rows.census.rows.sum(), _LEAST_SHARE)
+    share = max(_TUNING_ROWS / training.rows.totals.rows.sum(), _LEAST_SHARE)
     if not heads or not (parts := folds(training.rows, training.groups, whole.seed, share)):
         return {}
-    grounds = [
+    fitters = [
         replace(whole, rows=part.kept, start=fold_start(start, part.kept, training.ridge, whole.whitening))
         for part in parts
     ]
-    path = StrengthPath(list(heads.values()), grounds, [part.held for part in parts])
+    path = StrengthPath(list(heads.values()), fitters, [part.held for part in parts])
     return dict(zip(heads, path.best_trials(), strict=True))
 
 
-def _stage_fit(origin: StageFit, head: Climbed, strength: float) -> StageFit:
+def _stage_fit(origin: StageFit, head: HeadFit, strength: float) -> StageFit:
     estimator = "leveraged" if strength < inf else "softmax"
     return StageFit(
         head.coef,

@@ -15,9 +15,9 @@ from covastats.models.model import Model
 from covastats.models.softmax import Softmax
 from covastats.models.tree_stages import tree_stages
 from covastats.results import Results
+from covastats.rows import Block, Rows
 from covastats.solver.heads.objective import Whitening
 from covastats.solver.objective import Ridge
-from covastats.solver.rows import Block, Rows
 from covastats.solver.solution import Problem, Solution
 from covastats.solver.solve import solve
 from covastats.solver.stage import Stage
@@ -54,11 +54,11 @@ def fit_start(model: Model, options: Options, sample: SampleSummary, training: T
     """The results of ``softmax_on`` the model."""
     softmax = softmax_on(model)
     if softmax.rows is not model.rows:
-        sample, training = replace(sample, census=softmax.rows.census), replace(training, rows=softmax.rows)
+        sample, training = replace(sample, totals=softmax.rows.totals), replace(training, rows=softmax.rows)
     solution = solve(softmax.rows, softmax.problem, options.method, training.ridge)
     if not solution.n_params:
         raise DataError("Every column of the design is zero on the rows used, so there is nothing to fit.")
-    if solution.fits[0].runaway is not None:
+    if solution.fits[0].infinite_directions is not None:
         raise CovastatsError(
             "The classes are separated, so the Softmax start has no finite maximum-likelihood estimate for "
             'the heads to be shrunk toward. Use method="auto", or a ridge (l2=).'

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.rows import Rows
 from covastats.solver.heads.objective import HeadObjective, Heads, Whitening
 from covastats.solver.optimiser import TOLERANCE, maximise
-from covastats.solver.rows import Rows
 from covastats.solver.stage import Stage
 
 _HEADS_AT_ONCE = 16
@@ -33,7 +33,7 @@ class Head:
     width: int
 
 
-class Climbed(NamedTuple):
+class HeadFit(NamedTuple):
     """Where a head ended: its vectors by columns, and the same as whitened moves from the start."""
 
     coef: Array
@@ -45,7 +45,7 @@ class Climbed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Ground:
+class HeadFitter:
     """What heads are fitted on: ``rows``, and the ``start`` that Softmax found on them (classes by columns).
 
     ``on_pass`` is called after each pass over the rows.
@@ -57,21 +57,21 @@ class Ground:
     seed: int
     on_pass: Callable[[], object]
 
-    def fit(self, heads: Sequence[Head], strengths: Array, moves: Sequence[Array]) -> list[Climbed]:
+    def fit(self, heads: Sequence[Head], strengths: Array, moves: Sequence[Array]) -> list[HeadFit]:
         """Each head at an optimum near its ``moves``; at infinite strength, at the start."""
         finite = np.flatnonzero(strengths < np.inf).tolist()
         some, warm = [heads[s] for s in finite], [moves[s] for s in finite]
-        climbed = self.climb(some, strengths[finite], warm, self._tolerance(some), _MOST_PASSES)
-        found = dict(zip(finite, climbed, strict=True))
+        fitted = self.climb(some, strengths[finite], warm, self._tolerance(some), _MOST_PASSES)
+        found = dict(zip(finite, fitted, strict=True))
         if staying := [s for s in range(len(heads)) if s not in found]:
             centres = [self.start[heads[s].classes] for s in staying]
             logliks = Heads.of([heads[s].stage for s in staying]).logliks(self.rows, np.concatenate(centres))
             for s, centre, loglik in zip(staying, centres, logliks.tolist(), strict=True):
-                found[s] = Climbed(centre, np.zeros(moves[s].shape), loglik, loglik, True, 1)
+                found[s] = HeadFit(centre, np.zeros(moves[s].shape), loglik, loglik, True, 1)
         return [found[s] for s in range(len(heads))]
 
     def _tolerance(self, heads: Sequence[Head]) -> float:
-        sizes = self.rows.census.rows
+        sizes = self.rows.totals.rows
         logits = sum(len(head.classes) * sizes[head.stage.branch_of_code >= 0].sum() for head in heads)
         if logits * self.rows.n_columns < _DEAR_PASS:
             return TOLERANCE
@@ -84,17 +84,17 @@ class Ground:
         moves: Sequence[Array],
         tolerance: float,
         max_passes: int,
-    ) -> list[Climbed]:
+    ) -> list[HeadFit]:
         """Improve each head at its finite strength. Heads of like size share their passes."""
-        found: dict[int, Climbed] = {}
+        found: dict[int, HeadFit] = {}
         by_size = np.argsort([len(head.classes) for head in heads], kind="stable").tolist()
         for first in range(0, len(heads), _HEADS_AT_ONCE):
             batch = by_size[first : first + _HEADS_AT_ONCE]
             centre = _padded([self.start[heads[s].classes] for s in batch])
             stages, basis = [heads[s].stage for s in batch], self.whitening.basis
             objective = HeadObjective(self.rows, stages, centre, basis, strengths[batch], self.on_pass)
-            climbed = _climb(objective, _padded([moves[s] for s in batch]), tolerance, max_passes)
-            found.update(zip(batch, climbed, strict=True))
+            fitted = _climb(objective, _padded([moves[s] for s in batch]), tolerance, max_passes)
+            found.update(zip(batch, fitted, strict=True))
         return [found[s] for s in range(len(heads))]
 
     def parted(self, head: Head, moves: Array | None = None) -> Array:
@@ -123,15 +123,15 @@ def _padded(matrices: Sequence[Array]) -> Array:
     return out
 
 
-def _climb(objective: HeadObjective, moves: Array, tolerance: float, max_passes: int) -> list[Climbed]:
+def _climb(objective: HeadObjective, moves: Array, tolerance: float, max_passes: int) -> list[HeadFit]:
     theta = moves.reshape(len(moves), -1)
     free = np.ones(theta.shape, dtype=bool)
     optimum = maximise(objective, theta, free, end_exact=False, tolerance=tolerance, max_passes=max_passes)
     coef, moves = objective.coef(optimum.theta), optimum.theta.reshape(moves.shape)
     logliks = optimum.value + objective.strength * np.vecdot(optimum.theta, optimum.theta) / 2
-    done = optimum.converged | optimum.levelled
+    done = optimum.converged | optimum.plateaued
     return [
-        Climbed(
+        HeadFit(
             coef[s, real],
             moves[s, real],
             float(logliks[s]),

@@ -13,18 +13,17 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from covastats.arrays import Array
-from covastats.kernels.heads import head_terms
-from covastats.solver import products
+from covastats.kernels.likelihood import head_terms
+from covastats.linalg import combine, project
+from covastats.rows import Block, Rows, pooled_gram
 from covastats.solver.aliasing import conditioning_basis, rebased
-from covastats.solver.grams import pooled_gram
 from covastats.solver.likelihood import Evaluation, stages_in
 from covastats.solver.objective import Ridge
-from covastats.solver.rows import Block, Rows
 from covastats.solver.stage import Stage
 
 # Keeps the metric positive where a very weak ridge is all that tells columns apart.
 _JITTER = 1e-12
-_PASSES_PER_STIFFNESS = 25
+_PASSES_PER_REFRESH = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +42,12 @@ class Whitening:
         first = None if ridge else conditioning_basis(rows, estimated)
         source = rows if first is None else rebased(rows, first)
         first = np.eye(rows.n_columns) if first is None else first
-        gram = pooled_gram(source, np.ones(len(rows.census.rows), dtype=bool))
+        gram = pooled_gram(source, np.ones(len(rows.totals.rows), dtype=bool))
         if ridge is not None:
             gram = gram + ridge.strength * ridge.matrix
         order = np.argsort(np.arange(len(gram)) != rows.columns.coordinates.intercept, kind="stable")
         order = order[estimated[order]]
-        metric = gram[np.ix_(order, order)] / rows.census.weight.sum()
+        metric = gram[np.ix_(order, order)] / rows.totals.weight.sum()
         lower = np.linalg.cholesky(metric + np.diag(_JITTER * np.diagonal(metric)))
         basis = solve_triangular(lower, first.T[order], lower=True).T
         return cls(basis, solve_triangular(first, np.eye(len(gram))[:, order] @ lower, trans="T"))
@@ -81,7 +80,7 @@ class Heads:
         seen[heads] = True
         vectors = np.repeat(seen, self.sizes)
         starts = np.concatenate([[0], np.cumsum(self.sizes[heads])])
-        logits, loglik = products.project(block.z, coef[vectors]), np.empty((len(heads), len(block.codes)))
+        logits, loglik = project(block.z, coef[vectors]), np.empty((len(heads), len(block.codes)))
         head_terms(logits, starts, self.sides[vectors], self.table[heads], block.codes, block.weights, loglik)
         return _Terms(heads, vectors, starts, loglik, logits)
 
@@ -108,18 +107,18 @@ def _loglik_pass(heads: Heads, coef: Array, blocks: Iterator[Block]) -> tuple[Ar
 
 
 def _score_pass(heads: Heads, coef: Array, size: int, blocks: Iterator[Block]) -> tuple[Array, ...]:
-    """Log-likelihoods, scores and, unless ``size`` is 0, each head's stiffness padded to that size."""
+    """Log-likelihoods, scores and, unless ``size`` is 0, each head's working_weight padded to that size."""
     n_heads = len(heads.sizes)
-    value, gradient, stiffness = np.zeros(n_heads), np.zeros(coef.shape), np.zeros((n_heads, size, size))
+    value, gradient, working_weight = np.zeros(n_heads), np.zeros(coef.shape), np.zeros((n_heads, size, size))
     for block in blocks:
         terms = heads.terms(coef, block)
         value[terms.heads] += terms.loglik @ block.weights
-        gradient[terms.vectors] += products.combine(block.z, terms.residuals)
+        gradient[terms.vectors] += combine(block.z, terms.residuals)
         if size:
             parts = np.split(terms.residuals / np.sqrt(block.weights), terms.starts[1:-1])
             for head, part in zip(terms.heads, parts, strict=True):
-                stiffness[head, : len(part), : len(part)] += part @ part.T
-    return value, gradient, stiffness
+                working_weight[head, : len(part), : len(part)] += part @ part.T
+    return value, gradient, working_weight
 
 
 @dataclass(eq=False)
@@ -127,7 +126,7 @@ class HeadObjective:
     """One problem for each head, whose parameters are its moves, padded to the size of the largest.
 
     ``centre`` is heads by vectors by columns, padded likewise. The loss is not convex, so its Hessian is
-    no guide. Steps are shaped by its stiffness, the sum of w r r' over the rows' residuals r: one
+    no guide. Steps are shaped by its working_weight, the sum of w r r' over the rows' residuals r: one
     combination of a head's vectors acts as a logit, and is far stiffer than the others.
     """
 
@@ -152,7 +151,7 @@ class HeadObjective:
         return np.arange(self.centre.shape[1]) < self._heads.sizes[:, None]
 
     @cached_property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """A row's typical length in whitened coordinates, so that a step's size bounds its effect on a logit."""
         return np.array(np.sqrt(self.basis.shape[1]))
 
@@ -166,11 +165,11 @@ class HeadObjective:
         moves = theta.reshape(*real.shape, -1)
         part = Heads(heads.table[active], heads.sizes[active], heads.sides[real[self.real]])
         coef = self.centre[real] + moves[real] @ self.basis.T
-        size = 0 if self._passes % _PASSES_PER_STIFFNESS else real.shape[1]
+        size = 0 if self._passes % _PASSES_PER_REFRESH else real.shape[1]
         seen = np.any(part.table >= 0, axis=0)
-        loglik, score, stiffness = self.rows.total(partial(_score_pass, part, coef, size), seen)
+        loglik, score, working_weight = self.rows.total(partial(_score_pass, part, coef, size), seen)
         if size:
-            self._invert(stiffness, active)
+            self._invert(working_weight, active)
         self._passes += 1
         self.on_pass()
         value, gradient = -self.strength * np.vecdot(theta, theta) / 2, -self.strength[:, None, None] * moves
@@ -178,14 +177,14 @@ class HeadObjective:
         gradient[real] += score @ self.basis
         return Evaluation(value, gradient.reshape(theta.shape), np.empty((len(theta), 0)), np.empty(0))
 
-    def _invert(self, stiffness: Array, active: Array) -> None:
+    def _invert(self, working_weight: Array, active: Array) -> None:
         # Moving all the vectors alike changes nothing, so at strength 0 the matrix needs a floor.
-        floor = 1e-4 * np.trace(stiffness, axis1=1, axis2=2) + 1e-12
-        ridge = (self.strength[active] + floor)[:, None, None] * np.eye(stiffness.shape[1])
-        self._inverse = np.zeros((len(active), *stiffness.shape[1:]))
-        self._inverse[active] = np.linalg.inv(stiffness + ridge)
+        floor = 1e-4 * np.trace(working_weight, axis1=1, axis2=2) + 1e-12
+        ridge = (self.strength[active] + floor)[:, None, None] * np.eye(working_weight.shape[1])
+        self._inverse = np.zeros((len(active), *working_weight.shape[1:]))
+        self._inverse[active] = np.linalg.inv(working_weight + ridge)
 
-    def precondition(self, gradient: Array, stiffness: Array, problems: Array) -> Array:
+    def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
         """Solve as if every row had the same curvature in its logits."""
         by_vector = gradient.reshape(len(gradient), self.centre.shape[1], -1)
         return (self._inverse[problems] @ by_vector).reshape(gradient.shape)

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from covastats.arrays import Array
-from covastats.solver.heads.fitting import Ground, Head
+from covastats.rows import Block, MemoryRows, Rows, Work
+from covastats.solver.heads.fitting import Head, HeadFitter
 from covastats.solver.heads.objective import Heads
-from covastats.solver.memory import MemoryRows
-from covastats.solver.rows import Block, Rows, Work
 
 _TOLERANCE = 0.1
 # The strength per observation below which the tolerance shrinks.
@@ -48,22 +47,22 @@ def strength_grid(weight: float) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class StrengthPath:
-    """For each fold, the ``grounds`` of its kept rows, whose start has not seen its ``held`` rows."""
+    """For each fold, the ``fitters`` of its kept rows, whose start has not seen its ``held`` rows."""
 
     heads: Sequence[Head]
-    grounds: Sequence[Ground]
+    fitters: Sequence[HeadFitter]
     held: Sequence[Rows]
 
     def best_trials(self) -> list[Trial]:
         """Each head's best finite strength. Each fit starts from the one before, until it plainly overfits."""
         paths: list[list[Trial]] = [[] for _ in self.heads]
         going = list(range(len(self.heads)))
-        for strength in strength_grid(self.grounds[0].rows.census.weight.sum()):
+        for strength in strength_grid(self.fitters[0].rows.totals.weight.sum()):
             # A strong penalty draws the copies of a vector together, so they are parted afresh each time.
             moves = {
                 s: [
-                    ground.parted(self.heads[s], paths[s][-1].moves[fold] if paths[s] else None)
-                    for fold, ground in enumerate(self.grounds)
+                    fitter.parted(self.heads[s], paths[s][-1].moves[fold] if paths[s] else None)
+                    for fold, fitter in enumerate(self.fitters)
                 ]
                 for s in going
             }
@@ -92,7 +91,7 @@ class StrengthPath:
 
     def _tolerance(self, strength: float) -> float:
         """Tighter where short steps may hide a long way: under a weak penalty, or with copies yet to part."""
-        per_observation = strength / self.grounds[0].rows.census.weight.sum()
+        per_observation = strength / self.fitters[0].rows.totals.weight.sum()
         return _TOLERANCE * min(1, per_observation / _SLACK) ** 0.5 / self.heads[0].width
 
     def _round(
@@ -101,16 +100,16 @@ class StrengthPath:
         heads, strengths = [self.heads[s] for s in moves], np.full(len(moves), strength)
         tolerance = self._tolerance(strength)
         by_fold, sums, units = [], np.zeros((2, len(heads))), 0.0
-        for fold, (ground, held) in enumerate(zip(self.grounds, self.held, strict=True)):
-            climbed = ground.climb(
+        for fold, (fitter, held) in enumerate(zip(self.fitters, self.held, strict=True)):
+            fitted = fitter.climb(
                 heads, strengths, [each[fold] for each in moves.values()], tolerance, n_passes
             )
-            before = np.concatenate([ground.start[head.classes] for head in heads])
-            after = np.concatenate([result.coef for result in climbed])
+            before = np.concatenate([fitter.start[head.classes] for head in heads])
+            after = np.concatenate([result.coef for result in fitted])
             its_sums, its_units = _gains(held, Heads.of([head.stage for head in heads]), before, after)
-            by_fold.append(climbed)
+            by_fold.append(fitted)
             sums, units = sums + its_sums, units + its_units
-        weight = sum(held.census.weight.sum() for held in self.held)
+        weight = sum(held.totals.weight.sum() for held in self.held)
         gains, errors = sums[0] / weight, _error_of_total(sums[0], sums[1], units) / weight
         clear = gains > _NEGLIGIBLE + stdtrit(max(units - 1, 1), _CONFIDENCE) * errors
         trials = [
@@ -157,7 +156,7 @@ def _gains(held: Rows, heads: Heads, before: Array, after: Array) -> tuple[Array
     # Except in a copied fold, each share holds whole clusters, which then need never be collected.
     copied = isinstance(held, MemoryRows)
     sums, n_clusters = _pooled(*held.total(work)) if copied else held.total(partial(_pooled_pass, work))
-    return sums, n_clusters or float(held.census.nobs.sum())
+    return sums, n_clusters or float(held.totals.nobs.sum())
 
 
 def _pooled_pass(work: Work, blocks: Iterator[Block]) -> tuple[Array, int]:

@@ -11,11 +11,11 @@ from scipy import sparse
 
 from covastats.arrays import Array
 from covastats.design import Dataset
-from covastats.design.columns import to_pandas
 from covastats.errors import TooLargeError
 from covastats.inference.effects.cases import Cases, CaseSource
 from covastats.inference.hypotheses.outcome import has_sandwich
 from covastats.results import Results
+from covastats.tables import to_pandas
 
 # Multiplications in one pass for the information matrices; a fit takes several such passes.
 ONE_FIT = 1e10
@@ -28,7 +28,7 @@ _FIRTH = 30
 
 def n_rows(results: Results) -> float:
     """The rows that a pass visits."""
-    return float(results.fit.sample.census.rows.sum())
+    return float(results.fit.sample.totals.rows.sum())
 
 
 def row_cost(n_coefficients: Any, *, firth: Any = False) -> Any:
@@ -39,7 +39,7 @@ def row_cost(n_coefficients: Any, *, firth: Any = False) -> Any:
 def fit_cost(results: Results) -> tuple[float, float]:
     """Multiplications in a pass of a fit's own stages: for each row, and for the matrices' factors."""
     fit = results.fit
-    reach = (fit.problem.table >= 0) @ fit.sample.census.rows / n_rows(results)
+    reach = (fit.problem.table >= 0) @ fit.sample.totals.rows / n_rows(results)
     sizes = np.array([stage.coef.size for stage in fit.solution.fits], dtype=float)
     separated = [stage.estimator == "firth" or stage.separation != "none" for stage in fit.solution.fits]
     return float(reach @ row_cost(sizes, firth=separated)), float((sizes**3).sum())

@@ -154,7 +154,9 @@ class _Slope(NamedTuple):
 
 def _plain_columns(results: Results) -> dict[str, int]:
     return {
-        name: each.plain for name, each in results.fit.encoder.variables.items() if each.plain is not None
+        name: each.own_column
+        for name, each in results.fit.encoder.variables.items()
+        if each.own_column is not None
     }
 
 

@@ -11,11 +11,11 @@ from covastats.arrays import Array
 from covastats.design import Encoder
 from covastats.errors import DataError, NotAvailableError, TooLargeError
 from covastats.inference.effects.cases import is_number
+from covastats.linalg import dense
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.coefficients import centred_coefficients, column_sizes
 from covastats.results import Results
-from covastats.solver.products import dense
 
 _MOST_VARIABLES = 10
 _MOST_LEVELS = 6
@@ -59,7 +59,7 @@ def choose(results: Results) -> Contrasts:
     values, candidates, quartiled, grids = {}, {}, set(), {}
     for name in ranking.index[parts.largest(ranking, _MOST_VARIABLES)]:
         each = variables[name]
-        column = data[name] if isinstance(data, pd.DataFrame) else dense(data[:, [each.plain]]).ravel()
+        column = data[name] if isinstance(data, pd.DataFrame) else dense(data[:, [each.own_column]]).ravel()
         if each.levels:
             candidates[name] = _commonest(each.levels, column, weights)
             reference, *others = each.levels
@@ -97,7 +97,7 @@ def _ranking(results: Results, names: list[str], data: Any, weights: Array) -> p
     encoder, sizes, coef = results.fit.encoder, column_sizes(results), centred_coefficients(results)
 
     def size(name: str) -> float:
-        if (column := encoder.variables[name].plain) is not None:
+        if (column := encoder.variables[name].own_column) is not None:
             return float(sizes[column])
         every = -(-len(weights) // _ROWS_SHUFFLED)
         return _shuffled_variance(encoder, coef, name, data.iloc[::every], weights[::every])

@@ -50,7 +50,7 @@ def exports(results: Results) -> list[Export]:
 
 def in_sample(results: Results) -> list[str]:
     """The finding about prediction when no rows can be held out."""
-    weight = results.fit.sample.census.weight.sum()
+    weight = results.fit.sample.totals.weight.sum()
     return [
         f"On the rows it was fitted to, the model's log-loss is {number(-results.llf / weight)} nats, against "
         f"{number(-results.llnull / weight)} for the class frequencies alone. That flatters it: this report has "

@@ -125,9 +125,9 @@ def cautions(results: Results) -> list[Block]:
     fit, fits = results.fit, results.fit.solution.fits
     troubles = {
         "did not converge": [not stage.converged for stage in fits],
-        "had infinite coefficients (separation)": [stage.runaway is not None for stage in fits],
+        "had infinite coefficients (separation)": [stage.infinite_directions is not None for stage in fits],
         "had separated rows, and so Firth's estimates": [
-            stage.separation != "none" and stage.runaway is None for stage in fits
+            stage.separation != "none" and stage.infinite_directions is None for stage in fits
         ],
         "had coefficients that cannot be estimated (aliasing)": [
             stage in fit.solution.aliased_stages for stage in range(len(fits))
@@ -163,8 +163,8 @@ def diagnostics(results: Results) -> Section:
 def _counts(results: Results) -> Table:
     sample = results.fit.sample
     index = pd.Index(sample.labels, name="class", tupleize_cols=False)
-    share = sample.census.weight / sample.census.weight.sum()
-    data = pd.DataFrame({"nobs": sample.census.nobs, "share": share}, index)
+    share = sample.totals.weight / sample.totals.weight.sum()
+    data = pd.DataFrame({"nobs": sample.totals.nobs, "share": share}, index)
     data = in_reading_order(data.assign(label=index), "label", results).drop(columns="label")
     shown = data.iloc[parts.largest(-data["nobs"], parts.FIGURE_ROWS)].rename_axis("Class")
     cut = "" if len(shown) == len(data) else f" Of {len(data):,}, the {len(shown)} rarest are shown."

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.inference.hypotheses.outcome import WALD_F, Outcome, has_sandwich, require_unshrunken
+from covastats.inference.hypotheses.outcome import WALD_F, ChiSquare, has_sandwich, require_unshrunken
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.coefficients import column_sizes
@@ -109,7 +109,7 @@ def _wald_tests(results: Results, names: list[str], most_restrictions: int) -> p
     return pd.DataFrame(rows, columns=["term", "stage", "statistic", "df", "pvalue", "test"])
 
 
-def _wald(results: Results, term: str, most_restrictions: int) -> Outcome | None:
+def _wald(results: Results, term: str, most_restrictions: int) -> ChiSquare | None:
     """A term's test. Where stages are independent their statistics add, which keeps the matrices small."""
     fit = results.fit
     columns = list(fit.encoder.terms[term].columns)
@@ -125,8 +125,8 @@ def _wald(results: Results, term: str, most_restrictions: int) -> Outcome | None
     try:
         found = pd.DataFrame([results.wald_test(term, stages=batch) for batch in batches])
     except NotAvailableError:
-        return Outcome(np.nan, 0, "none possible")
-    return Outcome.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.sample.n_clusters)
+        return ChiSquare(np.nan, 0, "none possible")
+    return ChiSquare.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.sample.n_clusters)
 
 
 def _table(results: Results, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:

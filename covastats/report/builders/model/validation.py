@@ -159,7 +159,7 @@ def _plan(results: Results) -> tuple[str | None, int, list[str]]:
     softmax = budget.row_cost(order, firth=firth) + _PAIR * n_classes**2
     both = affordable(max(row, softmax), max(factors, order**3))
     # A class with few rows is apt to be separated in some fold, and a large Firth fit is slow.
-    rarest = fit.sample.census.rows.min() * min(both / budget.n_rows(results), 1)
+    rarest = fit.sample.totals.rows.min() * min(both / budget.n_rows(results), 1)
     if both and (order <= _LARGEST_FIRTH or rarest >= _ROWS_PER_COLUMN * n_columns):
         return "Softmax", both, []
     reason = (

@@ -18,7 +18,7 @@ PROGRESS = np.dtype(
         ("stale", np.int64),  # passes since the curvature was computed
         ("exact", bool),  # whether that was at the current point
         ("converged", bool),
-        ("levelled", bool),
+        ("plateaued", bool),
         ("idle", np.int64),  # steps that promised next to nothing, since the last that gained more
     ],
     align=True,
@@ -28,7 +28,6 @@ CHEAP = 1.6
 _NEGLIGIBLE, _MOST_IDLE = 1e-10, 20
 # A coefficient that moves some logit by more than this has its steps measured against its own size.
 _SATURATED = 1000.0
-
 # The cost of curvature, whether it is exact, whether to end on it, the tolerance, and the fewest passes
 # before a level objective is given up on, and the most in all.
 Policy = tuple[float, bool, bool, float, int, int]
@@ -40,7 +39,7 @@ def plan_steps(
     theta: Array,
     gradient: Array,
     step: Array,
-    reach: Array,
+    max_abs: Array,
     policy: Policy,
     active: Array,
     curved: Array,
@@ -55,24 +54,24 @@ def plan_steps(
         state, factor = progress[s], 0.0
         size = slope = 0.0
         for j in range(theta.shape[1]):
-            unit = max(1.0, abs(theta[s, j]) * reach[s, j] / _SATURATED)
-            size = max(size, abs(step[s, j]) * reach[s, j] / unit)
+            unit = max(1.0, abs(theta[s, j]) * max_abs[s, j] / _SATURATED)
+            size = max(size, abs(step[s, j]) * max_abs[s, j] / unit)
             slope += gradient[s, j] * step[s, j]
         ratio = size / state.size
         # Steps that neither shrink nor gain are rounding if short, and a way to infinity if long.
         flat = slope < 1e-10 + 1e-15 * abs(state.value) and ratio > 0.5
         # Far along that way the curvature can be mere rounding, whose steps promise gains that never come.
         state.idle += min(slope, abs(state.value)) < _NEGLIGIBLE * (1 + abs(state.value)) and size > 1
-        runaway = (flat and size > 1e-4) or (state.idle >= _MOST_IDLE and size > 1)
-        at_rounding = flat and not runaway and state.exact and curvature_is_exact
+        diverging = (flat and size > 1e-4) or (state.idle >= _MOST_IDLE and size > 1)
+        at_rounding = flat and not diverging and state.exact and curvature_is_exact
         if not active[s] or not abs(slope) < np.inf:
             active[s] = False
         elif (size < tolerance or at_rounding) and (state.exact or not end_exact):
             state.converged, active[s] = True, False
             for j in range(theta.shape[1]):
                 theta[s, j] += step[s, j]
-        elif runaway and state.passes >= patience and (state.exact or cost == np.inf):
-            state.levelled, active[s] = True, False
+        elif diverging and state.passes >= patience and (state.exact or cost == np.inf):
+            state.plateaued, active[s] = True, False
         elif state.passes >= max_passes:
             active[s] = False
         else:
@@ -85,7 +84,7 @@ def plan_steps(
         curved[s] = active[s] and (
             cost < CHEAP
             or (far and state.stale >= max(cost, 3.0))
-            or (runaway and state.stale >= cost / 8)
+            or (diverging and state.stale >= cost / 8)
             or (end_exact and size * state.rate < tolerance / 2)
         )
         for j in range(theta.shape[1]):
@@ -98,7 +97,7 @@ def judge_steps(
     progress: Array,
     theta: Array,
     gradient: Array,
-    stiffness: Array,
+    working_weight: Array,
     step: Array,
     trial: tuple[Array, Array, Array],
     free: Array,
@@ -108,12 +107,12 @@ def judge_steps(
     drop: Array,
     inverse_bend: Array,
 ) -> int:
-    """Take each step that gained, given the value, gradient and stiffness at its end; else shrink the radius.
+    """Take each step that gained, given the value, gradient and working_weight at its end; else shrink the radius.
 
     ``curved`` is cleared where the step fell. A step that teaches something about the curvature gets its
     fall of gradient in ``drop``, and 1 / (step . drop) in ``inverse_bend``. Returns the number of those.
     """
-    values, gradients, stiffnesses = trial
+    values, gradients, trial_weights = trial
     curvature_is_exact, tolerance = policy[1], policy[3]
     n_lessons = 0
     for s in range(len(progress)):
@@ -145,6 +144,6 @@ def judge_steps(
                 drop[s, j] = gradient[s, j] - gradients[s, j]
                 gradient[s, j] = gradients[s, j]
                 theta[s, j] += step[s, j]
-        for k in range(stiffness.shape[1]):
-            stiffness[s, k] = stiffnesses[s, k]
+        for k in range(working_weight.shape[1]):
+            working_weight[s, k] = trial_weights[s, k]
     return n_lessons

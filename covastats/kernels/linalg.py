@@ -1,13 +1,40 @@
-"""Products with a block of rows, for the shapes at which BLAS spends longer packing than multiplying."""
+"""Dense linear algebra at the shapes where BLAS and LAPACK are slow or stop short.
+
+These are products with a block of rows, Cholesky factors that carry on past a dependent column, and the sorted copy
+of the design.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from covastats.arrays import Array
 from covastats.kernels.jit import kernel
-from covastats.kernels.prefetch import LINE_BYTES, prefetch
 
+LINE_BYTES = 64
 # Not a power of two, so that the columns of a tile do not compete for the same places in the cache.
 TILE_ROWS = 272
+
+
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Start loading the cache line at an address. It is only a hint: any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, word = context.get_value_type(types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading, keep_close, as_data = word(0), word(2), word(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), for_reading, keep_close, as_data])
+        return context.get_dummy_value()
+
+    return types.void(types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 @kernel
@@ -134,3 +161,64 @@ def mirror_upper(matrices: Array) -> None:
         for a in range(matrices.shape[1]):
             for b in range(a):
                 matrices[s, a, b] = matrices[s, b, a]
+
+
+@kernel
+def factorise(matrices: Array, diagonals: Array, floor: float, pivots: Array) -> None:
+    """Overwrite each symmetric matrix with its lower factor, and fill ``pivots``.
+
+    A pivot is the share of an entry of ``diagonals`` that the earlier columns leave unexplained (1 - R^2 for a
+    Gram matrix). One at or below ``floor`` is raised to it, and its column explains no later one.
+    """
+    for s in range(matrices.shape[0]):
+        lower = matrices[s]
+        for a in range(len(lower)):
+            for b in range(a + 1):
+                left = lower[a, b]
+                for k in range(b):
+                    left -= lower[a, k] * lower[b, k]
+                if b < a:
+                    lower[a, b] = left / lower[b, b] if pivots[s, b] > floor else 0.0
+                    lower[b, a] = 0.0
+                else:
+                    pivots[s, a] = left / diagonals[s, a] if diagonals[s, a] > 0.0 else 0.0
+                    lower[a, a] = math.sqrt(max(left, floor * diagonals[s, a], 1e-100))
+
+
+@kernel
+def substitute(factors: Array, chosen: Array, vectors: Array) -> None:
+    """Overwrite vectors[s] with (L L')^-1 vectors[s] wherever chosen[s]."""
+    for s in range(len(vectors)):
+        if chosen[s]:
+            lower, x = factors[s], vectors[s]
+            for a in range(len(x)):
+                left = x[a]
+                for k in range(a):
+                    left -= lower[a, k] * x[k]
+                x[a] = left / lower[a, a]
+            for a in range(len(x) - 1, -1, -1):
+                x[a] = value = x[a] / lower[a, a]
+                for k in range(a):
+                    x[k] -= lower[a, k] * value
+
+
+@kernel
+def sorted_places(codes: Array, next_place: Array, places: Array) -> None:
+    """Where a stable sort by code puts each row, given the place at which each code starts."""
+    for i in range(len(codes)):
+        places[i] = next_place[codes[i]]
+        next_place[codes[i]] += 1
+
+
+@kernel
+def place_rows(x: Array, centre: Array, places: Array, weights: Array, out: Array, stats: Array) -> None:
+    """out[places] = x - centre; adds to ``stats`` the weighted sum and sum of squares, and the largest size."""
+    for i in range(x.shape[0]):
+        weight, row = weights[i], out[places[i]]
+        for j in range(x.shape[1]):
+            row[j] = x[i, j] - centre[j]
+        for j in range(x.shape[1]):
+            value = row[j]
+            stats[0, j] += weight * value
+            stats[1, j] += weight * value * value
+            stats[2, j] = abs(value) if abs(value) > stats[2, j] else stats[2, j]

@@ -1,0 +1,476 @@
+"""Row blocks: the only way in which the solver and inference see data.
+
+A pass hands blocks to a function and adds up what it returns, so threads on one machine and partitions on many
+run the same code. To travel, that function must be picklable: a module-level function, or a
+``functools.partial`` of one.
+
+Blocks hold working coordinates: the design's columns, shifted so that sums of products keep their digits.
+Columns are never rescaled, as floating point is indifferent to units; only tolerances need a scale.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from itertools import chain, pairwise
+from operator import iadd
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from covastats.arrays import Array, Matrix
+from covastats.kernels.linalg import place_rows, sorted_places
+from covastats.linalg import add_grams, check_matrices, dense, symmetrise
+from covastats.threads import map_shares, row_slices
+
+_ROWS_FOR_CENTRE = 256
+# About two megabytes of design: it stays in cache through a pass, and Python's share of the time is small.
+_BLOCK_ENTRIES = 2**18
+_FEWEST_ROWS, _MOST_ROWS = 1024, 8192
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+# A column is rare if one value can lie this many standard deviations out.
+_RARE = 15.0
+_samples: "WeakKeyDictionary[Rows, MemoryRows | None]" = WeakKeyDictionary()
+# The check of rank leaves behind the pooled matrix that the solver's first guide needs next.
+_last_pooled: "WeakKeyDictionary[Rows, tuple[Array, Array]]" = WeakKeyDictionary()
+
+
+def centre_step(n_rows: int) -> int:
+    """The spacing of the rows that choose the centre. Those rows on their own have a spacing of one."""
+    return max(1, n_rows // _ROWS_FOR_CENTRE)
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """z = x - centre. Without an ``intercept`` column to absorb a shift, the centre is zero.
+
+    ``level`` is the intercept column's constant value.
+    """
+
+    centre: Array
+    intercept: int | None
+    level: float = 1.0
+
+    @classmethod
+    def choose(cls, x: Matrix, intercept: int | None) -> "Coordinates":
+        """Centre each column that lies far from zero, judged on a few evenly spaced rows."""
+        if intercept is None:
+            return cls(np.zeros(x.shape[1]), None)
+        few = dense(x[:: centre_step(x.shape[0])]).astype(float)
+        low, high = few.min(axis=0), few.max(axis=0)
+        # A value of the column itself subtracts exactly from its near neighbours, so x can be recovered.
+        centre = np.where(low > high / 2, low, np.where(high < low / 2, high, 0.0))
+        centre[intercept] = 0.0
+        return cls(centre, intercept, float(few[0, intercept]))
+
+    @cached_property
+    def is_shifted(self) -> bool:
+        """Whether the working columns differ from the design's own."""
+        return bool(self.centre.any())
+
+    def shift(self, x: Matrix) -> Matrix:
+        """Rows of the design in working coordinates: float64, C-ordered or CSR. It may return ``x``."""
+        if isinstance(x, np.ndarray):
+            if not self.is_shifted:
+                return np.ascontiguousarray(x, dtype=float)
+            return np.subtract(x, self.centre, order="C")
+        from scipy import sparse
+
+        if not self.is_shifted:
+            return x
+        return sparse.csr_array(
+            x - sparse.csr_array(np.ones((x.shape[0], 1))) @ sparse.csr_array([self.centre])
+        )
+
+    def to_raw(self, coef: Array) -> Array:
+        """Coefficients of the design's own columns, from working ones along the last axis."""
+        raw = coef.copy()
+        if self.intercept is not None:
+            raw[..., self.intercept] -= coef @ self.centre / self.level
+        return raw
+
+    def covariance_to_raw(self, covariance: Array) -> Array:
+        """The same change of coordinates, for the covariance of one or more vectors."""
+        if not self.is_shifted:
+            return covariance
+        n, d = len(covariance), len(self.centre)
+        half = self.to_raw(covariance.reshape(n, -1, d)).reshape(n, n)
+        return self.to_raw(half.T.reshape(n, -1, d)).reshape(n, n)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Weighted statistics of the working columns. ``max_abs`` is the largest absolute value."""
+
+    coordinates: Coordinates
+    mean: Array
+    mean_square: Array
+    max_abs: Array
+
+    @cached_property
+    def variance(self) -> Array:
+        """Each column's variance, exactly zero for a constant."""
+        variance = self.mean_square - self.mean**2
+        return np.where(variance > 1e-12 * self.mean_square, variance, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A few thousand rows.
+
+    z        the design in working coordinates
+    codes    each row's label: a class, or a group of classes where that is all that is known
+    weights  frequency times sampling weight
+    counts   frequency alone, or None where every row counts once
+    ids      each row's position among all the rows used, however they are sorted or partitioned
+    groups   cluster codes, in clustered rows only
+    """
+
+    z: Matrix
+    codes: Array
+    weights: Array
+    counts: Array | None
+    ids: Array
+    groups: Array | None = None
+
+    @cached_property
+    def present(self) -> Array:
+        """The distinct codes."""
+        return np.flatnonzero(np.bincount(self.codes))
+
+    def take(self, rows: Array | slice) -> "Block":
+        """Some of the rows."""
+        counts, groups = (None if part is None else part[rows] for part in (self.counts, self.groups))
+        return Block(self.z[rows], self.codes[rows], self.weights[rows], counts, self.ids[rows], groups)
+
+
+Work: TypeAlias = Callable[[Iterator[Block]], tuple[Any, ...]]
+
+
+def add_up(parts: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Sum the results of a pass field by field, into the first. Lists are joined."""
+    if len(parts) == 1:
+        return parts[0]
+    return tuple(reduce(iadd, field) for field in zip(*parts, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class LabelTotals:
+    """For each code: its stored rows, its observations (counts) and its total weight."""
+
+    rows: Array
+    nobs: Array
+    weight: Array
+
+    @staticmethod
+    def tally(n_codes: int, blocks: Iterable[Block]) -> tuple[Array]:
+        """The three fields, stacked; a pass."""
+        sums = np.zeros((3, n_codes))
+        for block in blocks:
+            for row, weights in zip(sums, (None, block.counts, block.weights), strict=True):
+                row += np.bincount(block.codes, weights, n_codes)
+        return (sums,)
+
+
+class Rows(ABC):
+    """A source of blocks. ``entries_per_row`` is the mean number of stored design entries in a row."""
+
+    columns: Columns
+    totals: LabelTotals
+    entries_per_row: float
+
+    @property
+    def n_columns(self) -> int:
+        """The width of the design."""
+        return len(self.columns.max_abs)
+
+    @abstractmethod
+    def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
+        """Run ``work`` on shares of the blocks, and add up its results.
+
+        Blocks with none of the ``codes`` (a mask) may be left out, and a share may be empty.
+        """
+
+    @abstractmethod
+    def clustered(self, groups: Any) -> "Rows":
+        """The same rows with ``groups`` set, each cluster's rows running unbroken within one share."""
+
+    def mapped(self, change: Callable[[Block], Block], columns: Columns | None = None) -> "Rows":
+        """A view that changes each block as it is read: to hold rows out, say, or to change coordinates."""
+        return MappedRows(self, change, columns or self.columns)
+
+
+def _changed(change: Callable[[Block], Block], work: Work, blocks: Iterator[Block]) -> tuple[Any, ...]:
+    return work(block for block in map(change, blocks) if len(block.codes))
+
+
+class MappedRows(Rows):
+    """See ``Rows.mapped``."""
+
+    def __init__(self, source: Rows, change: Callable[[Block], Block], columns: Columns) -> None:
+        self.source = source
+        self.change = change
+        self.columns = columns
+        self.entries_per_row = source.entries_per_row
+        self.totals = LabelTotals(*self.total(partial(LabelTotals.tally, len(source.totals.rows)))[0])
+
+    def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
+        return self.source.total(partial(_changed, self.change, work), codes)
+
+    def clustered(self, groups: Any) -> Rows:
+        return self.source.clustered(groups).mapped(self.change, self.columns)
+
+
+def in_basis(basis: Array, block: Block) -> Block:
+    """The block with its design multiplied by ``basis``."""
+    return replace(block, z=block.z @ basis)
+
+
+def block_rows(entries_per_row: float) -> int:
+    """How many rows a block should hold."""
+    return int(min(max(_BLOCK_ENTRIES / max(entries_per_row, 1), _FEWEST_ROWS), _MOST_ROWS))
+
+
+class MemoryRows(Rows):
+    """Blocks that are views of ``whole``, which is sorted by code."""
+
+    def __init__(self, whole: Block, columns: Columns, n_codes: int) -> None:
+        self.whole = whole
+        self.columns = columns
+        self.totals = LabelTotals(*LabelTotals.tally(n_codes, [whole])[0])
+        self.entries_per_row = whole.z.size / max(len(whole.codes), 1)
+        self.blocks = [whole.take(rows) for rows in _cut(self.totals.rows, block_rows(self.entries_per_row))]
+
+    @classmethod
+    def arrange(
+        cls,
+        x: Matrix,
+        codes: Array,
+        n_codes: int,
+        coordinates: Coordinates,
+        counts: Array | None = None,
+        sampling_weights: Array | None = None,
+    ) -> "MemoryRows":
+        """Make the one copy of a design. A value that is not finite shows in ``columns.mean_square``."""
+        n = len(codes)
+        codes = np.array(codes, dtype=np.int32)
+        sizes = np.bincount(codes, minlength=n_codes)
+        places, ids = np.empty(n, dtype=np.intp), np.empty(n, dtype=np.intp)
+        sorted_places(codes, np.cumsum(sizes) - sizes, places)
+        ids[places] = np.arange(n)
+        weights = np.ones(n)
+        for factor in (counts, sampling_weights):
+            if factor is not None:
+                weights *= factor
+        if isinstance(x, np.ndarray):
+            z, stats = _place_dense(x, coordinates.centre, places, weights)
+        else:
+            z, stats = _place_sparse(coordinates.shift(x), ids, weights)
+        columns = Columns(coordinates, stats[0] / weights.sum(), stats[1] / weights.sum(), stats[2])
+        whole = Block(
+            z,
+            np.repeat(np.arange(n_codes, dtype=np.int32), sizes),
+            weights if counts is None and sampling_weights is None else weights[ids],
+            None if counts is None else counts[ids],
+            ids,
+        )
+        return cls(whole, columns, n_codes)
+
+    @classmethod
+    def gather(cls, blocks: Sequence[Block], columns: Columns, n_codes: int) -> "MemoryRows":
+        """Join blocks, in an order that does not depend on how they were cut."""
+        blocks = sorted(blocks, key=lambda block: (*block.codes[:1], *block.ids[:1]))
+        if isinstance(blocks[0].z, np.ndarray):
+            z = np.concatenate([block.z for block in blocks])
+        else:
+            from scipy import sparse
+
+            z = sparse.vstack([block.z for block in blocks], format="csr")
+
+        def join(name: str) -> Any:
+            parts = [getattr(block, name) for block in blocks]
+            return None if parts[0] is None else np.concatenate(parts)
+
+        whole = Block(z, join("codes"), join("weights"), join("counts"), join("ids"), join("groups"))
+        order = np.lexsort((whole.ids, whole.codes))
+        return cls(whole if (np.diff(order) == 1).all() else whole.take(order), columns, n_codes)
+
+    def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
+        blocks = self.blocks
+        if len(blocks) > 1 and codes is not None and not codes.all():
+            blocks = [block for block in blocks if codes[block.present].any()]
+        return add_up(map_shares(work, blocks))
+
+    def clustered(self, groups: Array) -> Rows:
+        """``groups`` holds a whole number for each row, in the order of the rows' ids."""
+        return _ClusteredRows(self, groups)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryRows, (self.whole, self.columns, len(self.totals.rows))
+
+
+class Unsorted:
+    """The design in its own columns and order, read back from the sorted copy as its rows are asked for."""
+
+    def __init__(self, rows: MemoryRows) -> None:
+        self.rows, self.shape, self.size = rows, rows.whole.z.shape, rows.whole.z.size
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.empty(self.shape[0], dtype=np.intp)
+        places[self.rows.whole.ids] = np.arange(len(places))
+        return places
+
+    def __getitem__(self, rows: slice | Array) -> Matrix:
+        coordinates = self.rows.columns.coordinates
+        return replace(coordinates, centre=-coordinates.centre).shift(self.rows.whole.z[self._places[rows]])
+
+
+class _ClusteredRows(Rows):
+    """Blocks gathered in cluster order as they are read, so that the design is not copied whole."""
+
+    def __init__(self, source: MemoryRows, groups: Array) -> None:
+        self.source = source
+        self.columns, self.totals, self.entries_per_row = (
+            source.columns,
+            source.totals,
+            source.entries_per_row,
+        )
+        self.whole = replace(source.whole, groups=groups[source.whole.ids])
+        self.order = np.argsort(groups[source.whole.ids], kind="stable")
+        self.size = block_rows(source.entries_per_row)
+        in_order = groups[source.whole.ids[self.order]]
+        cuts = np.unique(np.searchsorted(in_order, in_order[:: self.size]))
+        self.runs = [self.order[start:stop] for start, stop in pairwise([*cuts, len(in_order)])]
+
+    def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
+        return add_up(map_shares(lambda runs: work(chain.from_iterable(map(self._read, runs))), self.runs))
+
+    def _read(self, run: Array) -> Iterator[Block]:
+        n_blocks = max(len(run) // self.size, 1)
+        return map(self.whole.take, np.array_split(run, n_blocks))
+
+    def clustered(self, groups: Array) -> Rows:
+        return self.source.clustered(groups)
+
+
+def _cut(sizes: Array, most: int) -> list[slice]:
+    """Blocks that end where a class ends, except that small classes share one."""
+    ends = np.cumsum(sizes).astype(int).tolist()
+    fewest = ends[-1] if ends[-1] <= 2 * _FEWEST_ROWS else _FEWEST_ROWS // 2
+    cuts = [0]
+    for end in ends:
+        length = end - cuts[-1]
+        if length >= fewest or end == ends[-1]:
+            pieces = -(-length // most)
+            cuts += [end - length * left // pieces for left in reversed(range(pieces))]
+    return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+
+def _place_dense(x: Array, centre: Array, places: Array, weights: Array) -> tuple[Array, Array]:
+    z = np.empty(x.shape)
+    shares = map_shares(partial(_place, x, centre, places, weights, z), _spans(*x.shape))
+    stats = np.sum(shares, axis=0)
+    stats[2] = np.max(shares, axis=0)[2]
+    return z, stats
+
+
+def _spans(n: int, d: int) -> list[list[slice]]:
+    """Long runs of blocks, so that two threads seldom first touch the same page of the copy."""
+    blocks = row_slices(n, block_rows(d))
+    length = max(len(blocks) // 8, 1)
+    return [blocks[start : start + length] for start in range(0, len(blocks), length)]
+
+
+def _place(
+    x: Array, centre: Array, places: Array, weights: Array, z: Array, spans: Iterator[list[slice]]
+) -> Array:
+    stats = np.zeros((3, x.shape[1]))
+    for rows in chain.from_iterable(spans):
+        part = np.ascontiguousarray(x[rows], dtype=float).view()
+        part.flags.writeable = False  # one array type, so one compilation
+        place_rows(part, centre, places[rows], weights[rows], z, stats)
+    return stats
+
+
+def _place_sparse(z: Matrix, ids: Array, weights: Array) -> tuple[Matrix, Array]:
+    max_abs = np.zeros(z.shape[1])
+    np.maximum.at(max_abs, z.indices, np.abs(z.data))
+    placed = z[ids]
+    placed.sort_indices()
+    return placed, np.array([weights @ z, weights @ z.power(2), max_abs])
+
+
+def pilot_sample(rows: Rows) -> Rows:
+    """The sample, or the rows themselves where a useful sample would not be much smaller.
+
+    Classes get equal shares, so that rare ones are kept whole, and rows that are extreme in a rare
+    column (a dummy with few ones) are favoured. Weights undo both.
+    """
+    if rows not in _samples:
+        _samples[rows] = _draw(rows)
+    return _samples[rows] or rows
+
+
+def _draw(rows: Rows) -> MemoryRows | None:
+    totals, d = rows.totals, rows.n_columns
+    n = totals.rows.sum()
+    per_class = max(min(n / 10, 400 * d + 10_000) / np.count_nonzero(totals.rows), 8 * d, 200)
+    if n * (d + 10) < 500_000 or np.minimum(totals.rows, per_class).sum() > n / 4:
+        return None
+    rate = per_class / np.where(totals.weight > 0, totals.weight, 1.0)
+    floor = np.where(totals.rows <= per_class, 1.0, 0.0)
+    (blocks,) = rows.total(partial(_sample_pass, rate, floor, rows.columns))
+    return MemoryRows.gather(blocks, rows.columns, len(totals.rows))
+
+
+def _sample_pass(rate: Array, floor: Array, columns: Columns, blocks: Iterator[Block]) -> tuple[list[Block]]:
+    rare = np.flatnonzero(columns.max_abs**2 > _RARE**2 * columns.mean_square)
+    chosen = []
+    for block in blocks:
+        chance = rate[block.codes] * block.weights
+        if len(rare):
+            values = block.z[:, rare]
+            chance *= np.maximum(
+                dense(values * values @ (1 / columns.mean_square[rare])) / len(columns.max_abs), 1
+            )
+        chance = np.clip(chance, floor[block.codes], 1.0)
+        # Multiples of the golden ratio spread evenly, and depend on the row alone.
+        kept = np.flatnonzero(
+            (block.ids.astype(np.uint64) + np.uint64(1)) * _GOLDEN_RATIO <= chance * 2.0**64
+        )
+        chosen.append(replace(block.take(kept), weights=block.weights[kept] / chance[kept]))
+    return (chosen,)
+
+
+def pooled_gram(rows: Rows, codes: Array) -> Array:
+    """The Gram matrix of the rows whose code is in the mask ``codes``."""
+    last = _last_pooled.get(rows)
+    return last[1] if last is not None and (last[0] == codes).all() else stage_grams(rows, codes[None])[0]
+
+
+def stage_grams(rows: Rows, member: Array) -> Array:
+    """One matrix for each row of ``member`` (stages by codes). Each row of data is multiplied out once."""
+    d = rows.n_columns
+    seen = np.any(member, axis=0)
+    alike = bool((member == seen).all())
+    slot_of_code = np.where(seen, 0 if alike else np.cumsum(seen) - 1, -1)
+    check_matrices(d, "The information matrix", 1 if alike else len(member))
+    (grams,) = rows.total(partial(_gram_pass, slot_of_code, d), seen)
+    symmetrise(grams)
+    _last_pooled[rows] = seen, grams.sum(axis=0)
+    if alike:
+        return np.broadcast_to(grams, (len(member), d, d))
+    return (member[:, seen].astype(float) @ grams.reshape(-1, d * d)).reshape(-1, d, d)
+
+
+def _gram_pass(slot_of_code: Array, d: int, blocks: Iterator[Block]) -> tuple[Array]:
+    grams = np.zeros((max(slot_of_code.max(), 0) + 1, d, d))
+    for block in blocks:
+        slots = slot_of_code[block.codes]
+        for start, stop in pairwise([0, *(np.flatnonzero(slots[1:] != slots[:-1]) + 1), len(slots)]):
+            if slots[start] >= 0:
+                z = block.z if stop - start == len(slots) else block.z[start:stop]
+                add_grams(z, block.weights[None, start:stop], slots[start : start + 1], grams)
+    return (grams,)
