@@ -6,6 +6,7 @@ Public names load on first use, so that the command line starts quickly.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from covastats import hooks as _hooks
 from covastats.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from covastats.models import Softmax as Softmax
     from covastats.report import write_report as write_report
     from covastats.report import write_tables as write_tables
-    from covastats.results import Results as Results
+    from covastats.results.results import Results as Results
     from covastats.selection import Comparison as Comparison
     from covastats.selection import Search as Search
     from covastats.selection import compare as compare
@@ -62,7 +63,7 @@ _HOMES = {
     "compare": "covastats.selection",
     "search_tree": "covastats.selection",
     "load": "covastats.storage",
-    "Results": "covastats.results",
+    "Results": "covastats.results.results",
     "Tree": "covastats.tree",
     "write_report": "covastats.report",
     "write_tables": "covastats.report",
@@ -71,6 +72,9 @@ _HOMES = {
 _SUBPACKAGES = ("datasets", "errors", "plots")
 
 __all__ = sorted([*_HOMES, *_SUBPACKAGES])
+
+_hooks.report_writer.provide("covastats.report:write_report")
+_hooks.model_writer.provide("covastats.storage:save")
 
 
 def __getattr__(name: str) -> Any:

@@ -206,3 +206,13 @@ def check_matrices(order: int, purpose: str, count: int = 1) -> None:
             f"({limits.MAX_JOINT_PARAMETERS:,} parameters in one matrix). "
             "Use fewer columns, levels or classes."
         )
+
+
+def nonzero(sizes: Array) -> Array:
+    """The sizes, with ones in place of zeros, so that they can divide."""
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def as_square(metric: Array) -> Array:
+    """A metric given as a matrix or as its diagonal."""
+    return np.diag(metric) if metric.ndim == 1 else metric

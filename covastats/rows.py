@@ -10,6 +10,7 @@ Columns are never rescaled, as floating point is indifferent to units; only tole
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, pairwise
@@ -21,7 +22,7 @@ import numpy as np
 
 from covastats.arrays import Array, Matrix
 from covastats.kernels.linalg import place_rows, sorted_places
-from covastats.linalg import add_grams, check_matrices, dense, symmetrise
+from covastats.linalg import add_grams, check_matrices, dense, nonzero, symmetrise
 from covastats.threads import map_shares, row_slices
 
 _ROWS_FOR_CENTRE = 256
@@ -39,6 +40,11 @@ _last_pooled: "WeakKeyDictionary[Rows, tuple[Array, Array]]" = WeakKeyDictionary
 def centre_step(n_rows: int) -> int:
     """The spacing of the rows that choose the centre. Those rows on their own have a spacing of one."""
     return max(1, n_rows // _ROWS_FOR_CENTRE)
+
+
+def intercept_first(n_columns: int, intercept: int | None) -> Array:
+    """The positions of the columns, with the intercept's moved to the front."""
+    return np.argsort(np.arange(n_columns) != intercept, kind="stable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +119,11 @@ class Columns:
         """Each column's variance, exactly zero for a constant."""
         variance = self.mean_square - self.mean**2
         return np.where(variance > 1e-12 * self.mean_square, variance, 0.0)
+
+    @cached_property
+    def scale(self) -> Array:
+        """Sizes that make comparisons between columns indifferent to their units."""
+        return nonzero(self.max_abs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,8 +204,8 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def clustered(self, groups: Any) -> "Rows":
-        """The same rows with ``groups`` set, each cluster's rows running unbroken within one share."""
+    def by_cluster(self) -> "Rows":
+        """The same rows with ``groups`` set if they have clusters, each running unbroken within one share."""
 
     def mapped(self, change: Callable[[Block], Block], columns: Columns | None = None) -> "Rows":
         """A view that changes each block as it is read: to hold rows out, say, or to change coordinates."""
@@ -218,13 +229,8 @@ class MappedRows(Rows):
     def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
         return self.source.total(partial(_changed, self.change, work), codes)
 
-    def clustered(self, groups: Any) -> Rows:
-        return self.source.clustered(groups).mapped(self.change, self.columns)
-
-
-def in_basis(basis: Array, block: Block) -> Block:
-    """The block with its design multiplied by ``basis``."""
-    return replace(block, z=block.z @ basis)
+    def by_cluster(self) -> Rows:
+        return self.source.by_cluster().mapped(self.change, self.columns)
 
 
 def block_rows(entries_per_row: float) -> int:
@@ -235,8 +241,9 @@ def block_rows(entries_per_row: float) -> int:
 class MemoryRows(Rows):
     """Blocks that are views of ``whole``, which is sorted by code."""
 
-    def __init__(self, whole: Block, columns: Columns, n_codes: int) -> None:
+    def __init__(self, whole: Block, columns: Columns, n_codes: int, clusters: Array | None = None) -> None:
         self.whole = whole
+        self.clusters = clusters
         self.columns = columns
         self.totals = LabelTotals(*LabelTotals.tally(n_codes, [whole])[0])
         self.entries_per_row = whole.z.size / max(len(whole.codes), 1)
@@ -296,18 +303,31 @@ class MemoryRows(Rows):
         order = np.lexsort((whole.ids, whole.codes))
         return cls(whole if (np.diff(order) == 1).all() else whole.take(order), columns, n_codes)
 
+    @classmethod
+    def collect(cls, rows: Rows, choose: Callable[[Block], Block]) -> "MemoryRows":
+        """What ``choose`` leaves of each block of some rows, which may lie in partitions."""
+        (blocks,) = rows.total(partial(_choosing_pass, choose))
+        return cls.gather(blocks, rows.columns, len(rows.totals.rows))
+
     def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
         blocks = self.blocks
         if len(blocks) > 1 and codes is not None and not codes.all():
             blocks = [block for block in blocks if codes[block.present].any()]
         return add_up(map_shares(work, blocks))
 
-    def clustered(self, groups: Array) -> Rows:
-        """``groups`` holds a whole number for each row, in the order of the rows' ids."""
-        return _ClusteredRows(self, groups)
+    def with_clusters(self, clusters: Array | None) -> "MemoryRows":
+        """The same blocks, with a whole number for each row's cluster, in the order of the rows' ids."""
+        if clusters is self.clusters:
+            return self
+        rows = copy(self)
+        rows.clusters = clusters
+        return rows
+
+    def by_cluster(self) -> Rows:
+        return self if self.clusters is None else _ClusteredRows(self, self.clusters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryRows, (self.whole, self.columns, len(self.totals.rows))
+        return MemoryRows, (self.whole, self.columns, len(self.totals.rows), self.clusters)
 
 
 class Unsorted:
@@ -351,8 +371,8 @@ class _ClusteredRows(Rows):
         n_blocks = max(len(run) // self.size, 1)
         return map(self.whole.take, np.array_split(run, n_blocks))
 
-    def clustered(self, groups: Array) -> Rows:
-        return self.source.clustered(groups)
+    def by_cluster(self) -> Rows:
+        return self
 
 
 def _cut(sizes: Array, most: int) -> list[slice]:
@@ -403,8 +423,9 @@ def _place_sparse(z: Matrix, ids: Array, weights: Array) -> tuple[Matrix, Array]
 
 
 def pilot_sample(rows: Rows) -> Rows:
-    """The sample, or the rows themselves where a useful sample would not be much smaller.
+    """A small weighted sample, which guides the solver and never enters an answer.
 
+    It is the rows themselves where a useful sample would not be much smaller.
     Classes get equal shares, so that rare ones are kept whole, and rows that are extreme in a rare
     column (a dummy with few ones) are favoured. Weights undo both.
     """
@@ -421,27 +442,24 @@ def _draw(rows: Rows) -> MemoryRows | None:
         return None
     rate = per_class / np.where(totals.weight > 0, totals.weight, 1.0)
     floor = np.where(totals.rows <= per_class, 1.0, 0.0)
-    (blocks,) = rows.total(partial(_sample_pass, rate, floor, rows.columns))
-    return MemoryRows.gather(blocks, rows.columns, len(totals.rows))
+    is_rare = rows.columns.max_abs**2 > _RARE**2 * rows.columns.mean_square
+    return MemoryRows.collect(rows, partial(_pilot_rows, rate, floor, np.flatnonzero(is_rare), rows.columns))
 
 
-def _sample_pass(rate: Array, floor: Array, columns: Columns, blocks: Iterator[Block]) -> tuple[list[Block]]:
-    rare = np.flatnonzero(columns.max_abs**2 > _RARE**2 * columns.mean_square)
-    chosen = []
-    for block in blocks:
-        chance = rate[block.codes] * block.weights
-        if len(rare):
-            values = block.z[:, rare]
-            chance *= np.maximum(
-                dense(values * values @ (1 / columns.mean_square[rare])) / len(columns.max_abs), 1
-            )
-        chance = np.clip(chance, floor[block.codes], 1.0)
-        # Multiples of the golden ratio spread evenly, and depend on the row alone.
-        kept = np.flatnonzero(
-            (block.ids.astype(np.uint64) + np.uint64(1)) * _GOLDEN_RATIO <= chance * 2.0**64
-        )
-        chosen.append(replace(block.take(kept), weights=block.weights[kept] / chance[kept]))
-    return (chosen,)
+def _choosing_pass(choose: Callable[[Block], Block], blocks: Iterator[Block]) -> tuple[list[Block]]:
+    return (list(map(choose, blocks)),)
+
+
+def _pilot_rows(rate: Array, floor: Array, rare: Array, columns: Columns, block: Block) -> Block:
+    chance = rate[block.codes] * block.weights
+    if len(rare):
+        values = block.z[:, rare]
+        extremeness = dense(values * values @ (1 / columns.mean_square[rare])) / len(columns.max_abs)
+        chance *= np.maximum(extremeness, 1)
+    chance = np.clip(chance, floor[block.codes], 1.0)
+    # Multiples of the golden ratio spread evenly, and depend on the row alone.
+    kept = np.flatnonzero((block.ids.astype(np.uint64) + np.uint64(1)) * _GOLDEN_RATIO <= chance * 2.0**64)
+    return replace(block.take(kept), weights=block.weights[kept] / chance[kept])
 
 
 def pooled_gram(rows: Rows, codes: Array) -> Array:
@@ -474,3 +492,12 @@ def _gram_pass(slot_of_code: Array, d: int, blocks: Iterator[Block]) -> tuple[Ar
                 z = block.z if stop - start == len(slots) else block.z[start:stop]
                 add_grams(z, block.weights[None, start:stop], slots[start : start + 1], grams)
     return (grams,)
+
+
+def hashed_uniform(keys: Array, seed: int, stream: int) -> Array:
+    """A number in [0, 1) for each key: the output function of SplitMix64."""
+    offset = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+    bits = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53

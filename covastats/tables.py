@@ -428,3 +428,8 @@ def unknown_column(name: str, names: Iterable[str]) -> DataError:
     near = [folded[match] for match in get_close_matches(name.casefold(), folded)]
     hint = f"Did you mean {listing(near)}?" if near else f"It has {listing(folded.values(), 20) or 'none'}."
     return DataError(f"The data has no column {name!r}. {hint}")
+
+
+def take(values: Any, positions: Array | slice | None) -> Any:
+    """The values at some positions, or all of them for None."""
+    return values if values is None or positions is None else values[positions]

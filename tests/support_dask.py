@@ -9,6 +9,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from covastats.results.results import fitted_of
+
 TOLERANCE = {"rtol": 1e-8, "atol": 1e-10}
 
 
@@ -81,5 +83,7 @@ def assert_same_fit(ours, theirs):
     assert_same_table(ours.bse, theirs.bse)
     np.testing.assert_allclose(ours.llf, theirs.llf, rtol=1e-10)
     assert (ours.classes, ours.nobs, ours.notes) == (theirs.classes, theirs.nobs, theirs.notes)
-    for field in ("n_rows", "n_dropped", "n_zero_weight", "missing", "clusters", "n_clusters"):
-        assert getattr(ours.fit.sample, field) == getattr(theirs.fit.sample, field), field
+    for field in ("n_rows", "n_dropped", "n_zero_weight", "missing", "cluster_name", "n_clusters"):
+        assert getattr(fitted_of(ours).fit.sample, field) == getattr(fitted_of(theirs).fit.sample, field), (
+            field
+        )

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 import covastats as cs
-from covastats.inference.covariance import joint_matrix
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 from covastats.rows import Coordinates
 from support import simulate
 
@@ -46,35 +45,29 @@ def fitted(name):
 
 def with_coef(results, coef):
     """The same results with other working coefficients."""
-    fit = results.fit
+    whole = fitted_of(results)
+    fit = whole.fit
     fits = [
-        replace(own, coef=coef[part]) for own, part in zip(fit.solution.fits, fit.link.vectors, strict=True)
+        replace(own, coef=coef[part])
+        for own, part in zip(fit.solution.fits, fit.structure.vectors, strict=True)
     ]
-    return Results(
-        replace(fit, solution=replace(fit.solution, fits=tuple(fits))),
-        results.covariance,
-        results.training,
-        None,
-    )
+    return Results(replace(whole, fit=replace(fit, solution=replace(fit.solution, fits=tuple(fits)))))
 
 
 def brute_errors(results, quantity, step=1e-5):
     """Standard errors of ``quantity(results)``, flattened."""
-    coef, gradient = results.fit.solution.coef, []
+    coef, gradient = fitted_of(results).fit.solution.coef, []
     for move in step * np.eye(coef.size).reshape(-1, *coef.shape):
         up, down = (np.ravel(quantity(with_coef(results, coef + sign * move))) for sign in (1, -1))
         gradient.append((up - down) / (2 * step))
     gradient = np.array(gradient)
-    unshifted = Coordinates(np.zeros(coef.shape[1]), None)
-    in_working = replace(results.fit, columns=replace(results.fit.columns, coordinates=unshifted))
-    return np.sqrt(
-        np.maximum(np.sum(gradient * (joint_matrix(in_working, results.covariance) @ gradient), axis=0), 0)
-    )
+    covariance = fitted_of(results).covariance.raw_matrix(Coordinates(np.zeros(coef.shape[1]), None))
+    return np.sqrt(np.maximum(np.sum(gradient * (covariance @ gradient), axis=0), 0))
 
 
 def without_rows(results):
     """As loaded from a file."""
-    return Results(results.fit, results.covariance, None, None)
+    return Results(replace(fitted_of(results), training=None, model=None))
 
 
 @cache

@@ -63,10 +63,15 @@ def test_links_lead_to_headings(page):
         assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_docstring_examples():
-    names = [info.name for info in pkgutil.walk_packages(cs.__path__, "covastats.")]
+MODULES = [info.name for info in pkgutil.walk_packages(cs.__path__, "covastats.") if "__" not in info.name]
+
+
+def test_docstring_examples(tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
     outcomes = [
-        doctest.testmod(importlib.import_module(name)) for name in names if not name.endswith("__main__")
+        doctest.testmod(importlib.import_module(name), optionflags=doctest.NORMALIZE_WHITESPACE)
+        for name in MODULES
     ]
     assert sum(outcome.attempted for outcome in outcomes) > 0
     assert sum(outcome.failed for outcome in outcomes) == 0

@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tomllib
 from configparser import ConfigParser
 from functools import cache
 from importlib import import_module
@@ -117,16 +118,16 @@ def test_every_import_is_declared_and_every_requirement_imported():
     assert required <= seen
 
 
-def test_imports_run_down_the_table_of_the_architecture_page():
-    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## Folders")[1].split("##")[0]
-    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
-    layer = {name: row for row, cell in enumerate(rows) for name in re.findall(r"\w+", cell)}
-    for path, tree in sources().items():
-        if (home := path.relative_to(PACKAGE).parts[0].removesuffix(".py")).startswith("__"):
-            continue
-        at_top = ast.Module([node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)], [])
-        used = {name.split(".")[1] for name in imports(at_top) if name.startswith("covastats.")}
-        assert [name for name in used if layer[name] > layer[home]] == [], path
+def test_the_architecture_page_lists_the_layers_that_the_import_check_enforces():
+    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## Layers")[1].split("##")[0]
+    listed = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
+        "contracts"
+    ]
+    layers = next(contract["layers"] for contract in contracts if "layers" in contract)
+    level = {name: row for row, names in enumerate(layers[::-1]) for name in names.split(" | ")}
+    assert sorted(listed) == sorted(level)
+    assert listed == sorted(listed, key=level.get)
 
 
 def test_compiled_code_comes_only_from_the_folder_whose_hash_keys_the_cache():

@@ -120,9 +120,16 @@ def analyse(model, formula, data, keywords, options):
     assert_allclose(prediction.prob.sum(axis=1, skipna=False), 1)
     assert not np.isinf(prediction.se).any(axis=None)
     with suppress(CovastatsError):
-        effects = results.get_margeff(nonestimable="zero").estimate.reshape(-1, len(results.classes))
+        effects = (
+            results.get_margeff(nonestimable="zero")
+            .summary_frame()["estimate"]
+            .to_numpy()
+            .reshape(-1, len(results.classes))
+        )
         assert not (np.abs(effects.sum(axis=1)) > 1e-6 * (1 + np.abs(effects).sum(axis=1))).any()
-        assert not np.isinf(results.get_margeff(data, of="stage").estimate).any()
+        assert not np.isinf(
+            results.get_margeff(data, of="stage").summary_frame()["estimate"].to_numpy()
+        ).any()
     tidy = results.tidy()
     assert (
         not (tidy["conf_low"] > tidy["estimate"]).any() and not (tidy["estimate"] > tidy["conf_high"]).any()

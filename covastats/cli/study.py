@@ -9,10 +9,9 @@ from typing import Any
 import covastats as cs
 from covastats.cli import tables
 from covastats.cli.trees import SEARCH, TreeChoice
-from covastats.design import formula_variables
-from covastats.design.formula import parse_response, subtracted_columns
+from covastats.design.formula import formula_variables, parse_response, subtracted_columns
 from covastats.errors import CovastatsError
-from covastats.results import Results
+from covastats.results.results import Results
 from covastats.tree import Tree
 
 ON_A_TREE = ("cova", "lcova")

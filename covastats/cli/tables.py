@@ -8,7 +8,7 @@ from typing import Any
 
 from covastats.cli import console
 from covastats.cli.flags import READER_OPTIONS
-from covastats.design import Encoder
+from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError
 from covastats.files.reader import Others, read_table
 

@@ -1,9 +1,9 @@
 """The rows, classes and matrix that a model is fitted to, read from arrays or from a formula and a table."""
 
 import builtins
-from collections import Counter
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,38 +20,105 @@ from covastats.design.encoder import Encoder, FormulaEncoder, check_all_finite
 from covastats.design.expressions import Expression, Source, capture, compile_expression
 from covastats.design.factors import ModelFrame, evaluate, stated_levels
 from covastats.design.formula import Terms, parse_response, parse_terms, split_formula, subtracted_columns
-from covastats.design.rows import KeptRows, check_some_rows, read_classes, read_weights, select_rows, take
 from covastats.design.vocabulary import LIBRARY, is_library
-from covastats.errors import DataError
+from covastats.errors import DataError, TooLargeError, listing
+from covastats.limits import MAX_CLASSES
+from covastats.rows import Coordinates, MemoryRows, Rows, Unsorted
+from covastats.sample.sample import Sample, SampleSummary, read_weights
 from covastats.tables import (
     Labels,
     Table,
     Values,
     as_labels,
     as_vector,
+    check_finite,
+    kind_of,
     read_column,
     settle_levels,
+    take,
     to_pandas,
     unknown_column,
     vector_name,
+    whole_as_ints,
 )
+
+# With fewer classes than this, a row for each can be a small example rather than an identifier.
+_FEWEST_IDENTIFIERS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset(KeptRows):
-    """The kept rows: row i has predictors ``matrix[i]`` and class ``labels[codes[i]]``.
+class Dataset(ABC):
+    """A response with these ``labels`` and a design, on the rows of a ``sample``, wherever they are held.
 
-    Only take rows of the matrix, which a model reads back from its sorted copy. ``stage_columns`` holds the matrix
-    columns of the main formula, then of each stage formula. ``table`` is the input, and ``values`` the
-    kept rows of the columns that a formula uses.
+    ``stage_keys`` name the stage of each formula after the main one.
     """
 
-    matrix: Matrix
+    sample: SampleSummary
     labels: tuple[Any, ...]
-    codes: Array
     response_name: str
     encoder: Encoder
-    stage_columns: tuple[Array, ...]
+    stage_keys: tuple[int | str, ...] = field(default=(), kw_only=True)
+
+    @cached_property
+    def stage_columns(self) -> tuple[Array, ...]:
+        """The design's columns in the main formula, then in each stage formula."""
+        if isinstance(self.encoder, FormulaEncoder):
+            return tuple(np.array(columns, dtype=np.intp) for columns in self.encoder.layout.formula_columns)
+        return (np.arange(len(self.encoder.names)),)
+
+    @abstractmethod
+    def arrange(self) -> "Training":
+        """The dataset with its rows as the solver takes them."""
+
+    @abstractmethod
+    def clustered(self, groups: Any, rows: Rows) -> "Training":
+        """The same for the rows that have a cluster in ``groups``, or for None without clusters.
+
+        The dataset's own ``rows`` are used again if they serve.
+        """
+
+    @abstractmethod
+    def in_memory(self) -> "MemoryDataset":
+        """The dataset itself, or an error if its rows are not at hand."""
+
+    def choose_coordinates(self, x: Matrix) -> Coordinates:
+        """Working coordinates for these rows of the design."""
+        in_terms = {column for term in self.encoder.terms.values() for column in term.columns}
+        intercept = next((column for column in range(x.shape[1]) if column not in in_terms), None)
+        coordinates = Coordinates.choose(x, intercept)
+        if all(intercept in columns for columns in self.stage_columns):
+            return coordinates
+        # A stage without the intercept could not absorb a shift.
+        return replace(coordinates, centre=np.zeros(x.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A dataset, and its rows in blocks."""
+
+    dataset: Dataset
+    rows: Rows
+
+    def __post_init__(self) -> None:
+        max_abs = self.rows.columns.max_abs
+        if (extreme := (max_abs > 1e100) | ((max_abs > 0) & (max_abs < 1e-100))).any():
+            names = listing(self.dataset.encoder.names[column] for column in np.flatnonzero(extreme))
+            raise DataError(
+                f"The values of {names} are beyond 1e100 or all within 1e-100 of each other. Rescale them."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryDataset(Dataset):
+    """Row i of the sample has the predictors ``matrix[i]`` and the label ``labels[codes[i]]``.
+
+    Only take rows of the matrix, which a model reads back from its sorted copy. ``table`` is the input, and
+    ``values`` the sample's rows of the columns that a formula uses.
+    """
+
+    sample: Sample
+    matrix: Matrix
+    codes: Array
     table: Table
     values: Mapping[str, Values]
 
@@ -59,114 +126,145 @@ class Dataset(KeptRows):
         rows, columns = self.matrix.shape
         return f"<Dataset: {rows:,} rows, {columns:,} columns, {len(self.labels):,} classes>"
 
+    def in_memory(self) -> "MemoryDataset":
+        return self
+
+    def arrange(self, coordinates: Coordinates | None = None) -> Training:
+        """See ``Dataset``. Rows of an array with a NaN show only now, and are dropped."""
+        dataset = replace(self, matrix=self.matrix[:]) if isinstance(self.matrix, Unsorted) else self
+        rows = dataset._sorted_rows(coordinates)
+        if not np.isfinite(rows.columns.mean_square).all():
+            dataset = dataset.without_nonfinite()
+            rows = dataset._sorted_rows(coordinates)
+        if self.encoder.formula is None:  # the matrix may be the caller's own, and they may change it
+            dataset = replace(dataset, matrix=Unsorted(rows))
+        return Training(dataset, rows.with_clusters(dataset.sample.clusters))
+
+    def _sorted_rows(self, coordinates: Coordinates | None) -> MemoryRows:
+        counts, sampling = self.sample.freq_weights, self.sample.sampling_weights
+        if sampling is not None:
+            # Their scale is arbitrary, and must not change the weight of the data against a penalty.
+            sampling = sampling / np.average(sampling, weights=counts)
+        coordinates = coordinates or self.choose_coordinates(self.matrix)
+        return MemoryRows.arrange(self.matrix, self.codes, len(self.labels), coordinates, counts, sampling)
+
+    def clustered(self, groups: Any, rows: Rows) -> Training:
+        dataset = self.with_clusters(groups)
+        if dataset is self:
+            return Training(self, rows)
+        if len(dataset.sample) < len(self.sample):
+            return dataset.arrange()
+        assert isinstance(rows, MemoryRows)
+        return Training(dataset, rows.with_clusters(dataset.sample.clusters))
+
+    def with_clusters(self, groups: Any) -> "MemoryDataset":
+        """The rows that have a cluster in ``groups``, which ``column`` reads; or for None, all without clusters."""
+        if groups is None:
+            sample = self.sample.without_clusters()
+            return self if sample is self.sample else replace(self, sample=sample)
+        name, ids = self.column(groups, "groups")
+        sample, lacking = self.sample.with_clusters(name, ids)
+        sample = sample.counting_clusters(name, sample.n_clusters or 0)
+        return self._relearned(sample, lacking) if lacking.any() else replace(self, sample=sample)
+
     @cached_property
     def frame(self) -> pd.DataFrame | None:
-        """The variables on the right of the formula, for the kept rows; None for arrays."""
+        """The variables on the right of the formula, for the sample's rows; None for arrays."""
         if self.encoder.formula is None:
             return None
-        return pd.DataFrame(
-            {name: to_pandas(column) for name, column in self.values.items()}, index=self.index
-        )
+        columns = {name: to_pandas(column) for name, column in self.values.items()}
+        return pd.DataFrame(columns, index=self.sample.index)
 
     def column(self, spec: Any, purpose: str) -> tuple[str, pd.Series]:
-        """The name and kept rows of a column of the data, or of one value for each input or kept row."""
-        if not isinstance(spec, str):
-            spec = as_vector(spec, purpose)
-        if isinstance(spec, str) or len(spec) == self.n_rows or len(spec) != len(self.index):
-            (name, vector), positions = self.table.vector(spec, purpose), self.positions
+        """The name and the sample's rows of a column of the data, or of one value for each input or sample row."""
+        sample = self.sample
+        spec = spec if isinstance(spec, str) else as_vector(spec, purpose)
+        if isinstance(spec, str) or len(spec) == sample.n_rows or len(spec) != len(sample):
+            table, positions = self.table, sample.positions
         else:
-            (name, vector), positions = Table({}, self.index, self.table.labelled).vector(spec, purpose), None
+            table, positions = Table({}, sample.index, self.table.labelled), None
+        name, vector = table.vector(spec, purpose)
         kept = take(vector.array if isinstance(vector, pd.Series) else vector, positions)
-        return name, pd.Series(kept, index=self.index, name=name, copy=True)
+        return name, pd.Series(kept, index=sample.index, name=name, copy=True)
 
-    def subset(self, rows: Any, *, freq_weights: Any = None) -> "Dataset":
-        """Some kept rows, by position, with transforms refitted but the same levels, columns and labels.
+    def subset(self, rows: Any, *, freq_weights: Any = None) -> "MemoryDataset":
+        """Some rows, by position, with transforms refitted but the same levels, columns and labels.
 
         ``freq_weights`` gives a new count for each of ``rows``; those that count zero are left out.
         """
         rows = np.arange(len(self.codes))[rows]
-        counts = take(self.freq_weights, rows)
-        if freq_weights is not None:
-            counts = read_weights(Table({}, self.index[rows], False), freq_weights, "freq_weights")
-            assert counts is not None
-            rows, counts = rows[counts > 0], counts[counts > 0]
-        check_some_rows(len(rows), 0, {})
-        part = replace(self._take(rows), freq_weights=counts)
+        sample = self.sample.take(rows)
+        if (counts := read_weights(Table({}, sample.index, False), freq_weights, "freq_weights")) is not None:
+            occurring = np.flatnonzero(counts)
+            rows, sample = rows[occurring], sample.with_counts(counts).take(occurring)
+        if not len(rows):
+            raise DataError("No rows are left to fit: the data is empty.")
+        part = self._take(sample, rows)
         if not (isinstance(self.encoder, FormulaEncoder) and self.encoder.has_learned_transforms):
             return part
-        sample = ModelFrame(part.values, part.index, counts)
-        encoder = self.encoder.refit(sample)
-        return replace(part, encoder=encoder, matrix=encoder.matrix(sample))
+        frame = ModelFrame(part.values, sample.index, sample.freq_weights)
+        encoder = self.encoder.refit(frame)
+        return replace(part, encoder=encoder, matrix=encoder.matrix(frame))
 
-    def without(self, mask: Any) -> "Dataset":
-        """As if the masked kept rows had a missing value: levels and labels are learned afresh."""
-        rows = np.flatnonzero(~np.asarray(mask, dtype=bool).reshape(len(self.codes)))
-        if len(rows) == len(self.codes):
-            return self
-        check_some_rows(len(rows), self.n_zero_weight, self.missing)
-        part = self._take(rows)
-        labels, codes = read_classes(self.response_name, Labels(part.codes, self.labels), part)
-        part = replace(
-            part, labels=labels, codes=codes, n_dropped=self.n_dropped + len(self.codes) - len(rows)
+    def without(self, mask: Any, missing: Mapping[str, int] | None = None) -> "MemoryDataset":
+        """Less the masked rows, which lack values in the columns that ``missing`` counts."""
+        mask = np.asarray(mask, dtype=bool)
+        return self._relearned(self.sample.without(mask, missing or {}), mask) if mask.any() else self
+
+    def without_nonfinite(self) -> "MemoryDataset":
+        """Without the rows of the matrix that hold NaN. An infinite value is an error."""
+        return self.without(*find_missing(self.matrix, self.encoder.names, self.sample.index))
+
+    def _relearned(self, sample: Sample, dropped: Array) -> "MemoryDataset":
+        """The ``sample`` that is left without the ``dropped`` rows, with its levels and labels learned afresh."""
+        sample.check_not_empty()
+        part = self._take(sample, np.flatnonzero(~dropped))
+        labels, codes = read_classes(
+            self.response_name, Labels(part.codes, self.labels), sample.index, sample.nobs
         )
+        part = replace(part, labels=labels, codes=codes)
         if not isinstance(self.encoder, FormulaEncoder):
             return part
         values = {name: settle_levels(column) for name, column in part.values.items()}
-        sample = ModelFrame(values, part.index, part.freq_weights)
-        return replace(part, **formula_fields(self.encoder.relearn(sample), sample))
+        frame = ModelFrame(values, sample.index, sample.freq_weights)
+        return replace(part, **formula_fields(self.encoder.relearn(frame), frame))
 
-    def without_nonfinite(self) -> "Dataset":
-        """Without the rows of the matrix that hold NaN. An infinite value is an error."""
-        incomplete, missing = find_missing(self.matrix, self.encoder.names, self.index)
-        if not missing:
-            return self
-        return replace(self, missing=dict(Counter(self.missing) + Counter(missing))).without(incomplete)
-
-    def _take(self, rows: Array) -> "Dataset":
-        return replace(
-            self,
-            matrix=self.matrix[rows],
-            codes=self.codes[rows],
-            index=self.index[rows],
-            positions=rows if self.positions is None else self.positions[rows],
-            freq_weights=take(self.freq_weights, rows),
-            sampling_weights=take(self.sampling_weights, rows),
-            values={name: column[rows] for name, column in self.values.items()},
-        )
+    def _take(self, sample: Sample, rows: Array) -> "MemoryDataset":
+        values = {name: column[rows] for name, column in self.values.items()}
+        return replace(self, sample=sample, matrix=self.matrix[rows], codes=self.codes[rows], values=values)
 
 
-def formula_fields(encoder: FormulaEncoder, sample: ModelFrame) -> dict[str, Any]:
+def formula_fields(encoder: FormulaEncoder, frame: ModelFrame) -> dict[str, Any]:
     """The fields of a dataset that follow from its formula."""
-    matrix = encoder.matrix(sample)
+    matrix = encoder.matrix(frame)
     values = {}
-    # The values must outlive changes to the user's table. A plain column has its copy in the matrix.
-    for name, column in sample.values.items():
-        plain = encoder.variables[name].own_column
-        shared = plain is not None and isinstance(matrix, np.ndarray) and column.dtype == matrix.dtype
-        values[name] = matrix[:, plain] if shared else column.copy()
-    stage_columns = tuple(np.array(columns, dtype=np.intp) for columns in encoder.layout.formula_columns)
-    return {"encoder": encoder, "matrix": matrix, "values": values, "stage_columns": stage_columns}
+    # The values must outlive changes to the user's table. One that enters as itself has its copy in the matrix.
+    for name, column in frame.values.items():
+        own = encoder.variables[name].own_column
+        is_copied = own is not None and isinstance(matrix, np.ndarray) and column.dtype == matrix.dtype
+        values[name] = matrix[:, own] if is_copied else column.copy()
+    return {"encoder": encoder, "matrix": matrix, "values": values}
 
 
 def dataset_from_arrays(
     endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
-) -> Dataset:
-    """No constant is added, and the matrix is not searched for NaN: see ``Dataset.without_nonfinite``."""
+) -> MemoryDataset:
+    """No constant is added, and the matrix is not searched for NaN: see ``MemoryDataset.arrange``."""
     response, matrix, table = line_up(endog, exog)
     table = table.beside(freq_weights, sampling_weights)
     name = vector_name(response, "y")
     values, missing = read_column(name, response)
-    rows = select_rows(table, {name: missing}, freq_weights, sampling_weights)
-    labels, codes = read_classes(name, take(values, rows.positions), rows)
-    matrix = take(matrix, rows.positions)
-    return Dataset(
-        **vars(rows),
+    sample = Sample.read(table, {name: missing}, freq_weights, sampling_weights)
+    sample.check_not_empty()
+    labels, codes = read_classes(name, take(values, sample.positions), sample.index, sample.nobs)
+    matrix = take(matrix, sample.positions)
+    return MemoryDataset(
+        sample=sample,
         matrix=matrix,
         labels=labels,
         codes=codes,
         response_name=name,
         encoder=array_encoder(matrix, table.data),
-        stage_columns=(np.arange(matrix.shape[1]),),
         table=table,
         values={},
     )
@@ -180,24 +278,24 @@ def dataset_from_formula(
     sampling_weights: Any = None,
     context: Mapping[str, Any] | None = None,
     stage_formulas: Sequence[str] = (),
-) -> Dataset:
+) -> MemoryDataset:
     """The matrix has the columns of ``formula`` and of the right-hand sides in ``stage_formulas``."""
     scope = Scope(Table.of(data), {} if context is None else context)
     response, formulas, expressions = scope.compile_model(
         formula, stage_formulas, (freq_weights, sampling_weights)
     )
-    table, rows, values = scope.read([response, *expressions], freq_weights, sampling_weights)
+    table, sample, values = scope.read([response, *expressions], freq_weights, sampling_weights)
     name = response.columns[0] if response.is_column else response.text
-    classes = response_values(response, ModelFrame(values, rows.index), scope.captured([response]))
-    labels, codes = read_classes(name, classes, rows)
+    classes = response_values(response, ModelFrame(values, sample.index), scope.captured([response]))
+    labels, codes = read_classes(name, classes, sample.index, sample.nobs)
     used = dict.fromkeys(column for expression in expressions for column in expression.columns)
-    sample = ModelFrame(
-        {column: settle_levels(values[column]) for column in used}, rows.index, rows.freq_weights
+    frame = ModelFrame(
+        {column: settle_levels(values[column]) for column in used}, sample.index, sample.freq_weights
     )
-    encoder = FormulaEncoder.learn(formula, formulas, expressions, scope.captured(expressions), sample)
-    return Dataset(
-        **vars(rows),
-        **formula_fields(encoder, sample),
+    encoder = FormulaEncoder.learn(formula, formulas, expressions, scope.captured(expressions), frame)
+    return MemoryDataset(
+        sample=sample,
+        **formula_fields(encoder, frame),
         labels=labels,
         codes=codes,
         response_name=name,
@@ -270,7 +368,7 @@ class Scope:
 
     def read(
         self, expressions: Sequence[Expression], freq_weights: Any, sampling_weights: Any
-    ) -> tuple[Table, KeptRows, dict[str, Values]]:
+    ) -> tuple[Table, Sample, dict[str, Values]]:
         """The table beside its vectors, the rows to keep, and their values in the columns that are used."""
         names = dict.fromkeys(name for expression in expressions for name in expression.columns)
         outside = {
@@ -280,10 +378,11 @@ class Scope:
         values, missing = {}, {}
         for name in names:
             values[name], missing[name] = read_column(name, table.vector(outside.get(name, name), name)[1])
-        rows = select_rows(table, missing, freq_weights, sampling_weights)
-        values = {name: take(column, rows.positions) for name, column in values.items()}
-        check_all_finite(values, rows.index)
-        return table, rows, values
+        sample = Sample.read(table, missing, freq_weights, sampling_weights)
+        sample.check_not_empty()
+        values = {name: take(column, sample.positions) for name, column in values.items()}
+        check_all_finite(values, sample.index)
+        return table, sample, values
 
     def captured(self, expressions: Sequence[Expression]) -> dict[str, Any]:
         """The caller's variables and functions that the expressions use."""
@@ -319,3 +418,27 @@ def response_values(response: Expression, sample: ModelFrame, context: Mapping[s
         raise DataError(f"The response {response.text} must be one column of class labels.")
     levels = stated_levels(response, context)
     return first if levels is None else Labels(as_labels(first).recode(levels, response.text), levels)
+
+
+def read_classes(name: str, values: Values, index: pd.Index, nobs: float) -> tuple[tuple[Any, ...], Array]:
+    """The labels that a complete response of ``nobs`` observations takes, and each row's position among them."""
+    if kind_of(values) == "number":
+        check_finite(f"The response {name!r}", values, index)
+    coded = as_labels(values)
+    if coded is values:
+        coded = coded.keep(coded.present())
+    count = len(coded.levels)
+    if count < 2:
+        raise DataError(
+            f"The response {name!r} has only one class, {listing(coded.levels)}, in the rows used. "
+            "A model needs two or more."
+        )
+    size = max(len(coded), nobs)
+    fractional = any(isinstance(level, float) and not level.is_integer() for level in coded.levels)
+    if count > MAX_CLASSES or (count >= _FEWEST_IDENTIFIERS and count > (0.25 if fractional else 0.9) * size):
+        raise TooLargeError(
+            f"The response {name!r} has {count:,} distinct values in {len(coded):,} rows, like an "
+            f"identifier or a continuous measurement. The limit is {MAX_CLASSES:,} classes, and classes "
+            "must repeat. Choose a column of class labels, or group the values."
+        )
+    return whole_as_ints(coded.levels), coded.codes.astype(np.int32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from covastats.design import Encoder, FormulaEncoder
+from covastats.design.encoder import Encoder, FormulaEncoder
 from covastats.design.response import Response
 from covastats.distributed.dataset import DaskDataset
 from covastats.distributed.inputs import Part, align
@@ -48,9 +48,9 @@ def _of_kept(
 ) -> Cases | None:
     if not len(kept):
         return None
-    rows, values = kept.rows, conformed(encoder, kept).values if isinstance(encoder, FormulaEncoder) else {}
+    rows, values = kept.sample, conformed(encoder, kept).values if isinstance(encoder, FormulaEncoder) else {}
     matrix = reader.matrix(encoder, n_rows, kept)
-    return Cases(encoder, matrix, values, rows.index, rows.weights(), reader.codes(labels, kept))
+    return Cases(encoder, matrix, values, rows.index, rows.weights, reader.codes(labels, kept))
 
 
 def _of_part(encoder: Encoder, weights: tuple[str, ...], response: Response | None, part: Part) -> Cases:

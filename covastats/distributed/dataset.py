@@ -1,8 +1,8 @@
 """The counterpart of ``design.Dataset`` for rows that stay in their partitions."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, NoReturn
@@ -12,35 +12,22 @@ import numpy as np
 import pandas as pd
 from dask.base import tokenize
 
-from covastats.arrays import Array, Matrix
-from covastats.design import Encoder, FormulaEncoder
-from covastats.design.dataset import Scope
-from covastats.design.rows import KeptRows, check_some_rows, name_weights, read_classes
+from covastats.arrays import Matrix
+from covastats.design.dataset import Dataset, Scope, Training, read_classes
+from covastats.design.encoder import Encoder
 from covastats.distributed.inputs import align, join_lists, join_rows
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.readers import ArrayReader, FormulaReader, Kept, Reader, by_position
 from covastats.distributed.rows import Coded, DaskRows, add_copies, stored_bytes
 from covastats.errors import DataError, NotAvailableError
-from covastats.rows import Coordinates, centre_step
+from covastats.rows import Rows, centre_step
+from covastats.sample.sample import SampleSummary, name_weights
 from covastats.tables import Table, Values, refuse_lazy
-
-_ROW_BY_ROW = (
-    "matrix",
-    "codes",
-    "index",
-    "positions",
-    "table",
-    "values",
-    "frame",
-    "column",
-    "subset",
-    "without",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DaskDataset:
-    """What a ``Dataset`` says of all its rows. Whatever it says of each row is refused.
+class DaskDataset(Dataset):
+    """A dataset whose rows stay in their partitions.
 
     ``arguments`` are the user's own, partition i of ``kept`` has ``sizes[i]`` rows, and ``mean_weight`` is
     the mean sampling weight.
@@ -50,109 +37,72 @@ class DaskDataset:
     arguments: Mapping[str, Any]
     kept: Partitions
     sizes: Sequence[int]
-    n_rows: int
-    n_dropped: int
-    n_zero_weight: int
-    missing: dict[str, int]
     mean_weight: float
-    labels: tuple[Any, ...]
-    encoder: Encoder
 
     @classmethod
     def read(cls, reader: Reader, arguments: Mapping[str, Any]) -> "DaskDataset":
         """Count the rows, and agree on the classes and levels, in one pass."""
         kept = align(_narrowed(reader, arguments)).map(reader.keep)
-        *tallies, evidence = kept.map(partial(_survey, reader)).reduce(partial(_add_surveys, reader))
-        sizes, n_rows, n_dropped, n_zero_weight, missing, nobs, weight = tallies
-        check_some_rows(sum(sizes), n_zero_weight, missing)
+        survey = kept.map(partial(_survey, reader)).reduce(partial(_add_surveys, reader))
+        sizes, n_rows, n_dropped, n_zero_weight, missing, nobs, weight, evidence = survey
+        columns = _weight_columns(arguments)
+        sample = SampleSummary(
+            n_rows, n_dropped, n_zero_weight, missing, name_weights(arguments) | columns, columns
+        )
+        sample.check_not_empty()
         response, encoder = reader.learn(evidence[0], kept)
         labels = _classes(reader.response_name, response, max(nobs, sum(sizes)))
-        counts = n_rows, n_dropped, n_zero_weight, _in_order(missing, reader.response_name, encoder)
-        return cls(reader, arguments, kept, sizes, *counts, weight / nobs, labels, encoder)
+        sample = replace(sample, missing=_in_order(missing, reader.response_name, encoder))
+        return cls(
+            sample, labels, reader.response_name, encoder, reader, arguments, kept, sizes, weight / nobs
+        )
 
     def __repr__(self) -> str:
         shape = f"{sum(self.sizes):,} rows, {len(self.encoder.names):,} columns, {len(self.labels):,} classes"
         return f"<DaskDataset: {shape}, {len(self.sizes):,} partitions>"
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name not in _ROW_BY_ROW:
-            raise AttributeError(f"'DaskDataset' object has no attribute {name!r}")
+    def in_memory(self) -> NoReturn:
         raise NotAvailableError(
             "This needs the model's rows in memory, but they are in a Dask collection, which is never "
             "collected unasked. Build the model on a sample, such as data.sample(frac=0.01).compute()."
         )
 
-    @property
-    def weight_names(self) -> dict[str, str]:
-        """See ``name_weights``."""
-        return name_weights(self.arguments) | self.weight_columns
+    def arrange(self) -> Training:
+        return Training(self, self._rows())
 
-    @property
-    def weight_columns(self) -> dict[str, str]:
-        """As ``KeptRows.weight_columns``. Dask knows a frame's column by its token."""
-        data: Any = self.arguments.get("data")
+    def clustered(self, groups: Any, rows: Rows) -> Training:
+        """See ``Dataset``. Clusters travel with the rows, so the partitions are read again."""
+        if groups is None and self.arguments["groups"] is None:
+            return Training(self, rows)
+        dataset = self.read(self.reader, {**self.arguments, "groups": groups})
+        sample, clustered = dataset.sample, dataset._rows()
+        if groups is not None:
+            name = groups if isinstance(groups, str) else _name(groups, "groups")
+            sample = sample.counting_clusters(name, clustered.count_clusters())
+        return Training(replace(dataset, sample=sample, stage_keys=self.stage_keys), clustered)
 
-        def column(spec: Any) -> str | None:
-            if isinstance(spec, str):
-                return spec
-            name = getattr(spec, "name", None)
-            return (
-                name
-                if name in getattr(data, "columns", ()) and tokenize(spec) == tokenize(data[name])
-                else None
-            )
-
-        return {
-            key: name
-            for key in name_weights(self.arguments)
-            if (name := column(self.arguments[key])) is not None
-        }
-
-    @property
-    def response_name(self) -> str:
-        """The name of the response."""
-        return self.reader.response_name
-
-    @property
-    def freq_weights(self) -> Any:
-        """The frequency weights as they were given, or None."""
-        return self.arguments["freq_weights"]
-
-    @property
-    def sampling_weights(self) -> Any:
-        """The sampling weights as they were given, or None."""
-        return self.arguments["sampling_weights"]
-
-    @property
-    def stage_columns(self) -> tuple[Array, ...]:
-        """The matrix columns of the main formula, then of each stage formula."""
-        if isinstance(self.encoder, FormulaEncoder):
-            return tuple(np.array(columns, dtype=np.intp) for columns in self.encoder.layout.formula_columns)
-        return (np.arange(len(self.encoder.names)),)
-
-    def with_clusters(self, groups: Any) -> tuple[str, "DaskDataset"]:
-        """The clusters' name, and the dataset of the rows that have one."""
-        name = groups if isinstance(groups, str) else _name(groups, "groups")
-        return name, self.read(self.reader, {**self.arguments, "groups": groups})
-
-    @property
-    def coded(self) -> Partitions:
-        """Each partition's ``Coded`` rows, or None if it has none."""
-        code = partial(_code, self.reader, self.encoder, self.labels, sum(self.sizes), self.mean_weight)
-        return self.kept.map(code)
-
-    def without_nonfinite(self) -> "DaskDataset":
-        """The same dataset: partitions drop such rows as they are read."""
-        return self
-
-    def arrange(self, choose: Callable[[Matrix], Coordinates]) -> DaskRows:
+    def _rows(self) -> DaskRows:
         """The solver's rows, in coordinates chosen from the few rows that would choose them in memory."""
         n = sum(self.sizes)
+        coded = self.kept.map(partial(_code, self.reader, self.encoder, self.labels, n, self.mean_weight))
         step = centre_step(n)
         firsts = [-start % step for start in accumulate(self.sizes[:-1], initial=0)]
-        few = join_rows(self.coded.map(partial(_every, step), firsts).reduce(join_lists))
+        few = join_rows(coded.map(partial(_every, step), firsts).reduce(join_lists))
         n_bytes = stored_bytes(few) / few.shape[0] * n
-        return DaskRows(self.coded, self.sizes, len(self.labels), choose(few), n_bytes)
+        coordinates, has_clusters = self.choose_coordinates(few), self.arguments["groups"] is not None
+        return DaskRows(coded, self.sizes, len(self.labels), coordinates, n_bytes, has_clusters=has_clusters)
+
+
+def _weight_columns(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """See ``SampleSummary.weight_columns``. Dask knows a frame's column by its token."""
+    data: Any = arguments.get("data")
+    found = {}
+    for purpose in name_weights(arguments):
+        spec = arguments[purpose]
+        name: Any = spec if isinstance(spec, str) else getattr(spec, "name", None)
+        if name is spec or (name in getattr(data, "columns", ()) and tokenize(spec) == tokenize(data[name])):
+            found[purpose] = name
+    return found
 
 
 def dataset_from_formula(
@@ -216,7 +166,7 @@ def _narrowed(reader: Reader, arguments: Mapping[str, Any]) -> Mapping[str, Any]
 
 
 def _survey(reader: Reader, kept: Kept) -> tuple[Any, ...]:
-    rows = kept.rows
+    rows = kept.sample
     counts = np.ones(len(kept)) if rows.freq_weights is None else rows.freq_weights
     weight = counts.sum() if rows.sampling_weights is None else counts @ rows.sampling_weights
     tallies = rows.n_rows, rows.n_dropped, rows.n_zero_weight, Counter(rows.missing), counts.sum(), weight
@@ -228,12 +178,8 @@ def _add_surveys(reader: Reader, surveys: Sequence[tuple[Any, ...]]) -> tuple[An
     return *tallies, [reader.merge(evidence)] if evidence else []
 
 
-def _classes(name: str, witnesses: Values, size: float) -> tuple[Any, ...]:
-    # Classes must repeat, so the witnesses stand for all the rows between them.
-    n = len(witnesses)
-    return read_classes(
-        name, witnesses, KeptRows(n, 0, 0, {}, pd.RangeIndex(n), None, np.full(n, size / n), None)
-    )[0]
+def _classes(name: str, examples: Values, nobs: float) -> tuple[Any, ...]:
+    return read_classes(name, examples, pd.RangeIndex(len(examples)), nobs)[0]
 
 
 def _in_order(missing: Mapping[str, int], response: str, encoder: Encoder) -> dict[str, int]:
@@ -248,7 +194,7 @@ def _code(
 ) -> Coded | None:
     if not len(kept):
         return None
-    rows = kept.rows
+    rows = kept.sample
     codes = reader.codes(labels, kept)
     sampling = None if rows.sampling_weights is None else rows.sampling_weights / mean_weight
     return Coded(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from covastats.design import Encoded, Encoder
+from covastats.design.encoder import Encoded, Encoder
 from covastats.distributed.dataset import DaskDataset
 from covastats.distributed.inputs import Part, align
 from covastats.distributed.readers import Kept
@@ -51,5 +51,5 @@ def _encode_array(encoder: Encoder, part: Part) -> Encoded:
 
 def _encode_kept(matrix: Callable[[Kept], Any], encoder: Encoder, kept: Kept) -> Encoded:
     if not len(kept):
-        return _no_rows(encoder, kept.rows.index)
-    return Encoded(matrix(kept), np.ones(len(kept), dtype=bool), kept.rows.index)
+        return _no_rows(encoder, kept.sample.index)
+    return Encoded(matrix(kept), np.ones(len(kept), dtype=bool), kept.sample.index)

@@ -1,7 +1,6 @@
 """What a formula, or a pair of arrays, means for one partition, and for the evidence from all of them."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,21 +11,20 @@ import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array, Matrix
-from covastats.design import Encoder, FormulaEncoder
 from covastats.design.arrays import array_encoder, find_missing, line_up
 from covastats.design.dataset import response_values
-from covastats.design.encoder import check_all_finite, is_sparse
+from covastats.design.encoder import Encoder, FormulaEncoder, check_all_finite, is_sparse
 from covastats.design.expressions import Expression
 from covastats.design.factors import ModelFrame
 from covastats.design.formula import Terms
-from covastats.design.rows import KeptRows, find_rows, take
 from covastats.distributed.clusters import cluster_keys
 from covastats.distributed.inputs import Part, join_rows
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.transforms import learn_transforms
 from covastats.distributed.witnesses import class_witnesses, level_witnesses
 from covastats.linalg import dense
-from covastats.tables import Table, Values, as_labels, read_column, settle_levels, to_pandas
+from covastats.sample.sample import Sample
+from covastats.tables import Table, Values, as_labels, read_column, settle_levels, take, to_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,30 +32,21 @@ class Kept:
     """The rows of a partition that a fit uses: ``values`` by name, and for arrays the ``matrix``."""
 
     table: Table
-    rows: KeptRows
+    sample: Sample
     values: Mapping[str, Values]
     matrix: Matrix = None
     keys: Array | None = None
 
     def __len__(self) -> int:
-        return len(self.rows.index)
+        return len(self.sample.index)
 
     def without(self, mask: Array, missing: Mapping[str, int]) -> "Kept":
         """Less the masked rows, which lack values in the columns that ``missing`` counts."""
         if not mask.any():
             return self
-        rows, left = self.rows, np.flatnonzero(~mask)
-        rows = replace(
-            rows,
-            n_dropped=rows.n_dropped + len(mask) - len(left),
-            missing=dict(Counter(rows.missing) + Counter(missing)),
-            index=rows.index[left],
-            positions=left if rows.positions is None else rows.positions[left],
-            freq_weights=take(rows.freq_weights, left),
-            sampling_weights=take(rows.sampling_weights, left),
-        )
+        left = np.flatnonzero(~mask)
         values = {name: column[left] for name, column in self.values.items()}
-        return Kept(self.table, rows, values, take(self.matrix, left))
+        return Kept(self.table, self.sample.without(mask, missing), values, take(self.matrix, left))
 
 
 class Reader(ABC):
@@ -71,13 +60,13 @@ class Reader(ABC):
         if part["groups"] is None:
             return kept
         name, vector = kept.table.vector(part["groups"], "groups")
-        ids = take(pd.Series(vector).array, kept.rows.positions)
+        ids = take(pd.Series(vector).array, kept.sample.positions)
         lacking = np.asarray(pd.isna(ids))
         return replace(kept.without(lacking, {name: int(lacking.sum())}), keys=cluster_keys(ids[~lacking]))
 
     def codes(self, labels: tuple[Any, ...], kept: Kept) -> Array:
         """Each kept row's position among the ``labels``."""
-        return as_labels(self.response(kept.values, kept.rows.index)).recode(labels, self.response_name)
+        return as_labels(self.response(kept.values, kept.sample.index)).recode(labels, self.response_name)
 
     @abstractmethod
     def _complete(self, part: Part) -> Kept: ...
@@ -106,13 +95,13 @@ class Reader(ABC):
 def _select(table: Table, columns: Mapping[str, Any], part: Part) -> Kept:
     read = {name: read_column(name, column) for name, column in columns.items()}
     missing = {name: mask for name, (_, mask) in read.items()}
-    rows = find_rows(table, missing, part["freq_weights"], part["sampling_weights"])
+    rows = Sample.read(table, missing, part["freq_weights"], part["sampling_weights"])
     return Kept(table, rows, {name: take(values, rows.positions) for name, (values, _) in read.items()})
 
 
 def _frame(kept: Kept, rows: Array) -> pd.DataFrame:
     columns = {name: to_pandas(values[rows]) for name, values in kept.values.items()}
-    return pd.DataFrame(columns, index=kept.rows.index[rows])
+    return pd.DataFrame(columns, index=kept.sample.index[rows])
 
 
 def _sample(frame: pd.DataFrame) -> ModelFrame:
@@ -145,14 +134,14 @@ class FormulaReader(Reader):
     def _complete(self, part: Part) -> Kept:
         table = Table.of(part["data"])
         kept = _select(table, {name: table[name] for name in self.columns}, part)
-        check_all_finite(kept.values, kept.rows.index)
+        check_all_finite(kept.values, kept.sample.index)
         return kept
 
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
         return response_values(self.outcome, ModelFrame(values, index), self.outcome_context)
 
     def evidence(self, kept: Kept) -> pd.DataFrame:
-        return _frame(kept, self._witnesses(ModelFrame(kept.values, kept.rows.index)))
+        return _frame(kept, self._witnesses(ModelFrame(kept.values, kept.sample.index)))
 
     def merge(self, evidence: Sequence[pd.DataFrame]) -> pd.DataFrame:
         frame = join_rows(evidence)
@@ -180,9 +169,9 @@ def _sample_if_any(encoder: FormulaEncoder, kept: Kept) -> ModelFrame | None:
 
 def conformed(encoder: FormulaEncoder, kept: Kept) -> ModelFrame:
     """A partition's kept rows, with the types and levels of all partitions."""
-    index = kept.rows.index
+    index = kept.sample.index
     values = {name: kind.conform(name, kept.values[name], index) for name, kind in encoder.types.items()}
-    return ModelFrame(values, index, kept.rows.freq_weights)
+    return ModelFrame(values, index, kept.sample.freq_weights)
 
 
 def by_position(n_columns: int) -> list[str]:
@@ -211,9 +200,9 @@ class ArrayReader(Reader):
             table = replace(table, index=part.positions(len(response)))
         table = table.beside(part["freq_weights"], part["sampling_weights"])
         kept = _select(table, {self.response_name: response}, part)
-        kept = replace(kept, matrix=take(matrix, kept.rows.positions))
+        kept = replace(kept, matrix=take(matrix, kept.sample.positions))
         names = table.names or by_position(matrix.shape[1])
-        return kept.without(*find_missing(kept.matrix, names, kept.rows.index))
+        return kept.without(*find_missing(kept.matrix, names, kept.sample.index))
 
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
         return values[self.response_name]

@@ -66,9 +66,17 @@ class DaskRows(Rows):
     """
 
     def __init__(
-        self, coded: Partitions, sizes: Sequence[int], n_codes: int, coordinates: Coordinates, n_bytes: float
+        self,
+        coded: Partitions,
+        sizes: Sequence[int],
+        n_codes: int,
+        coordinates: Coordinates,
+        n_bytes: float,
+        *,
+        has_clusters: bool,
     ) -> None:
         starts = list(accumulate(sizes, initial=0))[:-1]
+        self.has_clusters = has_clusters
         self.held = worth_holding(n_bytes)
         self._wholes = coded.map(partial(_whole, n_codes, coordinates), starts)
         shards = coded.map(partial(_shard, n_codes, coordinates), starts)
@@ -83,9 +91,8 @@ class DaskRows(Rows):
     def total(self, work: Work, codes: Array | None = None) -> tuple[Any, ...]:
         return self._shards.map(partial(_run, work, codes)).reduce(add_copies)
 
-    def clustered(self, groups: Any) -> Rows:
-        """The clusters came with the rows, so ``groups`` adds nothing."""
-        return self._clustered
+    def by_cluster(self) -> Rows:
+        return self._clustered if self.has_clusters else self
 
     def count_clusters(self) -> int:
         """The number of clusters; a pass."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.design import FormulaEncoder
+from covastats.design.encoder import FormulaEncoder
 from covastats.design.expressions import Expression
 from covastats.design.factors import Factor, ModelFrame
 from covastats.design.moments import Learner, Summand, is_summable, moment_learner, next_summand

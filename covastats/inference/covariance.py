@@ -1,168 +1,323 @@
-"""The covariance of a fit's coefficients, in working coordinates, computed on first use."""
+"""The covariance of a fit's coefficients, in working coordinates, and the delta method on it.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Protocol
+It is computed on first use, and in parts: each stage's own block, and the joint matrix only if it is needed.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from covastats.arrays import Array
-from covastats.inference.factored import Factored
-from covastats.inference.fit import Fit, Training
-from covastats.inference.meat import Bases, meats
-from covastats.linalg import check_matrices
-from covastats.solver.likelihood import Likelihood
-from covastats.solver.solution import StageFit
-from covastats.solver.solve import with_inverses
-from covastats.solver.stage import Stage
-from covastats.threads import single_threaded_blas
+from covastats.arrays import Array, Matrix
+from covastats.errors import CovastatsWarning, NotAvailableError, warn
+from covastats.inference.estimates import Covariance, Factored
+from covastats.linalg import check_matrices, dense, logit_covariances
+from covastats.rows import Coordinates, Rows
+from covastats.sample.variance import Equations, Variance
+from covastats.solver.likelihood import Pooled, batches
+from covastats.solver.objective import Penalty
+from covastats.solver.solve import Solution, inverse_informations
+from covastats.structure import Structure
+
+_TARGETS_AT_ONCE = 32
 
 
-class Covariance(Protocol):
-    """Covariances of coefficient vectors laid end to end, with zeros where a coefficient is not estimated."""
+@dataclass(frozen=True, eq=False)
+class VectorCovariance:
+    """The covariance of some coefficient vectors, end to end, as F C F'.
+
+    F is block diagonal, so a gradient that is zero in most vectors stays so. ``bases`` has each vector's
+    block (columns by columns), or None for the identity.
+    """
+
+    core: Array
+    bases: tuple[Array | None, ...]
+
+    @cached_property
+    def _n_columns(self) -> int:
+        return len(self.core) // len(self.bases)
+
+    @cached_property
+    def _has_no_basis(self) -> bool:
+        return all(basis is None for basis in self.bases)
+
+    def part(self, vectors: slice | Array) -> "VectorCovariance":
+        """The covariance of some of the vectors."""
+        d = self._n_columns
+        if isinstance(vectors, slice):
+            places = slice(vectors.start * d, vectors.stop * d)
+            return VectorCovariance(self.core[places, places], self.bases[vectors])
+        chosen = (vectors[:, None] * d + np.arange(d)).ravel()
+        return VectorCovariance(self.core[np.ix_(chosen, chosen)], tuple(self.bases[v] for v in vectors))
+
+    def times_factor(self, gradients: Array) -> Array:
+        """g F, for each row g of ``gradients``."""
+        if self._has_no_basis:
+            return gradients
+        out = gradients.reshape(len(gradients), len(self.bases), self._n_columns).copy()
+        for vector, basis in enumerate(self.bases):
+            if basis is not None:
+                out[:, vector] = out[:, vector] @ basis
+        return out.reshape(gradients.shape)
+
+    def variances(self, gradients: Array) -> Array:
+        """g' V g, for each row g of ``gradients``."""
+        turned = self.times_factor(gradients)
+        return np.vecdot(turned @ self.core, turned)
+
+    def of_logits(self, z: Matrix) -> Array:
+        """Vectors by vectors by rows: the covariance of the logits of each row of z."""
+        if self._has_no_basis:
+            return logit_covariances(z, self.core)
+        if all(basis is self.bases[0] for basis in self.bases):
+            return logit_covariances(z @ self.bases[0], self.core)
+        n_vectors, d = len(self.bases), self._n_columns
+        turned = self.times_factor(np.tile(dense(z), n_vectors)).reshape(-1, n_vectors, d)
+        halves = turned.swapaxes(0, 1) @ self.core.reshape(n_vectors, d, -1)
+        return np.einsum("anbd,nbd->abn", halves.reshape(n_vectors, -1, n_vectors, d), turned)
+
+    def matrix(self, coordinates: Coordinates) -> Array:
+        """V itself, for showing: the covariance of the coefficients of the design's own columns."""
+        if self._has_no_basis:
+            return coordinates.covariance_to_raw(self.core)
+        unit = np.eye(self._n_columns)
+        blocks = tuple(coordinates.to_raw(unit if basis is None else basis.T) for basis in self.bases)
+        transposed = VectorCovariance(self.core, blocks)
+        return transposed.times_factor(transposed.times_factor(self.core).T)
+
+
+class Piece(NamedTuple):
+    """A share of the variance of some ``targets``, which comes from some ``vectors``."""
+
+    targets: Array
+    vectors: Array
+    covariance: VectorCovariance
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientCovariance(Covariance):
+    """The covariance of all the vectors of a ``structure``, with zeros where a coefficient is not estimated."""
+
+    structure: Structure
 
     @property
-    def blocks(self) -> tuple[Factored, ...]:
+    @abstractmethod
+    def blocks(self) -> tuple[VectorCovariance, ...]:
         """Each stage's own covariance, which gives its standard errors."""
 
     @property
-    def joint(self) -> Factored | None:
+    @abstractmethod
+    def joint(self) -> VectorCovariance | None:
         """The covariance across all stages, or None if they are independent."""
 
     @property
+    @abstractmethod
     def effective_params(self) -> float:
-        """The number of parameters, less what a ridge takes away."""
+        """The number of parameters, less what a penalty takes away."""
+
+    def variances(self) -> Array:
+        unshifted = Coordinates(np.zeros(len(self.structure.shared)), None)
+        return self.raw_variances(unshifted)
+
+    def raw_variances(self, coordinates: Coordinates) -> Array:
+        """The variances of the coefficients of the design's own columns."""
+        return np.concatenate([np.diagonal(block.matrix(coordinates)) for block in self.blocks])
+
+    def raw_matrix(self, coordinates: Coordinates) -> Array:
+        """Their whole covariance, even where it is block diagonal."""
+        check_matrices(len(self.structure.stage_of_vector) * len(coordinates.centre), "A joint covariance")
+        return block_diag(
+            *(part.matrix(coordinates) for _, part in self._independent_parts(within_stages=False))
+        )
+
+    def propagate(self, jacobian: Array) -> Factored:
+        by_vector = jacobian.reshape(len(jacobian), len(self.structure.stage_of_vector), -1)
+        used = np.any(by_vector, axis=(0, 2))
+        factors, cores = [], []
+        for vectors, part in self._independent_parts(len(set(self.structure.stage_of_vector[used])) == 1):
+            if used[vectors].any():
+                factor = part.times_factor(by_vector[:, vectors].reshape(len(jacobian), -1))
+                columns = np.flatnonzero(factor.any(axis=0))
+                factors.append(factor[:, columns])
+                cores.append(part.core[np.ix_(columns, columns)])
+        return Factored(np.hstack(factors), block_diag(*cores))
+
+    def pieces(self, depends: Array) -> list[Piece] | None:
+        """The shares of the variance of some targets, given which vectors each one depends on.
+
+        It is None, with a warning, if the fit has no covariance.
+        """
+        stage_starts = [vectors.start for vectors in self.structure.vectors]
+        within_stages = np.logical_or.reduceat(depends, stage_starts, axis=1).sum(axis=1).max() <= 1
+        try:
+            parts = self._independent_parts(within_stages)
+        except NotAvailableError as reason:
+            warn(f"Standard errors are NaN. {reason}", CovastatsWarning)
+            return None
+        return [piece for vectors, part in parts for piece in _pieces(part, vectors, depends[:, vectors])]
+
+    def _independent_parts(self, within_stages: bool) -> list[tuple[slice, VectorCovariance]]:
+        """Runs of vectors with their covariance. What lies ``within_stages`` needs only each stage's block.
+
+        For one-vs-all, that block is the logit's own, while the joint matrix is always a sandwich.
+        """
+        if within_stages or len(self.structure.stages) == 1 or self.joint is None:
+            return list(zip(self.structure.vectors, self.blocks, strict=True))
+        return [(slice(0, len(self.structure.stage_of_vector)), self.joint)]
 
 
-def joint_matrix(fit: Fit, covariance: Covariance) -> Array:
-    """The covariance across all stages, even where it is block diagonal, in the design's own columns."""
-    check_matrices(fit.solution.coef.size, "A joint covariance")
-    if covariance.joint is None:
-        return block_diag(*(block.matrix(fit.columns.coordinates) for block in covariance.blocks))
-    return covariance.joint.matrix(fit.columns.coordinates)
+def _pieces(part: VectorCovariance, run: slice, depends: Array) -> Iterator[Piece]:
+    """One independent part, with the targets that depend on it; ``depends`` is targets by its vectors.
 
-
-def split_blocks(fit: Fit, joint: Factored) -> tuple[Factored, ...]:
-    """Each stage's block of a joint covariance."""
-    return tuple(map(joint.part, fit.link.vectors))
-
-
-def vector_bases(stages: Sequence[StageFit]) -> tuple[Array | None, ...]:
-    """The basis of each of the stages' vectors."""
-    return tuple(stage.basis for stage in stages for _ in stage.coef)
-
-
-def sandwich_meats(
-    fit: Fit, training: Training, stages: Sequence[Stage], coef: Array, *, joint: bool, bases: Bases = ()
-) -> list[Array]:
-    """The meat that the fit's options call for: by row, or by cluster with the factor G / (G - 1)."""
-    n_clusters = fit.sample.n_clusters
-    if n_clusters is None:
-        return meats(training.rows, stages, coef, bases, joint=joint, clustered=False)
-    parts = meats(training.rows.clustered(training.groups), stages, coef, bases, joint=joint, clustered=True)
-    return [part * (n_clusters / (n_clusters - 1)) for part in parts]
-
-
-def _add_separated_part(sandwich: Array, bread: Array, stages: Sequence[StageFit]) -> None:
-    """Add the model-based variance along the separating directions N of a Firth fit, N (N'HN)^-1 N'.
-
-    Separated rows leave almost no residuals, so the sandwich alone is several times too small there.
+    On a large tree, neighbouring targets depend on the same few vectors. A joint covariance is then cut
+    down to those for each batch of targets, which keeps the work in proportion to the number of classes.
     """
-    spans = [_in_own_basis(stage) if stage.estimator == "firth" else None for stage in stages]
-    if not (n_directions := max(0 if span is None else len(span) for span in spans)):
-        return
-    parts = [
-        np.zeros((n_directions, stage.coef.size)) if span is None else span.reshape(n_directions, -1)
-        for stage, span in zip(stages, spans, strict=True)
-    ]
-    used = np.diagonal(bread) > 0
-    scale = np.sqrt(np.diagonal(bread)[used])
-    span = np.linalg.qr((np.hstack(parts)[:, used] / scale).T)[0]
-    # Shared slopes repeat in the bread, which makes it singular.
-    pulled = np.linalg.lstsq(bread[np.ix_(used, used)] / np.outer(scale, scale), span, rcond=1e-14)[0]
-    sandwich[np.ix_(used, used)] += span @ np.linalg.solve(span.T @ pulled, span.T) * np.outer(scale, scale)
+    vectors, targets = np.arange(run.start, run.stop), np.flatnonzero(depends.any(axis=1))
+    if len(vectors) > _TARGETS_AT_ONCE and len(targets) >= 2 * _TARGETS_AT_ONCE:
+        # Stages run depth first, so a target's last vector places it in the tree.
+        in_order = targets[np.argsort(depends[targets, ::-1].argmax(axis=1), kind="stable")]
+        groups = np.array_split(in_order, len(targets) // _TARGETS_AT_ONCE)
+        used = [np.flatnonzero(depends[group].any(axis=0)) for group in groups]
+        if sum(len(each) ** 2 for each in used) < len(vectors) ** 2:
+            for group, each in zip(groups, used, strict=True):
+                yield Piece(group, vectors[each], part.part(each))
+            return
+    if len(targets):
+        yield Piece(targets, vectors, part)
 
 
-def _in_own_basis(stage: StageFit) -> Array | None:
-    """The separating directions, in the coordinates of the stage's inverse information."""
-    if stage.separating is None or stage.basis is None:
-        return stage.separating
-    return np.linalg.solve(stage.basis, stage.separating.mT).mT
+def gradient_variances(gradient: Array, entries: Array, pieces: list[Piece] | None) -> Array:
+    """Quantities by targets: g' V g.
+
+    ``gradient`` is quantities by entries by columns, and ``entries`` (targets by vectors) places them.
+    """
+    variances = np.full((len(gradient), len(entries)), np.nan if pieces is None else 0.0)
+    for targets, vectors, covariance in pieces or ():
+        own = entries[np.ix_(targets, vectors)]
+        taken = gradient[:, own]
+        taken[:, own < 0] = 0.0
+        shares = covariance.variances(taken.reshape(-1, len(covariance.core)))
+        variances[:, targets] += shares.reshape(len(gradient), -1)
+    return variances
 
 
-class FittedCovariance:
-    """B, the inverse information, or the sandwich B M B.
+@dataclass(frozen=True, eq=False)
+class FittedCovariance(CoefficientCovariance):
+    """The covariance of a ``solution``, of the kind that its ``variance`` is.
 
-    One-vs-all logits share their rows and have no joint likelihood, so their joint covariance is a
-    sandwich whatever the ``cov_type``.
+    Stages without a joint likelihood have correlated scores, so their joint covariance is always a sandwich.
     """
 
-    def __init__(self, fit: Fit, training: Training) -> None:
-        self.fit, self.training = fit, training
-        self.robust = fit.options.cov_type != "nonrobust"
+    solution: Solution
+    penalty: Penalty
+    rows: Rows
+    variance: Variance
+    sandwich: Variance
 
     @cached_property
-    def breads(self) -> tuple[Array, ...]:
-        """Each stage's inverse information, with any ridge added to the information."""
-        solution = self.fit.solution
-        if any(fit.inverse is None for fit in solution.fits):
-            solution = with_inverses(self.training.rows, self.fit.problem, solution, self.training.ridge)
-        return tuple(fit.inverse for fit in solution.fits if fit.inverse is not None)
-
-    def _meats(self, *, joint: bool) -> list[Array]:
-        fit = self.fit
-        bases = vector_bases(fit.solution.fits)
-        return sandwich_meats(fit, self.training, fit.stages, fit.solution.coef, joint=joint, bases=bases)
+    def inverses(self) -> list[Array]:
+        """Each problem's inverse information."""
+        return inverse_informations(self.rows, self.structure, self.penalty, self.solution)
 
     @cached_property
-    def blocks(self) -> tuple[Factored, ...]:
-        """See ``Covariance``."""
-        fits, cores = self.fit.solution.fits, self.breads
-        if self.robust:
-            if (self.fit.problem.shared is not None or "joint" in vars(self)) and self.joint is not None:
-                return split_blocks(self.fit, self.joint)
-            with single_threaded_blas():
-                cores = tuple(b @ meat @ b for b, meat in zip(cores, self._meats(joint=False), strict=True))
-            for core, stage, bread in zip(cores, fits, self.breads, strict=True):
-                _add_separated_part(core, bread, [stage])
-        return tuple(Factored(core, vector_bases([stage])) for core, stage in zip(cores, fits, strict=True))
+    def blocks(self) -> tuple[VectorCovariance, ...]:
+        if self.variance.trusts_likelihood and not self.structure.is_separable:
+            # These need no joint matrix, which repeats each shared slope for every stage.
+            own = zip(self._parameters, self._bases[0], strict=True)
+            return tuple(VectorCovariance(self.inverses[0][np.ix_(at, at)], (basis,)) for at, basis in own)
+        known = vars(self).get("joint") if not self.variance.trusts_likelihood else None
+        parts = self._by_problem if known is None else [known]
+        return tuple(parts) if len(parts) > 1 else tuple(map(parts[0].part, self.structure.vectors))
 
     @cached_property
-    def joint(self) -> Factored | None:
-        """See ``Covariance``."""
-        bread, fits = self.fit.solution.joint_inverse, self.fit.solution.fits
-        if not self.robust and self.fit.tree is not None:
-            return None if bread is None else Factored(bread, vector_bases(fits))
-        if len(fits) == 1 and "blocks" in vars(self):
-            return self.blocks[0]
-        (meat,) = self._meats(joint=True)
-        breads = self.breads if bread is None else [bread]
-        cuts = np.cumsum([len(each) for each in breads])[:-1]
-        for _ in range(2):
-            meat = np.concatenate([b @ part for b, part in zip(breads, np.split(meat, cuts), strict=True)]).T
-        joint = Factored(meat, vector_bases(fits))
-        if bread is not None:
-            _add_separated_part(meat, bread, fits)
-        else:
-            for block, stage, own in zip(split_blocks(self.fit, joint), fits, self.breads, strict=True):
-                _add_separated_part(block.core, own, [stage])
+    def joint(self) -> VectorCovariance | None:
+        if len(self.structure.problems) == 1:
+            return self._by_problem[0]
+        if self.structure.has_joint_likelihood and self.variance.trusts_likelihood:
+            return None
+        (core,) = self._cores(self.sandwich, [sum(map(len, self._bases))], [_BlockDiagonal(self._breads)])
+        joint = VectorCovariance(core, tuple(chain.from_iterable(self._bases)))
+        self._add_separated_parts([joint.part(vectors).core for vectors in self.structure.vectors])
         return joint
 
     @cached_property
     def effective_params(self) -> float:
-        """The trace of (H + ridge)^-1 H."""
-        fit, ridge = self.fit, self.training.ridge
-        if ridge is None:
-            return fit.solution.n_params
-        # A shared coefficient stands in every stage's block, but is penalised once.
-        copies = 1 if fit.problem.shared is None else np.where(fit.problem.shared, len(fit.stages), 1)
+        """The trace of (H + P)^-1 H, with P the curvature of any ridge."""
+        if (ridge := self.penalty.quadratic) is None:
+            return self.solution.n_params
         taken = 0.0
-        for stage, own, bread in zip(fit.stages, fit.solution.fits, self.breads, strict=True):
-            metric = ridge.metric if own.basis is None else own.basis.T @ ridge.matrix @ own.basis
-            hessian = replace(ridge, metric=metric).hessian(
-                Likelihood(self.training.rows, stage.branching, stage.branch_of_code[None])
-            )
-            taken += float(ridge.strength * np.sum(bread * hessian / copies))
-        return fit.solution.n_params - taken
+        for batch in batches(self.rows, self.structure):
+            for p in batch.problems:
+                whitening = self.solution.problems[p].whitening
+                metric = (ridge if whitening is None else ridge.in_basis(whitening.basis)).metric
+                taken += np.sum(self.inverses[p] * batch.likelihood.layout.quadratic_form(metric))
+        return self.solution.n_params - float(ridge.strength * taken)
+
+    @cached_property
+    def _by_problem(self) -> list[VectorCovariance]:
+        cores = self._cores(self.variance, list(map(len, self._bases)), self._breads)
+        if not self.variance.trusts_likelihood:
+            self._add_separated_parts(cores)
+        return list(map(VectorCovariance, cores, self._bases))
+
+    @cached_property
+    def _bases(self) -> list[tuple[Array | None, ...]]:
+        """For each problem, the basis of each of its vectors."""
+        return [
+            (None if problem.whitening is None else problem.whitening.basis,)
+            * sum(len(self.solution.fits[s].coef) for s in stages)
+            for problem, stages in zip(self.solution.problems, self.structure.problems, strict=True)
+        ]
+
+    @cached_property
+    def _breads(self) -> list[Array]:
+        return list(map(self._by_coefficient, self.inverses))
+
+    @cached_property
+    def _parameters(self) -> Array:
+        return self.structure.parameter_index(self.rows.columns.coordinates.intercept)
+
+    def _by_coefficient(self, matrix: Array) -> Array:
+        """A problem's matrix, with the row and column of a shared slope repeated for each stage."""
+        if self.structure.is_separable:
+            return matrix
+        index = self._parameters.ravel()
+        check_matrices(len(index), "A joint covariance")
+        return matrix[np.ix_(index, index)]
+
+    def _cores(self, variance: Variance, sizes: list[int], breads: Sequence[Any]) -> list[Array]:
+        residuals = partial(Pooled.of_stages(self.structure.stages).residuals, self.solution.coef)
+        bases = list(chain.from_iterable(self._bases))
+        return variance.covariances(Equations(self.rows, residuals, bases, sizes, breads))
+
+    def _add_separated_parts(self, sandwiches: list[Array]) -> None:
+        """Add the model-based variance along the separating directions N of a penalised fit, N (N'HN)^-1 N'.
+
+        Separated rows leave almost no residuals, so the sandwich alone is several times too small there.
+        """
+        for sandwich, problem, inverse in zip(sandwiches, self.solution.problems, self.inverses, strict=True):
+            if problem.separation is None or problem.penalized_loglik is None:
+                continue
+            free = np.ix_(problem.free, problem.free)
+            scale = np.sqrt(np.diagonal(inverse[free]))
+            span = np.linalg.qr((problem.separation.span[:, problem.free] / scale).T)[0]
+            pulled = np.linalg.solve(inverse[free] / np.outer(scale, scale), span)
+            added = np.zeros(inverse.shape)
+            added[free] = span @ np.linalg.solve(span.T @ pulled, span.T) * np.outer(scale, scale)
+            sandwich += self._by_coefficient(added)
+
+
+@dataclass(frozen=True)
+class _BlockDiagonal:
+    """The bread of several problems at once."""
+
+    blocks: Sequence[Array]
+
+    def __matmul__(self, scores: Array) -> Array:
+        parts = np.split(scores, np.cumsum([len(block) for block in self.blocks])[:-1])
+        return np.concatenate(list(map(np.matmul, self.blocks, parts)))

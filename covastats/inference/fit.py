@@ -1,145 +1,169 @@
-"""What a fit consists of: its own record, which holds no rows, and the rows that it was trained on."""
+"""What a fit consists of: its own record, which holds no rows, and the whole that results are a view of."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from numbers import Real
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-from scipy.special import xlogy
 
 from covastats.arrays import Array
-from covastats.design import Dataset, Encoder
-from covastats.inference.link import Link, NormalisedLink, TreeLink
+from covastats.design.dataset import Training
+from covastats.design.encoder import Encoder
+from covastats.errors import CovastatsError, NotAvailableError, check_option
+from covastats.inference.covariance import CoefficientCovariance, FittedCovariance
+from covastats.inference.estimates import Estimates
+from covastats.penalties.firth import Firth
+from covastats.penalties.ridge import Ridge
 from covastats.rows import Columns, LabelTotals, Rows
-from covastats.solver.estimators import Method
-from covastats.solver.objective import Ridge
-from covastats.solver.solution import Problem, Solution
-from covastats.solver.stage import Stage
-from covastats.tree import Tree
-from covastats.tree.tree import find_stage, numbered_apart
+from covastats.sample.sample import SampleSummary
+from covastats.sample.variance import Variance
+from covastats.solver.objective import Penalty
+from covastats.solver.solve import MaximumLikelihood, Solution
+from covastats.structure import Stage, Structure
 
-CovType: TypeAlias = Literal["nonrobust", "HC0", "cluster"]
+Method: TypeAlias = Literal["auto", "ml", "firth"]
 
 
 @dataclass(frozen=True)
 class Options:
-    """How a model was fitted. ``l2`` is the strength used, and ``l2_by_cv`` whether held-out loss chose it."""
+    """The keywords that chose a fit's penalty. ``l2`` is the strength used, which may have been chosen ``by_cv``."""
 
     method: Method = "auto"
     l2: float = 0.0
     l2_by_cv: bool = False
     standardize: bool = True
-    cov_type: CovType = "nonrobust"
+
+    @classmethod
+    def read(cls, method: Method, l2: Any, standardize: bool) -> "Options":
+        """Check what the user gave."""
+        check_option("method", method, get_args(Method))
+        by_cv = isinstance(l2, str) and l2 == "cv"
+        l2 = 0.0 if l2 is None or by_cv else l2
+        if isinstance(l2, bool) or not isinstance(l2, Real) or not 0 <= float(l2) < np.inf:
+            raise CovastatsError(f"l2 must be a finite strength of 0 or more, or 'cv', not {l2!r}.")
+        if (by_cv or l2) and method == "firth":
+            raise CovastatsError("Choose one penalty: method='firth' or l2, not both.")
+        return cls(method, float(l2), by_cv, bool(standardize))
+
+    def penalty(self, columns: Columns) -> Penalty:
+        """The penalty that these keywords ask for."""
+        if self.l2:
+            return Ridge.on(columns, self.l2, standardize=self.standardize, chosen=self.l2_by_cv)
+        return MaximumLikelihood() if self.method == "ml" else Firth(only_if_separated=self.method == "auto")
 
 
 @dataclass(frozen=True, eq=False)
-class SampleSummary:
-    """A description of the rows used. The ``totals`` runs over ``labels``: the classes, and any groups."""
+class Fit:
+    """A fitted model, without its rows. ``totals`` counts those by label."""
 
+    kind: str
     response: str
-    labels: tuple[Any, ...]
+    structure: Structure
+    encoder: Encoder
+    columns: Columns
     totals: LabelTotals
-    n_rows: int
-    n_dropped: int
-    n_zero_weight: int
-    missing: Mapping[str, int]
-    has_counts: bool
-    has_sampling_weights: bool
-    clusters: str | None = None
-    n_clusters: int | None = None
-    weight_names: Mapping[str, str] = field(default_factory=dict)
-    weight_columns: Mapping[str, str] = field(default_factory=dict)
+    sample: SampleSummary
+    variance: Variance
+    options: Options
+    solution: Solution
+    loglik: float
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The classes, in the order of every table of probabilities."""
+        return self.structure.classes
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """The stages, depth first from the root or in class order."""
+        return self.structure.stages
 
     @property
     def nobs(self) -> float:
         """The number of observations: rows, or the sum of their counts."""
         return float(self.totals.nobs.sum())
 
+    @cached_property
+    def penalty(self) -> Penalty:
+        """The penalty that it was fitted under. For LCOVA, that is the start's."""
+        return self.options.penalty(self.columns)
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A fitted model. ``tree`` is None for one-vs-all; ``searched`` says that the data chose it."""
-
-    kind: str
-    classes: tuple[Any, ...]
-    tree: Tree | None
-    encoder: Encoder
-    columns: Columns
-    problem: Problem
-    solution: Solution
-    options: Options
-    sample: SampleSummary
-    loglik: float
-    searched: bool = False
+    @cached_property
+    def params(self) -> Array:
+        """Vectors by the design's own columns: the coefficients, NaN where not estimated, and perhaps infinite."""
+        params = self.columns.coordinates.to_raw(self.solution.coef)
+        for vectors, stage in zip(self.structure.vectors, self.solution.fits, strict=True):
+            if stage.infinite_directions is not None and stage.infinite is not None:
+                params[vectors] = np.where(
+                    stage.infinite, np.copysign(np.inf, stage.infinite), params[vectors]
+                )
+            params[vectors, ~stage.estimated] = np.nan
+        return params
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        """The stages, depth first from the root or in class order."""
-        return self.problem.stages
+    def needs_profiles(self) -> bool:
+        """Whether Wald's intervals would mislead in some stage, and the likelihood can give better."""
+        if not self.variance.trusts_likelihood:
+            return False
+        return any(stage.is_kept_finite for stage in self.solution.fits)
 
-    @cached_property
-    def link(self) -> Link:
-        """How the stages' logits give class probabilities."""
-        return (
-            NormalisedLink(self.stages)
-            if self.tree is None
-            else TreeLink(self.stages, self.tree, self.classes)
-        )
-
-    @cached_property
-    def contrasts(self) -> tuple[str, ...]:
-        """A name for each coefficient vector, which states the log-odds that it models."""
-        return numbered_apart([name for stage in self.stages for name in _contrasts(stage)])
-
-    @cached_property
-    def stage_of_vector(self) -> Array:
-        """The stage that each coefficient vector belongs to."""
-        return np.repeat(np.arange(len(self.stages)), [stage.branching.n_free for stage in self.stages])
-
-    @cached_property
-    def branch_weights(self) -> tuple[Array, ...]:
-        """For each stage, the total weight of the rows in each branch."""
-        weight = self.sample.totals.weight
-        return tuple(
-            np.bincount(row + 1, weight, len(stage.branch_names) + 1)[1:]
-            for row, stage in zip(self.problem.table, self.stages, strict=True)
-        )
-
-    def stage_index(self, key: Any) -> int:
-        """The position of a stage, given its position, its name, its node's name or (one-vs-all) its class."""
-        aliases = (
-            [str(label) for label in self.classes]
-            if self.tree is None
-            else [node.name for node in self.tree.nodes]
-        )
-        return find_stage(key, [stage.name for stage in self.stages], aliases)
+    def covariance(self, rows: Rows) -> FittedCovariance:
+        """The covariance of the coefficients, given the rows that they were fitted to."""
+        sandwich = self.sample.variance(sandwich=True) if self.variance.trusts_likelihood else self.variance
+        return FittedCovariance(self.structure, self.solution, self.penalty, rows, self.variance, sandwich)
 
 
-def sizes(max_abs: Array) -> Array:
-    """Scales that make comparisons between columns indifferent to their units."""
-    return np.where(max_abs > 0, max_abs, 1.0)
+@dataclass(eq=False)
+class Profiles:
+    """The coefficients whose default p-values and intervals are by profile. Arrays are vectors by columns.
 
+    Those ``wanted`` that are not ``affordable`` as well have NaN. Numbers are kept here once they are computed,
+    and the lower and upper ``limits`` for each alpha are stacked.
+    """
 
-def null_loglik(weights: Array) -> float:
-    """The log-likelihood of outcomes with these total weights, at their own frequencies."""
-    return float(xlogy(weights, weights / max(weights.sum(), 1e-300)).sum())
-
-
-def _contrasts(stage: Stage) -> list[str]:
-    names, branching = stage.branch_names, stage.branching
-    if branching.reference is None:
-        return [f"{stage.name}: {vector}" for vector in stage.vector_names]
-    if len(names) == 2:
-        return [stage.name]
-    return [f"{name} vs {names[0]}" for name in names[1:]]
+    wanted: Array
+    affordable: Array
+    pvalues: Array | None = None
+    limits: dict[float, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
-    """The rows behind a fit, with its penalty and, for ``Rows.clustered``, its clusters."""
+class Fitted:
+    """A fit with its covariance and, unless it was loaded without them, its ``training`` rows and its ``model``.
 
-    dataset: Dataset
-    rows: Rows
-    ridge: Ridge | None = None
-    groups: Any = None
+    ``file_notes`` say what else its file left out.
+    """
+
+    fit: Fit
+    covariance: CoefficientCovariance
+    training: Training | None = None
+    model: Any = None
+    profiles: Profiles | None = None
+    file_notes: tuple[str, ...] = ()
+
+    def require_training(self, purpose: str) -> Training:
+        """The training rows, or an error that says how to supply them."""
+        if self.training is None:
+            raise NotAvailableError(
+                f"{purpose} needs the rows of the fit, which a saved model does not hold. "
+                "Load it with them: cs.load(path, data=table)."
+            )
+        return self.training
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The coefficients in working coordinates, from which every other estimate is derived."""
+        return Estimates(self.fit.solution.coef, self.covariance, has_pvalues=not self.fit.penalty.shrinks)
+
+    @cached_property
+    def coefficients(self) -> Estimates:
+        """``Fit.params`` with their errors, which are NaN where a coefficient is not finite."""
+        params = self.fit.params
+        try:
+            variances = self.covariance.raw_variances(self.fit.columns.coordinates).reshape(params.shape)
+        except NotAvailableError:
+            if not self.fit.structure.has_heads:
+                raise
+            variances = np.full(params.shape, np.nan)  # heads often have no covariance, and the notes say why
+        return self.estimates.with_variances(params, np.where(np.isfinite(params), variances, np.nan))

@@ -7,30 +7,32 @@ is stored for a row. The Jacobian's non-zero positions are its *entries*.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, TypeAlias
+from functools import cached_property, singledispatch
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.errors import NotAvailableError, check_option
-from covastats.inference.link import Link, TreeLink
 from covastats.kernels.likelihood import add_along_paths
 from covastats.linalg import pair_products
-from covastats.solver.stage import normalise
+from covastats.structure import Structure, TreeStructure, normalise
+from covastats.tree.tree import numbered_apart
 
 Of: TypeAlias = Literal["class", "group", "stage"]
 
 _INSIDE, _OUTSIDE = 1, 2
+_NO_GROUPS = "This model has no groups of classes: they are the inner nodes of a tree."
 # Products are formed about a megabyte at a time, to be used while they are in cache.
 _PRODUCTS_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class TargetValues:
     """Targets on some rows, which run along the last axis. ``residuals`` are inside, then outside."""
 
     log_prob: Array
@@ -46,8 +48,8 @@ class Point:
 class Targets(ABC):
     """``sides`` is targets by vectors, and zero where a target does not depend on a vector."""
 
-    def __init__(self, link: Link, sides: Array) -> None:
-        self.link, self.sides = link, sides
+    def __init__(self, structure: Structure, sides: Array) -> None:
+        self.structure, self.sides = structure, sides
         self.target, self.vector = np.nonzero(sides)
         self.slot = self.vector + sides.shape[1] * (sides[self.target, self.vector] == _OUTSIDE)
 
@@ -64,7 +66,7 @@ class Targets(ABC):
     @cached_property
     def stages(self) -> Array:
         """Targets by stages: which depends on which."""
-        return self.sides[:, [part.start for part in self.link.vectors]] != 0
+        return self.sides[:, [part.start for part in self.structure.vectors]] != 0
 
     @cached_property
     def incidence(self) -> Matrix:
@@ -72,21 +74,21 @@ class Targets(ABC):
         return _summing(self.target, self.slot, (len(self), 2 * self.sides.shape[1]))
 
     @abstractmethod
-    def at(self, logits: Array) -> Point:
+    def at(self, logits: Array) -> TargetValues:
         """The targets and their residuals."""
 
     @abstractmethod
-    def _turn(self, point: Point, direction: Array, growth: Array) -> Array:
+    def _turn(self, point: TargetValues, direction: Array, growth: Array) -> Array:
         """The derivative of the residuals along a direction, given that of the log targets."""
 
-    def jacobian(self, point: Point, weights: Array) -> Iterator[tuple[Array, Array]]:
+    def jacobian(self, point: TargetValues, weights: Array) -> Iterator[tuple[Array, Array]]:
         """Weighted d q / d logit, as pairs of some entries and their values on each row."""
         rows = np.concatenate([point.prob * weights, point.residuals])
         for part in _parts(np.arange(len(self.target)), weights.shape[-1]):
             yield part, pair_products(rows, self.target[part], len(self) + self.slot[part])
 
     def along(
-        self, point: Point, weights: Array, direction: Array, entries: Array
+        self, point: TargetValues, weights: Array, direction: Array, entries: Array
     ) -> tuple[Array, Iterator[tuple[Array, Array]]]:
         """The weighted derivative of q as the logits move in a direction, and some ``entries`` of its Jacobian.
 
@@ -110,33 +112,33 @@ class Targets(ABC):
 class BranchTargets(Targets):
     """The probabilities of some ``branches``: given their nodes, or outright if ``above`` gives the paths."""
 
-    def __init__(self, link: Link, branches: Array, above: Array | None = None) -> None:
+    def __init__(self, structure: Structure, branches: Array, above: Array | None = None) -> None:
         self.branches, self.above = branches, above
         self.branch_of_vector = np.concatenate(
             [
                 part.start + stage.branching.branch_of_free
-                for stage, part in zip(link.stages, link.branches, strict=True)
+                for stage, part in zip(structure.stages, structure.branches, strict=True)
             ]
         )
-        sides = np.zeros((link.branches[-1].stop, link.vectors[-1].stop), dtype=np.int8)
-        for own, vectors in zip(link.branches, link.vectors, strict=True):
+        sides = np.zeros((structure.branches[-1].stop, structure.vectors[-1].stop), dtype=np.int8)
+        for own, vectors in zip(structure.branches, structure.vectors, strict=True):
             if above is not None and above[own.start] >= 0:
                 sides[own] = sides[above[own.start]]
             sides[own, vectors] = _OUTSIDE
             sides[self.branch_of_vector[vectors], np.arange(vectors.start, vectors.stop)] = _INSIDE
-        super().__init__(link, sides[branches])
-        sizes = [stage.branching.n_free for stage in link.stages]
+        super().__init__(structure, sides[branches])
+        sizes = [stage.branching.n_free for stage in structure.stages]
         self._by_stage = _Pool(np.repeat(np.arange(len(sizes)), sizes))
         self._by_branch = _Pool(self.branch_of_vector)
 
-    def at(self, logits: Array) -> Point:
-        log_branch, within = self.link.evaluate(logits)
+    def at(self, logits: Array) -> TargetValues:
+        log_branch, within = self.structure.branch_probabilities(logits)
         residuals = _complements(log_branch[self.branch_of_vector], within)
         if self.above is not None:
             add_along_paths(log_branch, self.above)
-        return Point(log_branch[self.branches], residuals, within)
+        return TargetValues(log_branch[self.branches], residuals, within)
 
-    def _turn(self, point: Point, direction: Array, growth: Array) -> Array:
+    def _turn(self, point: TargetValues, direction: Array, growth: Array) -> Array:
         outside = point.residuals[len(direction) :]
         outside = outside * (direction + self._by_stage(outside * direction))
         if point.within is None:
@@ -148,17 +150,17 @@ class BranchTargets(Targets):
 class NormalisedTargets(Targets):
     """One-vs-all's p = q / sum(q), whose residuals are (1 - q) (1 - p) inside and -(1 - q) p outside."""
 
-    def __init__(self, link: Link) -> None:
-        own = np.eye(len(link.stages), dtype=bool)
-        super().__init__(link, np.where(own, np.int8(_INSIDE), np.int8(_OUTSIDE)))
+    def __init__(self, structure: Structure) -> None:
+        own = np.eye(len(structure.stages), dtype=bool)
+        super().__init__(structure, np.where(own, np.int8(_INSIDE), np.int8(_OUTSIDE)))
 
-    def at(self, logits: Array) -> Point:
-        log_branch = self.link.log_branch(logits)
+    def at(self, logits: Array) -> TargetValues:
+        log_branch = self.structure.branch_probabilities(logits)[0]
         log_prob = log_branch[::2].copy()
         normalise(log_prob)
-        return Point(log_prob, _complements(log_prob, np.exp(log_branch[1::2])))
+        return TargetValues(log_prob, _complements(log_prob, np.exp(log_branch[1::2])))
 
-    def _turn(self, point: Point, direction: Array, growth: Array) -> Array:
+    def _turn(self, point: TargetValues, direction: Array, growth: Array) -> Array:
         inside, outside = point.residuals[: len(self)], point.residuals[len(self) :]
         rest = inside - outside
         rest_growth = (rest - 1) * direction
@@ -166,23 +168,52 @@ class NormalisedTargets(Targets):
         return np.concatenate([rest * rest_growth + outside, outside])
 
 
-def targets_of(link: Link, of: Of) -> Targets:
-    """The classes; the inner groups below the root; or each stage's branches, the first alone if it has two."""
-    check_option("of", of, ("class", "group", "stage"))
-    if of == "stage":
-        return BranchTargets(link, np.array([link.branches[s].start + b for s, b in stage_events(link)]))
-    if isinstance(link, TreeLink):
-        groups = link.above[[part.start for part in link.branches[1:]]]
-        if of == "class" or len(groups):
-            return BranchTargets(link, link.class_branches if of == "class" else groups, link.above)
+@singledispatch
+def _outright_targets(structure: Structure, of: Of) -> Targets:
+    """The classes, or the inner groups below the root. Only a tree has groups."""
     if of == "group":
-        raise NotAvailableError("This model has no groups of classes: they are the inner nodes of a tree.")
-    return NormalisedTargets(link)
+        raise NotAvailableError(_NO_GROUPS)
+    return NormalisedTargets(structure)
 
 
-def stage_events(link: Link) -> list[tuple[int, int]]:
+@_outright_targets.register
+def _(structure: TreeStructure, of: Of) -> Targets:
+    groups = structure.above[[part.start for part in structure.branches[1:]]]
+    if of == "group" and not len(groups):
+        raise NotAvailableError(_NO_GROUPS)
+    return BranchTargets(structure, structure.class_branches if of == "class" else groups, structure.above)
+
+
+def targets_of(structure: Structure, of: Of) -> Targets:
+    """The classes; the inner groups below the root; or each stage's branches, the first alone if it has two."""
+    check_option("of", of, get_args(Of))
+    if of != "stage":
+        return _outright_targets(structure, of)
+    branches = [structure.branches[stage].start + branch for stage, branch in stage_events(structure)]
+    return BranchTargets(structure, np.array(branches))
+
+
+def target_labels(structure: Structure, of: Of) -> dict[str, pd.Index]:
+    """Columns that name each target, so that no kind can be taken for another.
+
+    ``class`` holds a label, a group's name, or ``P(branch | node)``.
+    """
+    columns: dict[str, Sequence[Any]] = {"class": structure.classes}
+    if of == "group":
+        assert structure.tree is not None
+        columns["class"] = numbered_apart(
+            [structure.tree.group_name(s) for s in range(1, len(structure.stages))]
+        )
+    elif of == "stage":
+        events = stage_events(structure)
+        columns["class"] = numbered_apart([structure.conditional_name(*event) for event in events])
+        columns["stage"] = [structure.stages[stage].name for stage, _ in events]
+    return {name: pd.Index(list(labels), tupleize_cols=False) for name, labels in columns.items()}
+
+
+def stage_events(structure: Structure) -> list[tuple[int, int]]:
     """The stage and branch of each conditional probability."""
-    counts = [len(stage.branch_names) for stage in link.stages]
+    counts = [len(stage.branch_names) for stage in structure.stages]
     return [(s, branch) for s, count in enumerate(counts) for branch in range(1 if count == 2 else count)]
 
 

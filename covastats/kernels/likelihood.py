@@ -1,10 +1,15 @@
-"""From logits to probabilities. Arrays hold one row of data per column, so loops run along the data."""
+"""The likelihood of a stage, and its probabilities. Arrays hold one row of data in each column.
+
+``table[s, code]`` is the branch of that label in stage s, or -1 if the stage does not see it. A row's likelihood
+depends only on its margin: the log-odds of its own branch against all the others. In a logit, that is plus or
+minus the logit itself. Other stages first pool their vectors on each side.
+"""
 
 import numpy as np
 
 from covastats.arrays import Array
 from covastats.kernels.elementary import exp, log, log1p
-from covastats.kernels.jit import kernel
+from covastats.kernels.jit import kernel, scalar
 from covastats.kernels.linalg import TILE_ROWS, add_tile_gram, fill_tile
 
 
@@ -72,20 +77,30 @@ def _end_of_run(codes: Array, start: int, most: int) -> int:
     return stop
 
 
+@scalar
+def _margin_terms(margin: float) -> tuple[float, float, float]:
+    """With p the probability of a row's own branch: log p, its slope 1 - p, and its curvature p (1 - p)."""
+    odds = exp(-abs(margin))
+    larger = 1.0 / (1.0 + odds)
+    smaller = odds * larger
+    loglik = (margin if margin < 0.0 else 0.0) - log1p(odds)
+    return loglik, larger if margin < 0.0 else smaller, larger * smaller
+
+
 @kernel
 def _terms(logit: Array, branch: int, weights: Array, curvature: Array, sums: Array) -> None:
-    """For rows of one branch: turn ``logit`` into residuals, and fill ``curvature``."""
+    """For a logit's rows of one branch: turn ``logit`` into weighted residuals, and fill ``curvature``.
+
+    ``sums`` gains the log-likelihood and the summed curvature.
+    """
     sign = 1.0 - 2.0 * branch
     loglik = working_weight = 0.0
     for i in range(len(weights)):
-        margin = sign * logit[i]
-        odds = exp(-abs(margin))
-        larger = 1.0 / (1.0 + odds)
-        smaller = odds * larger
-        loglik -= weights[i] * (log1p(odds) + (-margin if margin < 0.0 else 0.0))
-        logit[i] = weights[i] * sign * (larger if margin < 0.0 else smaller)
-        curvature[i] = weights[i] * larger * smaller
-        working_weight += weights[i] * larger * smaller
+        value, slope, bend = _margin_terms(sign * logit[i])
+        loglik += weights[i] * value
+        logit[i] = weights[i] * sign * slope
+        curvature[i] = weights[i] * bend
+        working_weight += weights[i] * bend
     sums[0] += loglik
     sums[1] += working_weight
 
@@ -150,50 +165,77 @@ def add_narrow_logits(
 
 
 @kernel
-def head_terms(
-    logit: Array, starts: Array, sides: Array, table: Array, codes: Array, weights: Array, loglik: Array
+def pooled_terms(
+    logit: Array,
+    starts: Array,
+    sides: Array,
+    zero_sides: Array,
+    table: Array,
+    codes: Array,
+    weights: Array,
+    loglik: Array,
+    prob: Array,
 ) -> None:
-    """Several heads on one block; ``table[s, code]`` is a label's branch in head s, or -1.
+    """Stages of any branching on one block: overwrite ``logit`` with weighted residuals, and fill ``loglik``.
 
-    Head s has the vectors from ``starts[s]`` to ``starts[s + 1]``, and vector v lies in branch ``sides[v]``.
-    This fills ``loglik[s]`` with log P(the row's branch), which is 0 outside the head, and overwrites
-    ``logit`` with ``weights`` times its derivatives. The row's own branch and the rest are summed
-    apart, each about its own largest term, so neither underflows.
+    Stage s has the free vectors from ``starts[s]`` to ``starts[s + 1]``, and vector v lies in branch
+    ``sides[v]``. Branch ``zero_sides[s]`` has a further vector, held at zero, unless that is -1. ``loglik[s]`` is
+    log P(the row's branch), and 0 outside the stage. ``prob``, unless it is empty, gets each vector's share of
+    its node. The row's own branch and the rest are summed apart, each about its own largest term, so that
+    neither underflows.
     """
     n = len(codes)
     branch = np.empty(n)
     own_top, rest_top, own_sum, rest_sum = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    for head in range(len(table)):
+    own_share, rest_share = np.empty(n), np.empty(n)
+    for stage in range(len(table)):
+        zero = zero_sides[stage]
         for i in range(n):
-            branch[i] = table[head, np.uint32(codes[i])]
-            own_top[i] = rest_top[i] = -np.inf
+            branch[i] = table[stage, np.uint32(codes[i])]
+        for i in range(n):
+            own_top[i] = 0.0 if (zero >= 0) & (branch[i] == zero) else -np.inf
+            rest_top[i] = 0.0 if (zero >= 0) & (branch[i] != zero) else -np.inf
             own_sum[i] = rest_sum[i] = 0.0
-        for v in range(starts[head], starts[head + 1]):
+        for v in range(starts[stage], starts[stage + 1]):
             side, row = sides[v], logit[v]
             for i in range(n):
                 value, own, rest = row[i], own_top[i], rest_top[i]
                 own_top[i] = value if (branch[i] == side) & (value > own) else own
                 rest_top[i] = value if (branch[i] != side) & (value > rest) else rest
-        for v in range(starts[head], starts[head + 1]):
-            side, row = sides[v], logit[v]
-            for i in range(n):
-                inside, own, rest = branch[i] == side, own_top[i], rest_top[i]
-                term = exp(row[i] - (own if inside else rest))
-                row[i] = term
-                own_sum[i] += term if inside else 0.0
-                rest_sum[i] += 0.0 if inside else term
-        row = loglik[head]
+        if zero >= 0:
+            _add_terms(np.zeros(n), zero, branch, own_top, rest_top, own_sum, rest_sum)
+        for v in range(starts[stage], starts[stage + 1]):
+            _add_terms(logit[v], sides[v], branch, own_top, rest_top, own_sum, rest_sum)
+        row = loglik[stage]
         for i in range(n):
             seen = branch[i] >= 0
             margin = own_top[i] - rest_top[i] + log(own_sum[i] / rest_sum[i])
-            odds = exp(-abs(margin))
-            missed = weights[i] * (1.0 if margin < 0.0 else odds) / (1.0 + odds)
-            value = (margin if margin < 0.0 else 0.0) - log1p(odds)
+            value, slope, bend = _margin_terms(margin if seen else 0.0)
             row[i] = value if seen else 0.0
-            own_sum[i] = missed / own_sum[i]
-            rest_sum[i] = -missed / rest_sum[i] if seen else 0.0
-        for v in range(starts[head], starts[head + 1]):
+            own_share[i] = (bend / slope if margin < 0.0 else 1.0 - slope) / own_sum[i]
+            rest_share[i] = slope / rest_sum[i] if seen else 0.0
+            own_sum[i] = weights[i] * slope / own_sum[i]
+            rest_sum[i] = -weights[i] * rest_share[i]
+        for v in range(starts[stage], starts[stage + 1]):
             side, row = sides[v], logit[v]
+            if len(prob):
+                share = prob[v]
+                for i in range(n):
+                    own, rest = own_share[i], rest_share[i]
+                    share[i] = row[i] * (own if branch[i] == side else rest)
             for i in range(n):
                 own, rest = own_sum[i], rest_sum[i]
                 row[i] *= own if branch[i] == side else rest
+
+
+@kernel
+def _add_terms(
+    logit: Array, side: float, branch: Array, own_top: Array, rest_top: Array, own_sum: Array, rest_sum: Array
+) -> None:
+    """Overwrite one vector's logits with their terms in the sum for the row's own branch, or for the rest."""
+    for i in range(len(logit)):
+        inside, own, rest = branch[i] == side, own_top[i], rest_top[i]
+        term = exp(logit[i] - (own if inside else rest))
+        logit[i] = term
+        own_sum[i] += term if inside else 0.0
+        rest_sum[i] += 0.0 if inside else term

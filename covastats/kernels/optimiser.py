@@ -27,7 +27,7 @@ PROGRESS = np.dtype(
 CHEAP = 1.6
 _NEGLIGIBLE, _MOST_IDLE = 1e-10, 20
 # A coefficient that moves some logit by more than this has its steps measured against its own size.
-_SATURATED = 1000.0
+SATURATED = 1000.0
 # The cost of curvature, whether it is exact, whether to end on it, the tolerance, and the fewest passes
 # before a level objective is given up on, and the most in all.
 Policy = tuple[float, bool, bool, float, int, int]
@@ -54,7 +54,7 @@ def plan_steps(
         state, factor = progress[s], 0.0
         size = slope = 0.0
         for j in range(theta.shape[1]):
-            unit = max(1.0, abs(theta[s, j]) * max_abs[s, j] / _SATURATED)
+            unit = max(1.0, abs(theta[s, j]) * max_abs[s, j] / SATURATED)
             size = max(size, abs(step[s, j]) * max_abs[s, j] / unit)
             slope += gradient[s, j] * step[s, j]
         ratio = size / state.size

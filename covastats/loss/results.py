@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from covastats.errors import check_option
-from covastats.reportable import Reportable
+from covastats.hooks import Reportable
 from covastats.tree import Tree
 
 

@@ -1,9 +1,6 @@
-"""The models. Each turns a dataset into a problem for the solver, and the solution into results."""
+"""The models. Each gives a dataset a structure, and turns the solver's solution into results."""
 
-from covastats.models.cova import COVA
-from covastats.models.lcova.model import LCOVA
-from covastats.models.model import Model
-from covastats.models.ova import OVA
-from covastats.models.softmax import Softmax
+from covastats.models.lcova import LCOVA
+from covastats.models.model import COVA, OVA, Model, Softmax
 
 __all__ = ["COVA", "LCOVA", "OVA", "Model", "Softmax"]

@@ -1,100 +1,114 @@
-"""What all models share: their data, and the way from options to results."""
+"""The models whose likelihood is concave: each gives its dataset a structure, and fits it.
+
+A model is bound to its data, which fitting leaves unchanged.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Dataset, caller_context
-from covastats.errors import DataError
-from covastats.inference.covariance import FittedCovariance
-from covastats.inference.fit import CovType, Fit, Options, SampleSummary, Training
-from covastats.models.arrangement import arrange, first_rows
-from covastats.models.options import check_options, ridge_for
-from covastats.models.reading import dataset_from_arrays, dataset_from_formula
-from covastats.models.ridge_path import choose_l2
-from covastats.results import Results
+from covastats.design import dataset as in_memory
+from covastats.design.dataset import Dataset, Training
+from covastats.design.expressions import caller_context
+from covastats.errors import CovastatsError, TreeError, import_extra, listing
+from covastats.inference.fit import Fit, Fitted, Method, Options
+from covastats.inference.hypotheses.profile import plan_profiles
+from covastats.penalties.ridge import choose_strength
 from covastats.results.notes import warn_about
+from covastats.results.results import Results
 from covastats.rows import Rows
-from covastats.solver.estimators import Method
-from covastats.solver.solution import Problem, Solution
-from covastats.solver.solve import solve
-from covastats.tree import Tree
-
-
-def _enough_clusters(name: str, count: int) -> int:
-    if count < 2:
-        raise DataError(f"Clustered errors need two or more clusters, but {name!r} has {count}.")
-    return count
+from covastats.sample.variance import Variance
+from covastats.solver.solve import Solution, solve
+from covastats.structure import LOGIT, OneVsAll, Structure, TreeStructure
+from covastats.tables import is_lazy
+from covastats.tree.tree import Tree
 
 
 class Model(ABC):
-    """A model bound to its data, which fitting leaves unchanged.
+    """What all models share: their data, and the way from options to results.
 
-    As in statsmodels, ``endog`` holds the labels and ``exog`` the design, to which no constant is added.
-    ``freq_weights`` count repeated rows; ``sampling_weights`` are inverse inclusion probabilities, and
-    imply a sandwich covariance. A row with a missing value is dropped, and counted.
-    The data may be Dask collections, whose rows then stay in their partitions.
+    In place of ``endog``, a model also takes the ``Training`` rows of another, with None for ``exog``.
     """
 
     kind: ClassVar[str]
-    dataset: Dataset
-    rows: Rows
-    classes: tuple[Any, ...]
-    tree: Tree | None
-    problem: Problem
 
     def __init__(
         self, endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
     ) -> None:
-        self._bind(
-            dataset_from_arrays(endog, exog, freq_weights=freq_weights, sampling_weights=sampling_weights)
-        )
+        if not isinstance(endog, Training):
+            weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
+            endog = _reader(endog, exog).dataset_from_arrays(endog, exog, **weights).arrange()
+        self.training: Training = endog
+        self.structure = self._structure()
 
     @classmethod
     def from_formula(
         cls, formula: str, data: Any, *, freq_weights: Any = None, sampling_weights: Any = None
     ) -> Self:
-        """The model for a formula such as ``"y ~ a + np.log(b)"``. Weights may be column names."""
-        dataset = dataset_from_formula(
-            formula,
-            data,
-            freq_weights=freq_weights,
-            sampling_weights=sampling_weights,
-            context=caller_context(1),
-        )
-        return cls.__new__(cls)._bind(dataset)
+        """The model for a formula and a table.
 
-    def _bind(self, dataset: Dataset) -> Self:
-        self.dataset, self.rows = arrange(dataset)
-        self._pose()
-        return self
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y ~ a + np.log(b)"``.
+        data : DataFrame, dict or Dask DataFrame
+            A row with a missing value in a column that is used is dropped, and counted.
+        freq_weights, sampling_weights : str or array-like, optional
+            A column name, or one number for each row.
+
+        Returns
+        -------
+        Model
+            The model, not yet fitted.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Softmax.from_formula("party ~ age + vote", cs.datasets.anes96())
+        <Softmax model: 7 classes, 3 columns, 944 rows>
+        """
+        return cls(read_formula(formula, data, freq_weights, sampling_weights), None)
 
     @abstractmethod
-    def _pose(self) -> None:
-        """Set ``classes``, ``tree`` and ``problem`` from the dataset."""
-
-    @property
-    def convex_problem(self) -> Problem:
-        """The problem that a ridge applies to."""
-        return self.problem
-
-    def _allowed(self, n_stages: int) -> Array:
-        allowed = np.zeros((n_stages, self.rows.n_columns), dtype=bool)
-        allowed[:, self.dataset.stage_columns[0]] = True
-        return allowed
-
-    def on(self, dataset: Dataset) -> Self:
-        """The same model on other rows, such as a fold."""
-        return copy(self)._bind(dataset)
+    def _structure(self) -> Structure:
+        """The model's stages on its dataset."""
 
     def __repr__(self) -> str:
         shape = f"{self.rows.n_columns} columns, {self.rows.totals.rows.sum():,.0f} rows"
         return f"<{self.kind} model: {len(self.classes)} classes, {shape}>"
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The classes, in the response's category order, else sorted."""
+        return self.structure.classes
+
+    @property
+    def tree(self) -> Tree | None:
+        """The tree on the data's own labels: flat for Softmax, None for OVA."""
+        return self.structure.tree
+
+    @property
+    def dataset(self) -> Dataset:
+        """The sample, with its response and design."""
+        return self.training.dataset
+
+    @property
+    def rows(self) -> Rows:
+        """The same rows in blocks, for the solver."""
+        return self.training.rows
+
+    def with_training(self, training: Training) -> Self:
+        """The same model on other rows, such as a fold."""
+        model = copy(self)
+        model.training = training
+        model.structure = model._structure()
+        return model
 
     def fit(
         self,
@@ -102,99 +116,368 @@ class Model(ABC):
         method: Method = "auto",
         l2: float | Literal["cv"] = 0.0,
         standardize: bool = True,
-        cov_type: CovType | None = None,
+        cov_type: str | None = None,
         groups: Any = None,
     ) -> Results:
         """Fit every stage.
 
-        method       ``"auto"`` is maximum likelihood, with Firth's penalty on exactly the separated stages;
-                     ``"ml"`` shows infinite coefficients as such; ``"firth"`` penalises every stage
-        l2           lambda in (lambda / 2) |b|^2 on the summed loss, with a free intercept; ``"cv"`` chooses it
-        standardize  whether the ridge measures each coefficient in standard deviations of its column
-        cov_type     ``"nonrobust"``, unless ``groups`` imply ``"cluster"`` or sampling weights ``"HC0"``
-        groups       cluster ids: a column name, or one for each row. A row without one is dropped
-        """
-        model, options, sample, training = self._prepare(method, l2, standardize, cov_type, groups)
-        fit = model._record(
-            model.problem, solve(training.rows, model.problem, method, training.ridge), options, sample
-        )
-        warn_about(fit)
-        return Results(fit, FittedCovariance(fit, training), training, model)
+        Parameters
+        ----------
+        method : {"auto", "ml", "firth"}
+            ``"ml"`` is maximum likelihood, and shows infinite coefficients as such. ``"firth"`` adds half the
+            log-determinant of the information to each stage's log-likelihood [1]_. ``"auto"`` does so on exactly
+            the separated stages.
+        l2 : float or "cv"
+            Lambda in a ridge of (lambda / 2) |b|^2 on the summed loss, with a free intercept. ``"cv"`` chooses it
+            by held-out log-loss.
+        standardize : bool
+            Whether the ridge measures each coefficient in standard deviations of its column.
+        cov_type : {"nonrobust", "HC0", "cluster"}, optional
+            The inverse information H^-1, or a sandwich H^-1 M H^-1 of the rows' or the clusters' scores.
+            It is ``"nonrobust"``, unless ``groups`` imply ``"cluster"`` or sampling weights ``"HC0"``.
+        groups : str or array-like, optional
+            Cluster ids: a column name, or one for each row. A row without one is dropped.
 
-    def refit(self, like: Results | None = None, groups: Any = None) -> Fit:
+        Returns
+        -------
+        Results
+            Its errors are computed on first use.
+
+        References
+        ----------
+        .. [1] Firth (1993), "Bias reduction of maximum likelihood estimates", Biometrika 80, 27-38.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
+        >>> round(model.fit().llf, 2), model.fit(groups="population").cov_type
+        (-1513.31, 'cluster')
+        """
+        options, model = Options.read(method, l2, standardize), self._clustered(groups)
+        variance = model.dataset.sample.variance(cov_type)
+        fitted = model._fitted(model._solve(options, variance))
+        warn_about(fitted.fit)
+        return Results(fitted)
+
+    def refit(self, like: Fitted | None = None, groups: Any = None) -> Fit:
         """A quiet fit for prediction, with the options of ``like``, or else the defaults.
 
         A ridge that held-out loss chose is chosen again, keeping the clusters in ``groups`` whole.
         """
-        old = Options() if like is None else like.fit.options
-        l2, groups = ("cv", groups) if old.l2_by_cv else (old.l2, None)
-        model, options, sample, training = self._prepare(old.method, l2, old.standardize, None, groups)
-        solution = solve(training.rows, model.problem, old.method, training.ridge)
-        return model._record(model.problem, solution, options, sample)
+        options = Options() if like is None else like.fit.options
+        model = self._clustered(groups if options.l2_by_cv else None)
+        return model._solve(options, model.dataset.sample.variance())
 
-    def _prepare(
-        self, method: Method, l2: Any, standardize: bool, cov_type: CovType | None, groups: Any, seed: int = 0
-    ) -> tuple[Self, Options, SampleSummary, Training]:
-        """Settle the options, and with them the rows: clusters may drop some, and so give another model."""
-        sampled = self.dataset.sampling_weights is not None
-        options = check_options(
-            method, l2, standardize, cov_type, clustered=groups is not None, sampled=sampled
-        )
-        model, name, codes, n_clusters = (
-            (self, None, None, None) if groups is None else self._clustered(groups)
-        )
-        dataset, rows = model.dataset, model.rows
-        training = Training(dataset, rows, None, codes)
+    def _clustered(self, groups: Any) -> Self:
+        """The model with these clusters, or with none. Rows that lack one are dropped."""
+        training = self.dataset.clustered(groups, self.rows)
+        return self if training.dataset is self.dataset else self.with_training(training)
+
+    def _solve(self, options: Options, variance: Variance, seed: int = 0) -> Fit:
         if options.l2_by_cv:
-            l2 = choose_l2(
-                model.convex_problem, training, options.standardize, seed, is_ova=model.tree is None
-            )
+            l2 = choose_strength(self.rows, self.structure, seed, standardize=options.standardize)
             options = replace(options, l2=l2)
-        if options.l2:
-            training = replace(training, ridge=ridge_for(rows.columns, options.l2, options.standardize))
-        sample = SampleSummary(
-            dataset.response_name,
-            dataset.labels,
-            rows.totals,
-            dataset.n_rows,
-            dataset.n_dropped,
-            dataset.n_zero_weight,
-            dataset.missing,
-            dataset.freq_weights is not None,
-            sampled,
-            name,
-            n_clusters,
-            dataset.weight_names,
-            dataset.weight_columns,
+        return self._record(
+            solve(self.rows, self.structure, options.penalty(self.rows.columns)), options, variance
         )
-        return model, options, sample, training
 
-    def _clustered(self, groups: Any) -> tuple[Self, str, Any, int]:
-        """The model on the rows that have a cluster, the clusters' name, their codes and their number."""
-        if not isinstance(self.dataset, Dataset):  # in Dask partitions, the codes stay with the rows
-            name, dataset = self.dataset.with_clusters(groups)
-            model = self.on(dataset)
-            return model, name, name, _enough_clusters(name, model.rows.count_clusters())
-        name, ids = self.dataset.column(groups, "groups")
-        codes, distinct = pd.factorize(ids)
-        n_clusters, lacking = _enough_clusters(name, len(distinct)), codes < 0
-        codes = first_rows(codes[~lacking])
-        if not lacking.any():
-            return self, name, codes, n_clusters
-        dataset = replace(self.dataset, missing={**self.dataset.missing, name: int(lacking.sum())})
-        return self.on(dataset.without(lacking)), name, codes, n_clusters
-
-    def _record(self, problem: Problem, solution: Solution, options: Options, sample: SampleSummary) -> Fit:
-        encoder, columns = self.dataset.encoder, self.rows.columns
+    def _record(self, solution: Solution, options: Options, variance: Variance) -> Fit:
+        dataset, rows = self.dataset, self.rows
         return Fit(
-            self.kind,
-            self.classes,
-            self.tree,
-            encoder,
-            columns,
-            problem,
-            solution,
-            options,
-            sample,
-            solution.loglik,
+            kind=self.kind,
+            response=dataset.response_name,
+            structure=self.structure,
+            encoder=dataset.encoder,
+            columns=rows.columns,
+            totals=rows.totals,
+            sample=dataset.sample.summary,
+            variance=variance,
+            options=options,
+            solution=solution,
+            loglik=self.structure.loglik(rows, solution.coef, solution.logliks),
         )
+
+    def _fitted(self, fit: Fit) -> Fitted:
+        profiles = plan_profiles(fit, self.rows) if fit.needs_profiles else None
+        return Fitted(fit, fit.covariance(self.rows), self.training, self, profiles)
+
+    def _columns(self, formula: int = 0) -> Array:
+        """The mask of the design's columns in the main formula, or in a stage's own."""
+        mask = np.zeros(self.rows.n_columns, dtype=bool)
+        mask[self.dataset.stage_columns[formula]] = True
+        return mask
+
+
+class TreeModel(Model):
+    """A model on a class tree that the user may give."""
+
+    structure: TreeStructure
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        tree: Any = None,
+        *,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+    ) -> None:
+        self._given_tree = None if tree is None else Tree.coerce(tree)
+        super().__init__(endog, exog, freq_weights=freq_weights, sampling_weights=sampling_weights)
+
+    @property
+    def tree(self) -> Tree:
+        """The tree on the data's own labels."""
+        return self.structure.tree
+
+    def with_tree(self, tree: Any) -> Self:
+        """The same model and rows on another tree.
+
+        Parameters
+        ----------
+        tree : Tree, nested tuples, Newick text or None
+            None is the chain in class order.
+
+        Returns
+        -------
+        Model
+            It shares this model's copy of the rows.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> chain = cs.COVA.from_formula("party ~ age", cs.datasets.anes96())
+        >>> chain.with_tree(cs.datasets.anes96_tree()).tree.stage_names[0]
+        'partisan vs nonpartisan'
+        """
+        model = copy(self)
+        model._given_tree = None if tree is None else Tree.coerce(tree)
+        return model.with_training(self.training)
+
+    def _tree_structure(self) -> TreeStructure:
+        source = f"the usable rows of {self.dataset.response_name!r}"
+        return TreeStructure.of(self._given_tree, self.dataset.labels, source)
+
+
+class COVA(TreeModel):
+    """Conditional one-vs-all: nested dichotomies, or on a chain the sequential (continuation-ratio) logit.
+
+    Each node of the tree is a stage, fitted to the rows of the classes below it: a logit for its first branch,
+    or a multinomial logit if it has more than two. Then [1]_
+
+        P(class | x) = the product, along the class's path, of P(branch | node, x).
+
+    Parameters
+    ----------
+    endog : array-like
+        Each row's class.
+    exog : array, DataFrame or sparse matrix
+        The design, to which no constant is added. The data may be Dask collections.
+    tree : Tree, nested tuples or Newick text, optional
+        By default, the chain in class order. A row whose label is the name of an inner node enters the
+        stages above that node.
+    parallel : bool or list of str
+        True to share all slopes between the stages of a binary tree, or the terms to share.
+    freq_weights : array-like, optional
+        How often each row occurred.
+    sampling_weights : array-like, optional
+        Inverse inclusion probabilities, which imply a sandwich covariance.
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> exog = data[["ideology"]].assign(const=1.0)
+    >>> res = cs.COVA(data["party"], exog, cs.datasets.anes96_tree()).fit()
+    >>> res.params.loc["ideology"].round(2).tolist()
+    [0.05, -1.3, -0.18, -0.74, -0.14, -1.08]
+    """
+
+    kind = "COVA"
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        tree: Any = None,
+        *,
+        parallel: bool | Sequence[str] = False,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+    ) -> None:
+        if isinstance(parallel, str):
+            parallel = [parallel]
+        self._parallel = tuple(parallel) if isinstance(parallel, list | tuple) else bool(parallel)
+        super().__init__(endog, exog, tree, freq_weights=freq_weights, sampling_weights=sampling_weights)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        tree: Any = None,
+        *,
+        parallel: bool | Sequence[str] = False,
+        stage_formulas: Mapping[int | str, str] | None = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+    ) -> Self:
+        """The model for a formula and a table.
+
+        Parameters
+        ----------
+        formula, data, freq_weights, sampling_weights
+            As in `Model.from_formula`.
+        tree, parallel
+            As in `COVA`.
+        stage_formulas : dict, optional
+            For some stages, by position, name or node name, a right-hand side of their own.
+
+        Returns
+        -------
+        COVA
+            The model, not yet fitted.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> model = cs.COVA.from_formula("party ~ age + income", cs.datasets.anes96(), parallel=["age"])
+        >>> model.fit().n_params
+        13
+        """
+        training = read_formula(formula, data, freq_weights, sampling_weights, stage_formulas)
+        return cls(training, None, tree, parallel=parallel)
+
+    def _structure(self) -> TreeStructure:
+        structure, keys = self._tree_structure(), self.dataset.stage_keys
+        own = [structure.stage_index(key) for key in keys]
+        if len(set(own)) < len(own):
+            raise TreeError(f"stage_formulas names one stage twice, among {listing(keys)}.")
+        allowed = np.tile(self._columns(), (len(structure.stages), 1))
+        for formula, stage in enumerate(own, 1):
+            allowed[stage] = self._columns(formula)
+        shared = self._shared_columns(allowed)
+        if shared.any() and not structure.can_share_slopes:
+            many = listing(stage.name for stage in structure.stages if stage.branching != LOGIT)
+            raise TreeError(f"Shared slopes need a binary tree, but stage {many} has more than two branches.")
+        return structure.with_columns(allowed, shared)
+
+    def _shared_columns(self, allowed: Array) -> Array:
+        shared = np.zeros(allowed.shape[1], dtype=bool)
+        if not self._parallel:
+            return shared
+        terms = self.dataset.encoder.terms
+        by_text = {"".join(name.split()): term for name, term in terms.items()}
+        wanted = {
+            name: "".join(str(name).split()) for name in (terms if self._parallel is True else self._parallel)
+        }
+        if unknown := [name for name, text in wanted.items() if text not in by_text]:
+            raise CovastatsError(f"parallel names {listing(unknown)}, but the terms are {listing(terms)}.")
+        for name, text in wanted.items():
+            columns = list(by_text[text].columns)
+            if not allowed[:, columns].all():
+                raise CovastatsError(
+                    f"The slope of {name!r} cannot be shared, since some stage's formula lacks it."
+                )
+            shared[columns] = True
+        return shared
+
+
+class Softmax(Model):
+    """The multinomial logit: P(k | x) = exp(b_k'x) / sum_j exp(b_j'x), with the first class's b at zero.
+
+    It is the one stage of the flat tree. With two classes it is a logit, and like every two-way stage it
+    models the first.
+
+    Parameters
+    ----------
+    endog : array-like
+        Each row's class.
+    exog : array, DataFrame or sparse matrix
+        The design, to which no constant is added. The data may be Dask collections.
+    freq_weights : array-like, optional
+        How often each row occurred.
+    sampling_weights : array-like, optional
+        Inverse inclusion probabilities, which imply a sandwich covariance.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.Softmax.from_formula("party ~ ideology", cs.datasets.anes96()).fit()
+    >>> res.params.loc["ideology"].round(2).tolist()
+    [0.2, 0.24, 0.49, 1.15, 1.22, 1.9]
+    """
+
+    kind = "Softmax"
+
+    def _structure(self) -> TreeStructure:
+        labels = self.dataset.labels
+        return TreeStructure.of(Tree.flat(labels), labels, "the labels").with_columns(self._columns())
+
+
+class OVA(Model):
+    """One-vs-all: a logit q_k for each class against the rest, on all the rows, and P(k | x) = q_k / sum_j q_j [1]_.
+
+    Parameters
+    ----------
+    endog : array-like
+        Each row's class.
+    exog : array, DataFrame or sparse matrix
+        The design, to which no constant is added. The data may be Dask collections.
+    freq_weights : array-like, optional
+        How often each row occurred.
+    sampling_weights : array-like, optional
+        Inverse inclusion probabilities, which imply a sandwich covariance.
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.OVA.from_formula("party ~ ideology", cs.datasets.anes96()).fit()
+    >>> res.params.columns[0]
+    'strong Democrat vs rest'
+    """
+
+    kind = "OVA"
+
+    def _structure(self) -> OneVsAll:
+        return OneVsAll.of(self.dataset.labels).with_columns(self._columns())
+
+
+def read_formula(
+    formula: str,
+    data: Any,
+    freq_weights: Any,
+    sampling_weights: Any,
+    stage_formulas: Mapping[int | str, str] | None = None,
+) -> Training:
+    """The rows for a ``from_formula``, whose own caller's variables the formula may use."""
+    own = dict(stage_formulas or {})
+    dataset = _reader(data).dataset_from_formula(
+        formula,
+        data,
+        freq_weights=freq_weights,
+        sampling_weights=sampling_weights,
+        context=caller_context(2),
+        stage_formulas=tuple(own.values()),
+    )
+    return replace(dataset, stage_keys=tuple(own)).arrange()
+
+
+def _reader(*data: Any) -> ModuleType:
+    """The module that makes a dataset of these. Only Dask collections import Dask."""
+    return (
+        import_extra("covastats.distributed.dataset", "dask", "Fitting on Dask")
+        if is_lazy(*data)
+        else in_memory
+    )

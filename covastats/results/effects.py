@@ -1,6 +1,8 @@
-"""Marginal effects, their split by stage, and curves of average probabilities."""
+"""Marginal effects, their split by stage, and curves of average probabilities, as labelled tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -9,268 +11,393 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
+from covastats.design.dataset import Dataset, MemoryDataset
+from covastats.design.encoder import Encoder
+from covastats.design.response import Response
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
-from covastats.inference.delta import independent_parts, logit_interval
-from covastats.inference.doubts import Estimability
 from covastats.inference.effects.at_risk import AtRisk
-from covastats.inference.effects.averages import Estimand
-from covastats.inference.effects.cases import CaseSource, is_number
-from covastats.inference.effects.decomposition import decompose, reading
-from covastats.inference.effects.estimates import Averager, Estimates
-from covastats.inference.effects.scenarios import At, as_list, check_variables, extents, scenarios
-from covastats.inference.probabilities import Nonestimable, check_nonestimable
-from covastats.inference.targets import Of, targets_of
-from covastats.results.coefficients import Coefficients, normal_quantile
-from covastats.results.effect_labels import TARGET_WORDS, Key, averaging_words, base_words, label_columns
-from covastats.results.effect_rows import EffectRows
-from covastats.results.effect_table import EffectTable
-from covastats.results.target_labels import target_labels
+from covastats.inference.effects.averages import Averager, Averages, Estimand
+from covastats.inference.effects.cases import (
+    At,
+    Cases,
+    CaseSource,
+    as_list,
+    check_variables,
+    extents,
+    is_number,
+    scenarios,
+    table_of,
+)
+from covastats.inference.effects.decomposition import coefficient_times_weight, decompose
+from covastats.inference.estimability import Estimability, Nonestimable, check_nonestimable
+from covastats.inference.estimates import Estimates
+from covastats.inference.fit import Fitted
+from covastats.inference.targets import Of, target_labels, targets_of
+from covastats.tables import is_lazy
 from covastats.threads import single_threaded_blas
 
 _GRID_POINTS = 41
+_ROWS_SHOWN = 60
+_TARGET_WORDS = {
+    "class": "each class probability",
+    "group": "the probability of each group of classes",
+    "stage": "each stage's conditional probability",
+}
 
 
-def _warn_of_empty_stages(averager: Averager, estimates: Estimates) -> None:
-    """An infinite slope aside, which spoils the root too, a NaN that no doubt explains is that of an empty stage."""
-    if (at_risk := averager.estimand.at_risk) is None:
-        return
-    unexplained = np.isnan(estimates.value) & ~estimates.doubtful.any(axis=-1)
-    if (empty := (unexplained & ~unexplained[:, :1]).any(axis=0)).any():
-        names = listing(at_risk.fit.stages[stage].name for stage in np.unique(at_risk.stage_of_target[empty]))
-        warn(f"No row of data reaches stage {names}, so its averages are NaN.", CovastatsWarning)
+# What one row of estimates is about: the position of its scenario, its variable and its level.
+Key = tuple[int, str, Any]
 
 
-class Effects(Coefficients):
-    """Effects of the original variables on probabilities. All three methods take:
+class EffectTable:
+    """What ``get_margeff`` and ``decompose_effect`` return.
 
-    data, weights  the rows to average over, and a column name or one weight for each; by default the rows of
-                   the fit. Incomplete rows are left out. ``data`` is weighted as the fit was, by the same
-                   columns, unless ``weights`` is given or is False
-    at             values that every row is given first: a dict of one value, several or ``"mean"`` for each
-                   variable named; ``"mean"`` for all numeric variables; or ``"typical"``, which also sets
-                   each factor to its commonest level
-    nonestimable   ``"zero"`` takes aliased coefficients as zero, where the default gives NaN
-
-    Errors are by the delta method, with the rows taken as fixed.
+    Attributes
+    ----------
+    description : str
+        What was averaged, and how.
     """
 
-    def get_margeff(
+    def __init__(
         self,
-        data: Any = None,
-        *,
-        at: At = None,
-        variables: Any = None,
-        of: Of = "class",
-        between: Mapping[str, Sequence[Any]] | None = None,
-        dummy: bool = False,
-        weights: Any = None,
-        common_rows: bool = False,
-        nonestimable: Nonestimable = "nan",
-    ) -> EffectTable:
-        """The average effect of each variable, through all the terms that use it.
+        description: str,
+        labels: Mapping[str, Any],
+        estimates: Estimates,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.description = description
+        self._labels, self._estimates, self._extras = labels, estimates, extras or {}
 
-        It is a derivative for a number, and the change from the reference level for a factor.
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row for each effect, with its 1 - alpha Wald interval. Under a ridge, p-values are NaN."""
+        return pd.DataFrame({**self._labels, **self._estimates.table(alpha), **self._extras})
 
-        of       ``"class"``, ``"group"`` for the tree's inner nodes, or ``"stage"`` for conditional probabilities
-                 Each stage's are averaged over the rows that reach it, or with ``common_rows`` over all of them
-        between  for some variables, values to compare with the first, as in ``{"age": (30, 60)}``
-        dummy    whether a numeric variable that holds only 0 and 1 gets the change from 0 to 1
-        """
-        encoder = self.fit.encoder
-        averagers = self._averagers(data, weights, at, of, nonestimable, common_rows)
-        compared = self._comparisons(variables, between)
-        if dummy:
-            numbers = [name for name, values in compared.items() if values is None]
-            described = extents(averagers[0].source(), numbers)
-            compared |= {name: [0, 1] for name in numbers if described[name].is_dummy}
-        keys: list[Key] = []
-        found = []
-        with single_threaded_blas():
-            for place, averager in enumerate(averagers):
-                slopes = averager.slopes([name for name, values in compared.items() if values is None])
-                for name, values in compared.items():
-                    keys += [(place, name, level) for level in (values[1:] if values else [None])]
-                    found.append(averager.changes(name, values) if values else slopes[name])
-        estimates = Estimates.join(found)
-        estimates.warn(self.fit, "effects")
-        _warn_of_empty_stages(averagers[0], estimates)
-        labels = label_columns(keys, "level", target_labels(self.fit, of), averagers, at)
-        averaging = averaging_words(at, len(encoder.variables), self._is_by_stage(of, common_rows))
-        description = f"Effects on {TARGET_WORDS[of]}, {averaging}.{base_words(compared)}"
-        return EffectTable(
-            description, labels, estimates.value.ravel(), estimates.error.ravel(), self.has_pvalues
-        )
+    def summary(self, alpha: float = 0.05) -> str:
+        """The table as text, less the stages that have no part in their target."""
+        return self._text(alpha, None)
 
-    def decompose_effect(
-        self,
-        variable: str,
-        *,
-        scores: Any = None,
-        data: Any = None,
-        at: At = None,
-        between: Sequence[Any] | None = None,
-        weights: Any = None,
-        nonestimable: Nonestimable = "nan",
-    ) -> EffectTable:
-        """A variable's effect, as ``get_margeff`` gives it, split into one additive piece for each stage.
+    def __repr__(self) -> str:
+        return self._text(0.05, _ROWS_SHOWN)
 
-        scores   a number for each class, by label or in class order: the target is then the expected score
-        between  values of the variable to compare with the first
+    def _text(self, alpha: float, max_rows: int | None) -> str:
+        frame = self.summary_frame(alpha).drop(columns="statistic")
+        if "stage" in self._labels:
+            frame = frame[(frame["estimate"] != 0) | (frame["std_err"] != 0) | (frame["stage"] == "total")]
+        frame["level"] = ["" if level is None else str(level) for level in frame["level"]]
+        unused = [] if self._estimates.has_pvalues else ["pvalue"]
+        unused += [] if any(frame["level"]) else ["level"]
+        unused += [name for name in self._extras if frame[name].isna().all()]
+        frame = frame.drop(columns=unused).set_index([name for name in self._labels if name not in unused])
+        body = frame.to_string(max_rows=max_rows, float_format="{:.4g}".format)
+        return f"{self.description} Intervals are {100 * (1 - alpha):g}%.\n{body}"
 
-        Where a piece is the stage's ``coefficient`` times a ``weight``, as in Stata's seqlogitdecomp, the
-        table also has those, and the weight's factors ``at_risk``, ``variance`` and ``gain``.
-        """
-        name = self._one_variable(variable)
-        averagers = self._averagers(data, weights, at, "class", nonestimable)
-        compared = self._comparisons(name, None if between is None else {name: between})
-        values, numbers = compared[name], None if scores is None else self._scores(scores)
-        with single_threaded_blas():
-            found = [decompose(averager, name, values, numbers) for averager in averagers]
-            readings = [
-                {} if values else reading(a, name, part) for a, part in zip(averagers, found, strict=True)
-            ]
-        estimates = Estimates.join(found)
-        estimates.warn(self.fit, "pieces")
-        stages = pd.Index([*(stage.name for stage in self.fit.stages), "total"])
-        targets = target_labels(self.fit, "class")["class"] if scores is None else pd.Index(["score"])
 
-        def by_target(array: Array) -> Array:
-            return array.reshape(-1, len(stages), len(targets)).swapaxes(1, 2).ravel()
+@dataclass(frozen=True, eq=False)
+class EffectRequest:
+    """The keywords that effects and curves have in common; ``Results.get_margeff`` describes them."""
 
-        keys = [
-            (place, name, level) for place in range(len(averagers)) for level in (values or [None, None])[1:]
-        ]
-        cells = {
-            "target": targets.repeat(len(stages)),
-            "stage": stages[np.tile(np.arange(len(stages)), len(targets))],
-        }
-        labels = label_columns(keys, "level", cells, averagers, at)
-        extras = {key: by_target(np.concatenate([each[key] for each in readings])) for key in readings[0]}
-        if clash := [key for key in extras if key in labels]:
-            raise CovastatsError(
-                f"Rename the variable {clash[0].removeprefix('at_')!r}: {clash[0]} is a column of this table."
-            )
-        target = TARGET_WORDS["class"] if scores is None else "the expected score"
-        averaging = averaging_words(at, len(self.fit.encoder.variables))
-        return EffectTable(
-            f"The effect of {name} on {target}, by stage, {averaging}.{base_words(compared)}",
-            labels,
-            by_target(estimates.value),
-            by_target(estimates.error),
-            self.has_pvalues,
-            extras,
-        )
+    fitted: Fitted
+    data: Any
+    weights: Any
+    at: At
+    nonestimable: Nonestimable
+    of: Of = "class"
+    common_rows: bool = False
 
-    def get_curve(
-        self,
-        variable: str,
-        values: Any = None,
-        *,
-        data: Any = None,
-        at: At = None,
-        of: Of = "class",
-        alpha: float = 0.05,
-        weights: Any = None,
-        common_rows: bool = False,
-        nonestimable: Nonestimable = "nan",
-    ) -> pd.DataFrame:
-        """Average probabilities with a variable set, in every row, to each of some ``values``.
+    def __post_init__(self) -> None:
+        check_nonestimable(self.nonestimable)
+        if self.data is None and self.weights is not None:
+            raise CovastatsError("weights are for the rows of data; the rows of the fit have their own.")
 
-        Those are by default a factor's levels, or a grid over a number's range. Intervals lie inside [0, 1].
-        ``attrs["description"]`` says what was averaged. ``at="typical"`` takes one row, and so is quicker.
-        """
-        name, quantile = self._one_variable(variable), normal_quantile(alpha)
-        if isinstance(at, Mapping) and name in at:
-            raise CovastatsError(f"Give the values of {name!r} as the second argument, not in at.")
-        averagers = self._averagers(data, weights, at, of, nonestimable, common_rows)
-        grid = self._grid(name, averagers[0].source) if values is None else as_list(values, "values")
-        with single_threaded_blas():
-            estimates = Estimates.join([averager.probabilities(name, grid) for averager in averagers])
-        estimates.warn(self.fit, "average probabilities")
-        _warn_of_empty_stages(averagers[0], estimates)
-        keys = [(place, name, value) for place in range(len(averagers)) for value in grid]
-        labels = label_columns(keys, "value", target_labels(self.fit, of), averagers, at)
-        labels["value"] = labels["value"].infer_objects()
-        estimate, error = np.minimum(estimates.value.ravel(), 1), estimates.error.ravel()
-        positive = np.maximum(estimate, np.finfo(float).tiny)
-        low, high = logit_interval(np.log(positive), error / positive, quantile)
-        numbers = {"estimate": estimate, "std_err": error, "conf_low": low, "conf_high": high}
-        frame = pd.DataFrame({**labels, **numbers})
-        averaging = averaging_words(
-            at, len(self.fit.encoder.variables) - 1, self._is_by_stage(of, common_rows)
-        )
-        frame.attrs["description"] = f"{TARGET_WORDS[of].capitalize()} by {name}, {averaging}."
-        return frame
-
-    def _averagers(
-        self, data: Any, weights: Any, at: At, of: Of, nonestimable: Nonestimable, common_rows: bool = False
-    ) -> list[Averager]:
-        """One for each combination of the values in ``at``."""
-        check_nonestimable(nonestimable)
-        fit, by_stage = self.fit, self._is_by_stage(of, common_rows)
-        rows = EffectRows(self, data, weights, with_labels=by_stage)
-        at_risk = AtRisk(fit, modelled=rows.has_unknown_labels) if by_stage else None
-        estimand = Estimand(fit, targets_of(fit.link, of), Estimability(fit, nonestimable), at_risk)
-        combinations = scenarios(fit.encoder, lambda: rows.source, at)
-        parts = independent_parts(
-            fit, self.covariance, within_stages=of == "stage" and not (at_risk and at_risk.modelled)
-        )
-        return [Averager(estimand, parts, lambda: rows.source, held) for held in combinations]
-
-    def _is_by_stage(self, of: Of, common_rows: bool) -> bool:
+    @property
+    def by_stage(self) -> bool:
         """Whether each stage has rows of its own to average over."""
-        return of == "stage" and not common_rows and self.tree is not None and len(self.fit.stages) > 1
+        return (
+            self.of == "stage" and not self.common_rows and bool((self.fitted.fit.structure.table < 0).any())
+        )
 
-    def _one_variable(self, variable: Any) -> str:
-        name, *others = check_variables(self.fit.encoder, variable)
-        if others:
-            raise CovastatsError(f"Give one variable, not {listing([name, *others])}.")
-        return name
+    @cached_property
+    def averagers(self) -> list[Averager]:
+        """One for each combination of the values in ``at``."""
+        fit = self.fitted.fit
+        targets = targets_of(fit.structure, self.of)
+        at_risk = AtRisk(fit, modelled=self.has_unknown_labels) if self.by_stage else None
+        estimand = Estimand(fit, targets, Estimability(fit, self.nonestimable), at_risk)
+        combinations = scenarios(fit.encoder, lambda: self.source, self.at)
+        return [
+            Averager(estimand, self.fitted.covariance, lambda: self.source, held) for held in combinations
+        ]
 
-    def _comparisons(self, variables: Any, between: Any) -> dict[str, list[Any] | None]:
-        """For each variable, the values to compare with the first, or None for a derivative."""
-        encoder = self.fit.encoder
-        if not isinstance(between, Mapping | None):
-            raise CovastatsError(f'between must be a dict such as {{"age": (30, 60)}}, not {between!r}.')
-        given = {
-            self._one_variable(key): as_list(values, "between") for key, values in (between or {}).items()
+    def labels(self, keys: Sequence[Key], level: str, cells: Mapping[str, pd.Index]) -> dict[str, Any]:
+        """Label columns for each key crossed with each cell, and a column ``at_x`` for each x named in ``at``."""
+        n_cells = len(next(iter(cells.values())))
+        key, cell = np.divmod(np.arange(len(keys) * n_cells), n_cells)
+        places, names, levels = zip(*keys, strict=True)
+        labels = {
+            "variable": pd.Index(names).take(key),
+            level: pd.Series(np.fromiter(levels, dtype=object, count=len(keys))[key], dtype=object),
+            **{column: values.take(cell) for column, values in cells.items()},
         }
-        names = list(encoder.variables) if variables is None else check_variables(encoder, variables)
-        compared: dict[str, list[Any] | None] = {}
-        for name in dict.fromkeys([*names, *given]):
-            values = given.get(name, list(encoder.variables[name].levels or ()))
-            if len(values) > 1 or (not values and is_number(encoder, name)):
-                compared[name] = values or None
-            elif variables is not None or name in given:
-                raise CovastatsError(
-                    f"The effect of {name!r} needs two or more values to compare, in between."
-                )
-        if not compared:
-            raise CovastatsError(
-                "The model has no variable with an effect: no number, and no factor that varies."
+        for name in self.averagers[0].held if isinstance(self.at, Mapping) else ():
+            held = pd.Index([averager.held[name] for averager in self.averagers])
+            labels[f"at_{name}"] = held.take(np.array(places)[key])
+        return labels
+
+    def words(self, n_free: int) -> str:
+        """In words, what the rows were, given how many variables ``at`` could have set."""
+        at, averaged = self.at, "averaged over the rows" + " that reach the stage" * self.by_stage
+        if isinstance(at, Mapping) and at:
+            where = f"at the given {', '.join(map(str, at))}"
+            return where if len(at) >= n_free else f"{where} and otherwise {averaged}"
+        if at == "mean":
+            return f"with numbers at their means and any factors {averaged}"
+        return "with numbers at their means and factors at their commonest levels" if at else averaged
+
+    def joined(self, parts: Sequence[Averages], what: str) -> Averages:
+        """Averages in one piece, with a warning for each reason that some are NaN."""
+        averages, at_risk = Averages.join(parts), self.averagers[0].estimand.at_risk
+        averages.warn(self.fitted.fit, what)
+        # An infinite slope spoils the root too, so any other NaN is that of a stage without rows.
+        unexplained = np.isnan(averages.value) & ~averages.undetermined.any(axis=-1)
+        if at_risk is not None and (empty := (unexplained & ~unexplained[:, :1]).any(axis=0)).any():
+            names = listing(
+                at_risk.fit.stages[stage].name for stage in np.unique(at_risk.stage_of_target[empty])
             )
-        return compared
+            warn(f"No row of data reaches stage {names}, so its averages are NaN.", CovastatsWarning)
+        return averages
 
-    def _grid(self, name: str, source: Callable[[], CaseSource]) -> list[Any]:
-        if levels := self.fit.encoder.variables[name].levels:
-            return list(levels)
-        if not is_number(self.fit.encoder, name):
-            raise CovastatsError(f"Give the values of {name!r}, which is neither a number nor a factor.")
-        extent = extents(source(), [name])[name]
-        return np.unique(
-            np.linspace(extent.low, extent.high, 2 if extent.is_dummy else _GRID_POINTS)
-        ).tolist()
+    @cached_property
+    def source(self) -> CaseSource:
+        """The rows to average over, which are read on first use, since ``at`` may make them needless."""
+        if self.data is None:
+            return cases_of(self.fitted.require_training("An average without data=").dataset)
+        fit, kind = self.fitted.fit, _kind(is_lazy(self.data))
+        sample, response = fit.sample, None
+        if self.by_stage and fit.response not in fit.encoder.variables:
+            response = Response.find(fit.encoder.formula, fit.response, fit.structure.labels, self._columns)
+        if self.weights is not None:
+            return kind.of_table(
+                fit.encoder, self.data, [] if self.weights is False else [self.weights], response
+            )
+        found = [name for name in sample.weight_columns.values() if name in self._columns]
+        cases = kind.of_table(fit.encoder, self.data, found, response)
+        if len(found) == len(sample.weight_names):
+            return cases
+        if (
+            len(sample.weight_columns) < len(sample.weight_names)
+            and (own := self._as_fitted(cases)) is not None
+        ):
+            return own
+        if not isinstance(cases, Cases) or len(cases) > 1:
+            lacking = listing(name for name in sample.weight_names.values() if name not in found)
+            warn(
+                f"The fit is weighted by {lacking}, which data lacks, so this average is not. "
+                "Give weights=, or weights=False if the rows are meant to count equally.",
+                CovastatsWarning,
+            )
+        return cases
 
-    def _scores(self, scores: Any) -> Array:
-        classes, given = self.classes, scores
-        if isinstance(scores, Mapping | pd.Series):
-            by_label = dict(scores.items())
-            if lacking := [label for label in classes if label not in by_label]:
-                raise DataError(
-                    f"scores must give one finite number for each class, but lacks {listing(lacking)}."
-                )
-            given = [by_label[label] for label in classes] if len(by_label) == len(classes) else []
-        numbers = np.asarray(given if pd.api.types.is_list_like(given) else [], dtype=object)
-        if numbers.shape != (len(classes),) or not all(isinstance(n, Real) and isfinite(n) for n in numbers):
-            raise DataError(f"scores must give one finite number for each class: {listing(classes)}.")
-        return numbers.astype(float)
+    @cached_property
+    def has_unknown_labels(self) -> bool:
+        """Whether some row of ``data`` lacks its response."""
+        return self.data is not None and bool(self.source.total(_unknown_pass)[0])
+
+    @cached_property
+    def _columns(self) -> tuple[str, ...]:
+        if is_lazy(self.data):
+            return tuple(map(str, getattr(self.data, "columns", ())))
+        table = table_of(self.fitted.fit.encoder, self.data)
+        return () if table is None else table.names
+
+    def _as_fitted(self, cases: CaseSource) -> Cases | None:
+        """The cases with the weights that they had, if their labels and values show them to be rows of the fit."""
+        training = self.fitted.training
+        if (
+            training is None
+            or not isinstance(cases, Cases)
+            or not isinstance(training.dataset, MemoryDataset)
+        ):
+            return None
+        dataset = training.dataset
+        if cases.index.equals(dataset.sample.index):
+            positions = np.arange(len(cases))
+        elif dataset.sample.index.is_unique and cases.index.isin(dataset.table.index).all():
+            positions = dataset.sample.index.get_indexer(cases.index)
+        else:
+            return None
+        used = np.flatnonzero(positions >= 0)
+        cases, x = cases.take(used), dataset.matrix[positions[used]]
+        if not len(used) or abs(cases.x - x).max() > 1e-12 * abs(x).max():
+            return None
+        return replace(cases, weights=dataset.sample.weights[positions[used]])
+
+
+def marginal_effects(request: EffectRequest, variables: Any, between: Any, *, dummy: bool) -> EffectTable:
+    """See ``Results.get_margeff``."""
+    fitted, encoder, averagers = request.fitted, request.fitted.fit.encoder, request.averagers
+    compared = _comparisons(encoder, variables, between)
+    if dummy:
+        numbers = [name for name, values in compared.items() if values is None]
+        compared |= {
+            name: [0, 1] for name, extent in extents(request.source, numbers).items() if extent.is_dummy
+        }
+    keys: list[Key] = []
+    found = []
+    with single_threaded_blas():
+        for place, averager in enumerate(averagers):
+            slopes = averager.slopes([name for name, values in compared.items() if values is None])
+            for name, values in compared.items():
+                keys += [(place, name, level) for level in (values[1:] if values else [None])]
+                found.append(averager.changes(name, values) if values else slopes[name])
+    averages = request.joined(found, "effects")
+    return EffectTable(
+        f"Effects on {_TARGET_WORDS[request.of]}, {request.words(len(encoder.variables))}.{_base_words(compared)}",
+        request.labels(keys, "level", target_labels(fitted.fit.structure, request.of)),
+        fitted.estimates.with_variances(averages.value.ravel(), averages.variance.ravel()),
+    )
+
+
+def effect_by_stage(request: EffectRequest, variable: str, scores: Any, between: Any) -> EffectTable:
+    """See ``Results.decompose_effect``."""
+    fit = request.fitted.fit
+    name, averagers = _one_variable(fit.encoder, variable), request.averagers
+    compared = _comparisons(fit.encoder, name, None if between is None else {name: between})
+    values, numbers = compared[name], None if scores is None else _scores(fit.classes, scores)
+    with single_threaded_blas():
+        found = [decompose(averager, name, values, numbers) for averager in averagers]
+        factors = [
+            {} if values else coefficient_times_weight(averager, name, pieces)
+            for averager, pieces in zip(averagers, found, strict=True)
+        ]
+    averages = request.joined(found, "pieces")
+    stages = pd.Index([*(stage.name for stage in fit.stages), "total"])
+    targets = fit.structure.class_index if scores is None else pd.Index(["score"])
+
+    def by_target(array: Array) -> Array:
+        return array.reshape(-1, len(stages), len(targets)).swapaxes(1, 2).ravel()
+
+    levels = values[1:] if values else [None]
+    keys = [(place, name, level) for place in range(len(averagers)) for level in levels]
+    cells = {
+        "target": targets.repeat(len(stages)),
+        "stage": stages[np.tile(np.arange(len(stages)), len(targets))],
+    }
+    labels = request.labels(keys, "level", cells)
+    extras = {key: by_target(np.concatenate([each[key] for each in factors])) for key in factors[0]}
+    for key in extras.keys() & labels.keys():
+        raise CovastatsError(
+            f"Rename the variable {key.removeprefix('at_')!r}: {key} is a column of this table."
+        )
+    target = _TARGET_WORDS["class"] if scores is None else "the expected score"
+    averaging = request.words(len(fit.encoder.variables))
+    return EffectTable(
+        f"The effect of {name} on {target}, by stage, {averaging}.{_base_words(compared)}",
+        labels,
+        request.fitted.estimates.with_variances(by_target(averages.value), by_target(averages.variance)),
+        extras,
+    )
+
+
+def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> pd.DataFrame:
+    """See ``Results.get_curve``."""
+    fit = request.fitted.fit
+    name = _one_variable(fit.encoder, variable)
+    if isinstance(request.at, Mapping) and name in request.at:
+        raise CovastatsError(f"Give the values of {name!r} as the second argument, not in at.")
+    averagers = request.averagers
+    grid = _grid(fit.encoder, name, averagers[0].source) if values is None else as_list(values, "values")
+    with single_threaded_blas():
+        found = [averager.probabilities(name, grid) for averager in averagers]
+    averages = request.joined(found, "average probabilities")
+    keys = [(place, name, value) for place in range(len(averagers)) for value in grid]
+    labels = request.labels(keys, "value", target_labels(fit.structure, request.of))
+    labels["value"] = labels["value"].infer_objects()
+    prob = request.fitted.estimates.with_variances(
+        np.minimum(averages.value.ravel(), 1), averages.variance.ravel()
+    )
+    positive = np.maximum(prob.value, np.finfo(float).tiny)
+    low, high = prob.with_variances(np.log(positive), (prob.std_err / positive) ** 2).probability_limits(
+        alpha
+    )
+    frame = pd.DataFrame(
+        {**labels, "estimate": prob.value, "std_err": prob.std_err, "conf_low": low, "conf_high": high}
+    )
+    averaging = request.words(len(fit.encoder.variables) - 1)
+    frame.attrs["description"] = f"{_TARGET_WORDS[request.of].capitalize()} by {name}, {averaging}."
+    return frame
+
+
+def cases_of(dataset: Dataset) -> CaseSource:
+    """The rows of a fit, with their weights, wherever they are held."""
+    return _kind(not isinstance(dataset, MemoryDataset)).of_dataset(dataset)
+
+
+def _one_variable(encoder: Encoder, variable: Any) -> str:
+    name, *others = check_variables(encoder, variable)
+    if others:
+        raise CovastatsError(f"Give one variable, not {listing([name, *others])}.")
+    return name
+
+
+def _comparisons(encoder: Encoder, variables: Any, between: Any) -> dict[str, list[Any] | None]:
+    """For each variable, the values to compare with the first, or None for a derivative."""
+    if not isinstance(between, Mapping | None):
+        raise CovastatsError(f'between must be a dict such as {{"age": (30, 60)}}, not {between!r}.')
+    given = {
+        _one_variable(encoder, key): as_list(values, "between") for key, values in (between or {}).items()
+    }
+    names = list(encoder.variables) if variables is None else check_variables(encoder, variables)
+    compared: dict[str, list[Any] | None] = {}
+    for name in dict.fromkeys([*names, *given]):
+        values = given.get(name, list(encoder.variables[name].levels or ()))
+        if len(values) > 1 or (not values and is_number(encoder, name)):
+            compared[name] = values or None
+        elif variables is not None or name in given:
+            raise CovastatsError(f"The effect of {name!r} needs two or more values to compare, in between.")
+    if not compared:
+        raise CovastatsError(
+            "The model has no variable with an effect: no number, and no factor that varies."
+        )
+    return compared
+
+
+def _grid(encoder: Encoder, name: str, source: Callable[[], CaseSource]) -> list[Any]:
+    if levels := encoder.variables[name].levels:
+        return list(levels)
+    if not is_number(encoder, name):
+        raise CovastatsError(f"Give the values of {name!r}, which is neither a number nor a factor.")
+    extent = extents(source(), [name])[name]
+    return np.unique(np.linspace(extent.low, extent.high, 2 if extent.is_dummy else _GRID_POINTS)).tolist()
+
+
+def _scores(classes: Sequence[Any], scores: Any) -> Array:
+    given = scores
+    if isinstance(scores, Mapping | pd.Series):
+        by_label = dict(scores.items())
+        if lacking := [label for label in classes if label not in by_label]:
+            raise DataError(
+                f"scores must give one finite number for each class, but lacks {listing(lacking)}."
+            )
+        given = [by_label[label] for label in classes] if len(by_label) == len(classes) else []
+    numbers = np.asarray(given if pd.api.types.is_list_like(given) else [], dtype=object)
+    if numbers.shape != (len(classes),) or not all(isinstance(n, Real) and isfinite(n) for n in numbers):
+        raise DataError(f"scores must give one finite number for each class: {listing(classes)}.")
+    return numbers.astype(float)
+
+
+def _base_words(compared: Mapping[str, list[Any] | None]) -> str:
+    """A sentence on the values from which changes are measured, if there are any."""
+    bases = [f"{name} = {values[0]}" for name, values in compared.items() if values]
+    return f" Changes are from {', '.join(bases[:8])}{', ...' * (len(bases) > 8)}." if bases else ""
+
+
+def _kind(lazy: bool) -> Any:
+    if not lazy:
+        return Cases
+    from covastats.distributed.cases import DaskCases
+
+    return DaskCases
+
+
+def _unknown_pass(blocks: Iterator[Cases]) -> tuple[int]:
+    return (sum(int(np.count_nonzero(cases.codes == -1)) for cases in blocks),)

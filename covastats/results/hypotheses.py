@@ -1,5 +1,7 @@
-"""Tests of hypotheses."""
+"""Tests of hypotheses as tables, and Wald hypotheses as users state them."""
 
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,18 +9,13 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, listing
+from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.anova import type_two_tests
-from covastats.inference.hypotheses.nested import Fitted, nested_test, shared_slopes_test
-from covastats.inference.hypotheses.outcome import ChiSquare, has_sandwich, require_unshrunken
+from covastats.inference.hypotheses.chi_square import ChiSquare
 from covastats.inference.hypotheses.wald import Wald
-from covastats.results import restrictions
-from covastats.results.coefficients import Coefficients
+from covastats.results.tables import long_index
 
 _FIELDS = {"statistic": float, "df": int, "pvalue": float, "test": str}
-
-
-def _row(outcome: ChiSquare) -> list[Any]:
-    return [getattr(outcome, field) for field in _FIELDS]
 
 
 class _TestSeries(pd.Series):
@@ -28,87 +25,175 @@ class _TestSeries(pd.Series):
         return self.map(lambda value: f"{value:.6g}" if isinstance(value, float) else value).to_string()
 
 
-def _series(outcome: ChiSquare) -> pd.Series:
-    return _TestSeries(_row(outcome), index=list(_FIELDS), dtype=object)
+def as_series(test: ChiSquare) -> pd.Series:
+    """One test's statistic, degrees of freedom, p-value and name."""
+    return _TestSeries(_row(test), index=list(_FIELDS), dtype=object)
 
 
-class Hypotheses(Coefficients):
-    """Tests within and across stages. Each gives a chi-square ``statistic``, ``df``, ``pvalue`` and its ``test``.
+def _row(test: ChiSquare) -> list[Any]:
+    return [getattr(test, field) for field in _FIELDS]
 
-    The test is the one that is valid for the fit: the likelihood ratio under maximum likelihood, the
-    penalised likelihood ratio on a Firth stage, and Wald's under a sandwich. A ridge allows none.
-    """
 
-    def anova(self) -> pd.DataFrame:
-        """Type II tests: a row for each ``term`` and ``stage``, and for the stage ``"total"``.
+def anova_table(fitted: Fitted) -> pd.DataFrame:
+    """The type II tests, by term and stage."""
+    rows = [
+        [term, "total" if stage is None else fitted.fit.stages[stage].name, *_row(test)]
+        for term, stage, test in type_two_tests(fitted)
+    ]
+    table = pd.DataFrame(rows, columns=["term", "stage", *_FIELDS])
+    return table if rows else table.astype(_FIELDS)
 
-        A term is dropped from the model that lacks the terms containing it, and ``df`` is the loss of rank.
-        Softmax and shared slopes have only totals. OVA has no joint likelihood, so its totals are Wald tests.
-        """
-        require_unshrunken(self.fit, "anova()")
-        training = self.training if has_sandwich(self.fit) else self.require_training("anova()")
-        rows = [
-            [term, "total" if stage is None else self.fit.stages[stage].name, *_row(outcome)]
-            for term, stage, outcome in type_two_tests(self.fit, self.covariance, training)
-        ]
-        table = pd.DataFrame(rows, columns=["term", "stage", *_FIELDS])
-        return table if rows else table.astype(_FIELDS)
 
-    def lr_test(self, other: "Hypotheses") -> pd.Series:
-        """Test the smaller of two fits against the larger. They must be nested, on the same rows and tree."""
-        if not isinstance(other, Hypotheses):
+def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal: bool) -> ChiSquare:
+    """See ``Results.wald_test``. A hypothesis becomes weights: restrictions by vectors by columns."""
+    fit = fitted.fit
+    if isinstance(hypothesis, str) and value is None:
+        hypothesis, value = _split_equation(hypothesis)
+    if by_term := _names_terms(hypothesis):
+        weights = _from_terms(fit, hypothesis, stages, equal=equal)
+    elif stages is not None or equal:
+        raise CovastatsError(
+            'stages= and equal= go with the names of terms, as in wald_test("age", equal=True).'
+        )
+    else:
+        if value is None and _includes_value(hypothesis):
+            hypothesis, value = hypothesis
+        weights = _from_weights(fit, hypothesis)
+        _check_estimated(fit, weights)
+    values = _numbers(0.0 if value is None else value, "value").ravel()
+    if len(values) not in (1, len(weights)):
+        raise CovastatsError(f"value has {len(values)} numbers, but there are {len(weights)} restrictions.")
+    wald = Wald(fitted, range(len(fit.stages)))
+    return wald.test(weights.reshape(len(weights), -1), values, estimable_part=by_term)
+
+
+def _check_estimated(fit: Fit, weights: Array) -> None:
+    if (lacking := weights.any(axis=0) & np.isnan(fit.params)).any():
+        raise CovastatsError(
+            f"The restrictions put weight on {listing(long_index(fit)[lacking.ravel()], 4)}, which is aliased "
+            "or not in its stage's formula. Leave it out, or name the term to test its estimable part."
+        )
+
+
+def _names_terms(hypothesis: Any) -> bool:
+    """Whether a hypothesis is a term or a list of terms, as opposed to weights."""
+    return isinstance(hypothesis, str) or _is_list_of(str, hypothesis)
+
+
+def _includes_value(hypothesis: Any) -> bool:
+    """Whether a hypothesis is statsmodels' pair (R, value), as opposed to two rows or two weights."""
+    if not isinstance(hypothesis, tuple) or len(hypothesis) != 2 or isinstance(hypothesis[0], Mapping):
+        return False
+    matrix, value = (_numbers(part, "A restriction matrix") for part in hypothesis)
+    return matrix.ndim == 2 or matrix.size > value.size
+
+
+def _split_equation(text: str) -> tuple[str, float | None]:
+    """The term and the value of ``"age = 0"``; any other text is a term alone."""
+    term, _, value = text.rpartition("=")
+    try:
+        return (term.strip(), float(value)) if term else (text, None)
+    except ValueError:
+        return text, None
+
+
+def _is_list_of(kind: type, value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple) and len(value) > 0 and all(isinstance(each, kind) for each in value)
+    )
+
+
+def _from_terms(fit: Fit, terms: str | Sequence[str], stages: Any, *, equal: bool) -> Array:
+    """Each coefficient of the terms in the stages, or with ``equal`` its differences between them."""
+    if stages is None:
+        vectors = np.arange(len(fit.structure.contrasts))
+    else:
+        keys = [stages] if isinstance(stages, str | int | np.integer) else stages
+        vectors = np.array(
+            list(dict.fromkeys(vector for key in keys for vector in _vectors(fit, key))), dtype=int
+        )
+    allowed = fit.structure.allowed[fit.structure.stage_of_vector]
+    rows: list[dict[tuple[int, int], float]] = []
+    for term in [terms] if isinstance(terms, str) else terms:
+        columns = _columns(fit, term)
+        having = allowed[vectors][:, columns].any(axis=1)
+        if stages is not None and not having.all():
+            lacking = listing(fit.structure.contrasts[vector] for vector in vectors[~having])
+            raise CovastatsError(f"The formula of stage {lacking} lacks {term!r}.")
+        if having.sum() < 1 + equal:
             raise CovastatsError(
-                f"lr_test() takes the results of another fit(), not a {type(other).__name__}."
+                f"Testing {term!r} needs {'two stages' if equal else 'a stage'} with that term."
             )
-        return _series(nested_test(self._fitted("lr_test()"), other._fitted("lr_test()")))
+        for column in columns:
+            places = [(vector, column) for vector in vectors.tolist() if allowed[vector, column]]
+            rows += [{a: 1, b: -1} for a, b in pairwise(places)] if equal else [{at: 1} for at in places]
+    weights = np.zeros((len(rows), *allowed.shape))
+    for out, row in zip(weights, rows, strict=True):
+        for place, weight in row.items():
+            out[place] = weight
+    return weights
 
-    def parallel_test(self) -> pd.Series:
-        """Test the shared slopes against free ones; or, if none is shared, whether all of them could be."""
-        return _series(shared_slopes_test(self._fitted("parallel_test()")))
 
-    def _fitted(self, purpose: str) -> Fitted:
-        require_unshrunken(self.fit, purpose)
-        return Fitted(self.fit, self.covariance, self.require_training(purpose))
+def _from_weights(fit: Fit, hypothesis: Any) -> Array:
+    """Weights given by (stage, term), in mappings or pandas objects, or by position, in an array."""
+    shape = fit.solution.coef.shape
+    if isinstance(hypothesis, pd.Series):
+        hypothesis = hypothesis.to_frame().T
+    if isinstance(hypothesis, pd.DataFrame) and not isinstance(hypothesis.columns, pd.RangeIndex):
+        hypothesis = hypothesis.to_dict("records")
+    if isinstance(hypothesis, Mapping):
+        hypothesis = [hypothesis]
+    if _is_list_of(Mapping, hypothesis):
+        weights = np.zeros((len(hypothesis), *shape))
+        for out, row in zip(weights, hypothesis, strict=True):
+            for key, weight in zip(row, _numbers(list(row.values()), "The weights"), strict=True):
+                out[_place(fit, key)] += weight
+        return weights
+    matrix = np.atleast_2d(_numbers(hypothesis, "A restriction matrix"))
+    if matrix.ndim != 2 or matrix.shape[1] != shape[0] * shape[1] or not len(matrix):
+        raise CovastatsError(
+            f"A restriction matrix needs one column for each of the {shape[0] * shape[1]} rows of cov_params(), "
+            f"in that order, but its shape is {matrix.shape}."
+        )
+    return matrix.reshape(len(matrix), *shape)
 
-    def wald_test(
-        self, hypothesis: Any, value: Any = None, *, stages: Any = None, equal: bool = False
-    ) -> pd.Series:
-        """Test that linear combinations of the coefficients equal ``value``: zero, a number, or one for each.
 
-        ``"age"`` or ``["age", "sex"]``        the terms' coefficients, in the ``stages`` (by default all)
-        ``"age = 0.1"``                        the same, with its value
-        ``"age", equal=True``                  their differences between those stages
-        ``{(0, "age"): 1, (1, "age"): -2}``    weights by (stage, term); or a list of such
-        ``R``, or ``(R, value)``               a matrix with a column for each row of ``cov_params()``
+def _numbers(values: Any, what: str) -> Array:
+    """The values as finite floats."""
+    try:
+        return np.asarray_chkfinite(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise CovastatsError(f"{what} must hold finite numbers only.") from error
 
-        Of terms, the part that aliasing leaves estimable is tested. ``df`` counts independent restrictions.
-        """
-        fit = self.fit
-        require_unshrunken(fit, "wald_test()")
-        if isinstance(hypothesis, str) and value is None:
-            hypothesis, value = restrictions.split_equation(hypothesis)
-        if by_term := restrictions.names_terms(hypothesis):
-            weights = restrictions.from_terms(fit, hypothesis, stages, equal=equal)
-        elif stages is not None or equal:
-            raise CovastatsError(
-                'stages= and equal= go with the names of terms, as in wald_test("age", equal=True).'
-            )
-        else:
-            if value is None and restrictions.includes_value(hypothesis):
-                hypothesis, value = hypothesis
-            weights = restrictions.from_weights(fit, hypothesis)
-            self._check_estimated(weights)
-        values = restrictions.numbers(0.0 if value is None else value, "value").ravel()
-        if len(values) not in (1, len(weights)):
-            raise CovastatsError(
-                f"value has {len(values)} numbers, but there are {len(weights)} restrictions."
-            )
-        wald = Wald(fit, self.covariance, self.training, range(len(fit.stages)))
-        return _series(wald.test(weights.reshape(len(weights), -1), values, estimable_part=by_term))
 
-    def _check_estimated(self, weights: Array) -> None:
-        if (lacking := weights.any(axis=0) & np.isnan(self._estimates)).any():
-            raise CovastatsError(
-                f"The restrictions put weight on {listing(self._long_index[lacking.ravel()], 4)}, which is aliased "
-                "or not in its stage's formula. Leave it out, or name the term to test its estimable part."
-            )
+def _vectors(fit: Fit, key: Any) -> range:
+    """The vectors of a stage, or the one that a column of ``params`` names."""
+    everything = range(len(fit.structure.contrasts))
+    if isinstance(key, str) and key in fit.structure.contrasts:
+        return everything[fit.structure.contrasts.index(key) :][:1]
+    return everything[fit.structure.vectors[fit.structure.stage_index(key)]]
+
+
+def _columns(fit: Fit, term: Any) -> tuple[int, ...]:
+    """The columns of a term, or the one that a row of ``params`` names. Spaces need not match."""
+    known: dict[str, tuple[int, ...]] = {name: (column,) for column, name in enumerate(fit.encoder.names)}
+    known |= {name: each.columns for name, each in fit.encoder.terms.items()}
+    if str(term) in known:
+        return known[str(term)]
+    for name, columns in known.items():
+        if "".join(name.split()) == "".join(str(term).split()):
+            return columns
+    choices = listing(fit.encoder.terms or fit.encoder.names)
+    raise CovastatsError(f"There is no term {term!r}. Give a row of params, or one of {choices}.")
+
+
+def _place(fit: Fit, key: Any) -> tuple[int, int]:
+    if not isinstance(key, tuple) or len(key) != 2:
+        raise CovastatsError(f"Each weight needs a key (stage, term), not {key!r}.")
+    vectors, columns = _vectors(fit, key[0]), _columns(fit, key[1])
+    if len(vectors) * len(columns) > 1:
+        choices = listing(
+            (fit.structure.contrasts[v], fit.encoder.names[c]) for v in vectors for c in columns
+        )
+        raise CovastatsError(f"{key!r} stands for several coefficients. Name one of {choices}.")
+    return vectors[0], columns[0]

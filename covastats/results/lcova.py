@@ -1,48 +1,38 @@
-"""The results of LCOVA."""
+"""The results of LCOVA, and of each of its heads."""
 
 from functools import cached_property
 from math import inf, isnan
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from covastats.arrays import Array
 from covastats.errors import NotAvailableError
-from covastats.inference.covariance import Covariance
-from covastats.inference.fit import Fit, Training
-from covastats.inference.leverage import NO_COUNT, Leverage, why_no_errors
-from covastats.results import notes
-from covastats.results.coefficients import Interval
-from covastats.results.head import HeadResults
-from covastats.results.results import Results
+from covastats.inference.estimability import Nonestimable, check_nonestimable, logits_at
+from covastats.inference.leverage import NO_COUNT, LeveragedFitted, why_no_errors
+from covastats.results.notes import start_notes
+from covastats.results.predictions import encode, in_place
+from covastats.results.results import Results, fitted_of
+from covastats.results.tables import covariance_table
 
-
-def _refuse(what: str) -> NoReturn:
-    raise NotAvailableError(
-        f"LCOVA has no {what}: {NO_COUNT}. See results.leverage, compare held-out log-loss with cs.compare, "
-        "or test in the Softmax fit, results.start."
-    )
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
 
 
 class LCOVAResults(Results):
-    """Leveraged heads about a Softmax ``start``, with the ``record`` of their strengths.
+    """The results of LCOVA: leveraged heads about a Softmax start.
 
     A column of ``params`` is one class's vector in one head: its Softmax coefficients, plus the head's move.
+    There are no chi-square tests, profile intervals, degrees of freedom, AIC or BIC.
     """
 
-    def __init__(
-        self,
-        fit: Fit,
-        covariance: Covariance,
-        training: Training | None,
-        model: Any,
-        record: Leverage,
-        start: Results,
-    ) -> None:
-        super().__init__(fit, covariance, training, model)
-        self.record = record
-        self.start = start
+    def __init__(self, fitted: LeveragedFitted) -> None:
+        super().__init__(fitted)
+        self._leverage, self._start = fitted.leverage, fitted.start
+
+    @cached_property
+    def start(self) -> Results:
+        """The Softmax fit that the heads are shrunk toward."""
+        return Results(self._start)
 
     @property
     def leverage(self) -> pd.DataFrame:
@@ -52,7 +42,7 @@ class LCOVAResults(Results):
         log-loss from Softmax's, in nats per observation, with ``std_err``; as the best of several, it is
         a little flattering. ``paid`` says that the gain was clear. All four are missing for a strength given.
         """
-        record = self.record
+        record = self._leverage
         paid = [
             value < inf if chosen else None
             for value, chosen in zip(record.strength, record.chosen, strict=True)
@@ -65,13 +55,13 @@ class LCOVAResults(Results):
                 "std_err": record.std_err,
                 "paid": pd.array(paid, dtype="boolean"),
             },
-            index=pd.Index([stage.name for stage in self.fit.stages], name="stage"),
+            index=pd.Index([stage.name for stage in self._fit.stages], name="stage"),
         )
 
-    def _stage_result(self, index: int) -> HeadResults:
+    def _stage(self, index: int) -> "HeadResults":
         return HeadResults(self, index)
 
-    def _summary_tables(self) -> dict[str, pd.DataFrame]:
+    def _further_tables(self) -> dict[str, pd.DataFrame]:
         table = self.leverage
         for name in ("strength", "tried"):
             table[name] = ["" if isnan(value) else f"{value:g}" for value in table[name]]
@@ -81,7 +71,7 @@ class LCOVAResults(Results):
     @property
     def notes(self) -> list[str]:
         """What a reader must know about this fit and its start, in sentences."""
-        record, own = self.record, super().notes
+        record, own = self._leverage, super().notes
         n_moved = sum(value < inf for value in record.strength)
         what = (
             f"Each head has {record.width} vector{'s' * (record.width > 1)} for each class below its node. "
@@ -90,34 +80,101 @@ class LCOVAResults(Results):
         )
         if any(chosen and isnan(tried) for chosen, tried in zip(record.chosen, record.tried, strict=True)):
             what += " There were too few rows or clusters to hold any out."
-        errors = why_no_errors(self.fit, record) or (
+        errors = why_no_errors(self._fit.structure, record) or (
             "Errors are the sandwich of Softmax's and the heads' equations together. They are for the shrunken "
             "model at its strengths, and ignore how those were chosen."
         )
-        return [what, *own, *notes.start_notes(self.start.fit), errors]
+        return list(dict.fromkeys([what, *own, *start_notes(self._start.fit), errors]))
 
     @property
     def converged(self) -> bool:
         """Whether the start and every head reached an optimum, which for a head is a local one."""
         return super().converged and self.start.converged
 
-    @cached_property
-    def _errors(self) -> Array:
-        try:
-            return super()._errors
-        except NotAvailableError:
-            return np.full(self._estimates.shape, np.nan)
 
-    def _criterion(self, name: str, price: float) -> NoReturn:
-        _refuse(name)
+def _refused(name: str) -> property:
+    def refuse(_: object) -> None:
+        raise NotAvailableError(f"A head has no {name}: {NO_COUNT}. See results.leverage, or use cs.compare.")
 
-    def _limits(self, alpha: float, method: Interval) -> Array:
-        if method == "profile":
-            _refuse("profile intervals, which invert a chi-square test")
-        return super()._limits(alpha, method)
+    return property(refuse, doc="Refused, with the reason.")
 
-    def anova(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Refused, like every chi-square test."""
-        _refuse("chi-square tests")
 
-    lr_test = parallel_test = wald_test = anova
+class HeadResults:
+    """Tables are terms by vectors, with a vector (or ``width`` of them) for each class below the node.
+
+    Only differences between a head's vectors bear on its probabilities. This is no ``MNLogit``, whose scores,
+    residuals and tests belong to the class label's likelihood, while a head's is the branch label's.
+    """
+
+    aic, bic, df_model, df_resid = map(_refused, ("aic", "bic", "df_model", "df_resid"))
+    llr, llr_pvalue, wald_test, f_test = map(_refused, ("llr", "llr_pvalue", "wald_test", "f_test"))
+
+    def __init__(self, results: LCOVAResults, index: int) -> None:
+        self._results, self._fitted, self._index = results, fitted_of(results), index
+        fit = self._fitted.fit
+        self._stage, self._vectors = fit.stages[index], fit.structure.vectors[index]
+        self.name = self._stage.name
+        self.strength = results.leverage["strength"].iloc[index]
+        self.llf = fit.solution.fits[index].loglik
+        self.converged = fit.solution.fits[index].converged
+        self.nobs = float(fit.totals.nobs @ (self._stage.branch_of_code >= 0))
+
+    def __repr__(self) -> str:
+        return (
+            f"<LCOVA head {self.name!r}: {len(self._stage.vector_names)} vectors, strength {self.strength:g}>"
+        )
+
+    def _own(self, table: pd.DataFrame) -> pd.DataFrame:
+        own = table.iloc[:, self._vectors]
+        return own.set_axis(pd.Index(self._stage.vector_names, name="vector"), axis=1)
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients."""
+        return self._own(self._results.params)
+
+    @property
+    def bse(self) -> pd.DataFrame:
+        """Standard errors, which allow for the start having been estimated."""
+        return self._own(self._results.bse)
+
+    @property
+    def tvalues(self) -> pd.DataFrame:
+        """z statistics."""
+        return self._own(self._results.tvalues)
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """Two-sided Wald p-values, for the coefficients of the shrunken model."""
+        return self._own(self._results.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """1 - alpha intervals, indexed by (vector, term)."""
+        low, high = self._fitted.coefficients.conf_int(alpha)[:, self._vectors]
+        return pd.DataFrame({"conf_low": low.ravel(), "conf_high": high.ravel()}, self.params.unstack().index)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance, indexed by (vector, term), with NaN for aliased coefficients."""
+        params = self.params.unstack()
+        matrix = self._fitted.covariance.blocks[self._index].matrix(self._fitted.fit.columns.coordinates)
+        return covariance_table(matrix, params.to_numpy(), params.index)
+
+    @property
+    def start(self) -> Any:
+        """The whole model's Softmax fit as statsmodels' ``MNLogit`` result (with two classes, a GLM's)."""
+        return self._results.start.stages[0]
+
+    def predict(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
+        """P(branch | node), for rows as the model's own ``predict`` takes them."""
+        check_nonestimable(nonestimable)
+        fit, encoded = self._fitted.fit, encode(self._fitted, new)
+        logits = logits_at(fit, fit.columns.coordinates.shift(encoded.matrix[:]), nonestimable)
+        prob = self._stage.branching.probabilities(logits[self._vectors]).branch
+        return pd.DataFrame(in_place(prob.T, encoded), encoded.index, list(self._stage.branch_names))
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """The head's strength and held-out gain, each vector's coefficients, and the model's notes."""
+        from covastats.results.summary import summarise_stage
+
+        extra = {title: table.iloc[[self._index]] for title, table in self._results._further_tables().items()}
+        return summarise_stage(self._fitted, self._index, alpha, extra, self._results.notes)

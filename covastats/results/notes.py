@@ -3,30 +3,18 @@
 import numpy as np
 
 from covastats.errors import ConvergenceWarning, CovastatsWarning, SeparationWarning, listing, warn
-from covastats.inference.fit import Fit
-from covastats.inference.probabilities import aliased_terms
+from covastats.inference.estimability import aliased_terms
+from covastats.inference.fit import Fit, Fitted
 
-_FEW_CLUSTERS = 30
 _MOST_STAGES_NAMED = 10
 
 
-def event(fit: Fit, stage: int) -> str:
-    """What a stage's probability is the probability of."""
-    names = fit.stages[stage].branch_names
-    if fit.tree is None:
-        return f"P({names[0]}), against all other classes"
-    given = f" | {fit.tree.group_name(stage)}" if stage else ""
-    if len(names) == 2:
-        return f"P({names[0]}{given}), against {names[1]}"
-    if fit.stages[stage].branching.reference is None:
-        return f"P(each of {len(names)} branches{given})"
-    return f"P(each of {len(names)} branches{given}), against {names[0]}"
-
-
-def all_notes(fit: Fit, on_profiles: list[str]) -> list[str]:
-    """Every note that applies, with those ``on_profiles`` after the ones on separation."""
-    stage_notes = [_separation(fit), on_profiles, _aliasing(fit), _convergence(fit)]
-    return [*_rows(fit), *(note for notes in stage_notes for note in _capped(notes)), *_errors(fit)]
+def all_notes(fitted: Fitted) -> list[str]:
+    """Every note that applies."""
+    fit = fitted.fit
+    by_stage = [_separation(fit), _profiles(fitted), _aliasing(fit), _convergence(fit)]
+    own = [*_rows(fit), *(note for notes in by_stage for note in _capped(notes)), *_errors(fit)]
+    return [*own, *(note for note in fitted.file_notes if note not in own)]
 
 
 def start_notes(start: Fit) -> list[str]:
@@ -62,11 +50,11 @@ def _rows(fit: Fit) -> list[str]:
         notes.append(
             f"{sample.n_zero_weight:,} of {sample.n_rows:,} rows have zero weight, and play no part."
         )
-    if len(sample.labels) > len(fit.classes):
+    if len(fit.structure.labels) > len(fit.classes):
         classes = set(fit.classes)
         notes += [
             f"{nobs:,.0f} observations are known only to be in {label!r}, and enter the stages above that node."
-            for label, nobs in zip(sample.labels, sample.totals.nobs, strict=True)
+            for label, nobs in zip(fit.structure.labels, fit.totals.nobs, strict=True)
             if label not in classes and nobs
         ]
     return notes
@@ -93,7 +81,7 @@ def _separation(fit: Fit) -> list[str]:
 
 
 def _sandwich_caveat(fit: Fit) -> str:
-    if fit.options.cov_type == "nonrobust":
+    if fit.variance.trusts_likelihood:
         return ""
     return " Separated rows leave no residuals, so there the sandwich has the model's own variance added."
 
@@ -117,6 +105,31 @@ def _brief_separation(fit: Fit) -> list[str]:
         f"{len(notes)} of {len(fit.stages)} stages are separated, along {terms}: {names}. {remedy} "
         "See stage_table() and the summary's notes; a ridge (l2=) may predict better."
     ]
+
+
+def _profiles(fitted: Fitted) -> list[str]:
+    fit, profiles = fitted.fit, fitted.profiles
+    if not fit.needs_profiles:
+        return []
+    if profiles is None:
+        return [
+            "This model was saved with Wald's p-values and intervals, which are poor under separation. "
+            "Fit it again for penalised profile ones."
+        ]
+    is_separated = np.array([stage.is_kept_finite for stage in fit.solution.fits])[
+        fit.structure.stage_of_vector
+    ]
+    which = "all" if (profiles.wanted | np.isnan(fit.params))[is_separated].all() else "the separating"
+    notes = [
+        f"Under separation, the p-values and intervals of {which} coefficients in a stage are penalised "
+        "profile ones. They need not agree with z, nor be symmetric."
+    ]
+    if n_lacking := np.count_nonzero(profiles.wanted & ~profiles.affordable):
+        notes.append(
+            f"For {n_lacking:,} coefficients they would take minutes, and are left out. "
+            'tidy(method="profile") computes them.'
+        )
+    return notes
 
 
 def _aliasing(fit: Fit) -> list[str]:
@@ -150,25 +163,14 @@ def _convergence(fit: Fit) -> list[str]:
 
 
 def _errors(fit: Fit) -> list[str]:
-    options, sample, notes = fit.options, fit.sample, []
-    if fit.problem.shared is not None:
-        shared = listing(fit.encoder.names[column] for column in np.flatnonzero(fit.problem.shared))
+    notes = []
+    if shared := listing(fit.encoder.names[column] for column in np.flatnonzero(fit.structure.shared)):
         notes.append(f"All stages share the slopes of {shared}.")
-    if options.l2:
-        chosen = ", chosen by held-out log-loss" if options.l2_by_cv else ""
-        meaning = (
-            "Errors are posterior standard deviations under the normal prior that the penalty stands for"
-            if options.cov_type == "nonrobust" and fit.kind != "LCOVA"
-            else "Errors give the sampling spread of the shrunken estimates, not their bias"
-        )
-        notes.append(
-            f"Ridge penalty l2 = {options.l2:.4g}{chosen}. {meaning}, at this strength; there are no p-values."
-        )
-    if sample.has_sampling_weights:
+    notes += fit.penalty.notes(is_sandwich=not fit.variance.trusts_likelihood)
+    if fit.sample.has_sampling_weights:
         notes.append("Sampling weights are scaled to mean 1, and the log-likelihood is a pseudo-likelihood.")
-    if sample.n_clusters is not None and sample.n_clusters < _FEW_CLUSTERS:
-        notes.append(f"With only {sample.n_clusters} clusters, cluster-robust errors tend to be too small.")
-    if fit.searched:
+    notes += fit.variance.notes
+    if fit.structure.is_searched:
         notes.append(
             "The tree was chosen by a search on these data. P-values and intervals ignore that search."
         )

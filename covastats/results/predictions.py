@@ -1,4 +1,4 @@
-"""Predictions for new rows."""
+"""Predictions for new rows or the fit's own, with errors that are computed on first use."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,73 +8,161 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covastats.design import Dataset, Encoded
-from covastats.inference.fit import Fit
-from covastats.inference.probabilities import Nonestimable, check_nonestimable, class_probabilities
-from covastats.results.base import BaseResults
-from covastats.results.prediction_table import Prediction, in_place, most_probable
+from covastats.arrays import Array
+from covastats.design.dataset import MemoryDataset
+from covastats.design.encoder import Encoded
+from covastats.inference.estimability import Nonestimable, check_nonestimable, warn_nonestimable
+from covastats.inference.estimates import Estimates
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.prediction import class_probabilities, log_probabilities, log_variances
+from covastats.inference.targets import Of, target_labels, targets_of
 from covastats.tables import is_lazy
 
-
-def _probabilities(
-    fit: Fit, classes: pd.Index, nonestimable: Nonestimable, log: bool, encoded: Encoded
-) -> pd.DataFrame:
-    values = in_place(class_probabilities(fit, encoded.matrix, nonestimable, log=log), encoded)
-    return pd.DataFrame(values, index=encoded.index, columns=classes, copy=False)
+_TITLES = {"class": "Class", "group": "Group", "stage": "Conditional"}
 
 
-def _classes(fit: Fit, classes: pd.Index, nonestimable: Nonestimable, encoded: Encoded) -> pd.Series:
-    return most_probable(_probabilities(fit, classes, nonestimable, False, encoded), fit.sample.response)
+def in_place(values: Array, encoded: Encoded) -> Array:
+    """Values for the complete rows, with a row of NaN put in for each incomplete one."""
+    if len(values) == len(encoded.complete):
+        return values
+    out = np.full((len(encoded.complete), *values.shape[1:]), np.nan)
+    out[encoded.complete] = values
+    return out
 
 
-class Predictions(BaseResults):
-    """Each method takes new rows as the model took its own; with none, it uses the rows of the fit.
+def most_probable(frame: pd.DataFrame, name: str) -> pd.Series:
+    """For each row of class probabilities, the label of the largest; missing if that is unknown."""
+    prob = np.nan_to_num(frame.to_numpy())
+    # Classes without an estimate share what is left, so the leader stands if it has at least that.
+    known = prob.max(axis=1, initial=0) >= 1 - prob.sum(axis=1)
+    labels = pd.Categorical.from_codes(np.where(known, prob.argmax(axis=1), -1), frame.columns)
+    return pd.Series(labels, index=frame.index, name=name)
 
-    For rows in a Dask collection, ``predict``, ``predict_log`` and ``predict_class`` return a lazy one.
-    """
+
+class ProbabilityTable:
+    """Probabilities of one kind: one row for each input row, and one column for each event."""
+
+    def __init__(
+        self, fitted: Fitted, encoded: Encoded, nonestimable: Nonestimable, of: Of = "class"
+    ) -> None:
+        fit = fitted.fit
+        self._fitted, self._encoded = fitted, encoded
+        self._nonestimable, self._of = nonestimable, of
+        self._targets, self._labels = targets_of(fit.structure, of), target_labels(fit.structure, of)
+        self._log_prob = log_probabilities(fit, self._targets, encoded.matrix, nonestimable)
+        if fit.solution.aliased_stages and (n_rows := np.isnan(self._log_prob).any(axis=0).sum()):
+            warn_nonestimable(fit, f"Some probabilities of {n_rows:,} of the rows")
+
+    def __repr__(self) -> str:
+        return f"{_TITLES[self._of]} probabilities; see .se, .conf_int() and .summary_frame().\n{self.prob!r}"
 
     @cached_property
-    def _class_index(self) -> pd.Index:
-        return pd.Index(self.classes, tupleize_cols=False)
+    def _logs(self) -> Estimates:
+        variances = log_variances(self._fitted, self._targets, self._encoded.matrix)
+        return self._fitted.estimates.with_variances(self._log_prob, variances)
 
-    def _encode(self, new: Any) -> Encoded:
-        if new is not None:
-            return self.fit.encoder.encode(new)
-        dataset = self.require_training("Predicting without new rows").dataset
-        return Encoded(dataset.matrix, np.ones(len(dataset.index), dtype=bool), dataset.index)
+    def _wide(self, values: Array) -> pd.DataFrame:
+        values = in_place(values.T, self._encoded)
+        return pd.DataFrame(values, index=self._encoded.index, columns=self._labels["class"], copy=False)
 
-    def _tabulate(self, new: Any, table: Callable[[Encoded], Any]) -> Any:
-        """``table`` of the encoded rows: at once, or lazily if they are in Dask partitions."""
-        source = self.require_training("Predicting without new rows").dataset if new is None else new
-        if is_lazy(source) or (new is None and not isinstance(source, Dataset)):
-            from covastats.distributed.predicting import lazy_table
+    @cached_property
+    def prob(self) -> pd.DataFrame:
+        """The probabilities."""
+        return self._wide(np.exp(self._log_prob))
 
-            return lazy_table(table, self.fit.encoder, source)
-        return table(self._encode(new))
+    @cached_property
+    def se(self) -> pd.DataFrame:
+        """Their standard errors, by the delta method."""
+        return self._wide(np.exp(self._log_prob) * self._logs.std_err)
 
-    def _predict(self, new: Any, nonestimable: Nonestimable, *, log: bool) -> pd.DataFrame:
-        return self._tabulate(new, partial(_probabilities, self.fit, self._class_index, nonestimable, log))
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """1 - alpha intervals, symmetric in the logit. ``["conf_low"]`` and ``["conf_high"]`` are like ``prob``."""
+        low, high = self._logs.probability_limits(alpha)
+        return pd.concat({"conf_low": self._wide(low), "conf_high": self._wide(high)}, axis=1)
 
-    def predict(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
-        """Class probabilities: one row for each input row, NaN if it is incomplete; one column for each class.
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row for each input ``row`` and event, with its estimate, error and interval."""
+        limits = self.conf_int(alpha)
+        wide = {
+            "estimate": self.prob,
+            "std_err": self.se,
+            **{key: limits[key] for key in ("conf_low", "conf_high")},
+        }
+        row, event = np.divmod(np.arange(self.prob.size), len(self._targets))
+        return pd.DataFrame(
+            {
+                "row": self._encoded.index.to_flat_index().take(row),
+                **{name: labels.take(event) for name, labels in self._labels.items()},
+                **{name: frame.to_numpy().ravel() for name, frame in wide.items()},
+            },
+            copy=False,
+        )
 
-        A probability that depends on an aliased coefficient is NaN, unless ``nonestimable="zero"``.
-        """
-        return self._predict(new, nonestimable, log=False)
 
-    def predict_log(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
-        """The logarithm of ``predict``, accurate however small the probability."""
-        return self._predict(new, nonestimable, log=True)
+class Prediction(ProbabilityTable):
+    """What ``get_prediction`` returns: the class probabilities, and the other kinds on request."""
 
-    def predict_class(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.Series:
-        """The most probable class, which need not lie down the most probable branch; missing if unknown."""
-        return self._tabulate(new, partial(_classes, self.fit, self._class_index, nonestimable))
+    def _other(self, of: Of) -> ProbabilityTable:
+        return ProbabilityTable(self._fitted, self._encoded, self._nonestimable, of)
 
-    def get_prediction(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> Prediction:
-        """``predict`` with errors and intervals, and the same for the tree's groups and for each stage."""
-        check_nonestimable(nonestimable)
-        encoded = self._encode(new)
-        if new is not None and self.fit.encoder.formula is None:
-            # Errors are computed later, by when the user may have changed the array.
-            encoded = replace(encoded, matrix=encoded.matrix.copy())
-        return Prediction(self.fit, self.covariance, encoded, nonestimable)
+    @cached_property
+    def groups(self) -> ProbabilityTable:
+        """The probability of each inner node below the root: the sum over its classes."""
+        return self._other("group")
+
+    @cached_property
+    def stages(self) -> ProbabilityTable:
+        """Each stage's P(branch | node); for one-vs-all, each logit's own probability before normalising."""
+        return self._other("stage")
+
+    @cached_property
+    def most_probable(self) -> pd.Series:
+        """The most probable class, as ``predict_class`` gives it."""
+        return most_probable(self.prob, self._fitted.fit.response)
+
+
+def predict(fitted: Fitted, new: Any, nonestimable: Nonestimable, *, log: bool) -> pd.DataFrame:
+    """Class probabilities, or their logs."""
+    return _tabulate(fitted, new, partial(_probabilities, fitted.fit, nonestimable, log))
+
+
+def predict_class(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> pd.Series:
+    """The most probable classes."""
+    return _tabulate(fitted, new, partial(_classes, fitted.fit, nonestimable))
+
+
+def get_prediction(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> Prediction:
+    """Probabilities whose errors are computed on first use."""
+    check_nonestimable(nonestimable)
+    encoded = encode(fitted, new)
+    if new is not None and fitted.fit.encoder.formula is None:
+        # By then the user may have changed the array.
+        encoded = replace(encoded, matrix=encoded.matrix.copy())
+    return Prediction(fitted, encoded, nonestimable)
+
+
+def encode(fitted: Fitted, new: Any) -> Encoded:
+    """The design of new rows, or for None that of the fit's own."""
+    if new is not None:
+        return fitted.fit.encoder.encode(new)
+    dataset = fitted.require_training("Predicting without new rows").dataset.in_memory()
+    return Encoded(dataset.matrix, np.ones(len(dataset.sample), dtype=bool), dataset.sample.index)
+
+
+def _tabulate(fitted: Fitted, new: Any, table: Callable[[Encoded], Any]) -> Any:
+    """``table`` of the encoded rows: at once, or lazily if they are in Dask partitions."""
+    source = fitted.require_training("Predicting without new rows").dataset if new is None else new
+    if is_lazy(source) or (new is None and not isinstance(source, MemoryDataset)):
+        from covastats.distributed.predicting import lazy_table
+
+        return lazy_table(table, fitted.fit.encoder, source)
+    return table(encode(fitted, new))
+
+
+def _probabilities(fit: Fit, nonestimable: Nonestimable, log: bool, encoded: Encoded) -> pd.DataFrame:
+    values = in_place(class_probabilities(fit, encoded.matrix, nonestimable, log=log), encoded)
+    return pd.DataFrame(values, index=encoded.index, columns=fit.structure.class_index, copy=False)
+
+
+def _classes(fit: Fit, nonestimable: Nonestimable, encoded: Encoded) -> pd.Series:
+    return most_probable(_probabilities(fit, nonestimable, False, encoded), fit.response)

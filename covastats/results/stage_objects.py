@@ -4,9 +4,9 @@ statsmodels takes every result for plain maximum likelihood, and partly ignores 
 get wrong for that reason is replaced by our figure, or refused.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -20,15 +20,14 @@ from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
 from covastats.arrays import Array, as_count
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import NotAvailableError
-from covastats.inference.factored import Factored
-from covastats.inference.fit import Fit, Training, null_loglik
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.hypotheses.profile import default_limits, default_pvalues
 from covastats.linalg import dense
-from covastats.results.coefficients import normal_pvalues, normal_quantile
 from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
-from covastats.results.separated import SeparatedInference
-from covastats.solver.solution import StageFit
-from covastats.solver.stage import LOGIT
+from covastats.solver.solve import StageFit
+from covastats.structure import LOGIT, Stage, null_loglik
 
 _METHODS = {"ml": "ML", "firth": "Firth", "ridge": "Ridge"}
 _CRITERIA = ("aic", "bic", "bic_llf", "bic_deviance", "info_criteria")
@@ -68,46 +67,37 @@ class StageMargins(DiscreteMargins):
 
 
 @dataclass(frozen=True)
-class _StageProfile:
-    """One stage's share of the profile p-values and limits, in statsmodels' layout of columns by vectors."""
+class _StageInference:
+    """One stage's share of the whole model's p-values and limits, vectors by estimated columns."""
 
-    separated: SeparatedInference
+    fitted: Fitted
     stage: int
 
-    def replace(self, wald: Array, replacing: Callable[[Array], Array]) -> Array:
-        """``replacing`` takes and returns vectors by columns of the whole model, on its last two axes."""
-        fit = self.separated.fit
-        vectors, columns = fit.link.vectors[self.stage], fit.solution.fits[self.stage].estimated
-        whole = np.full((*wald.shape[:-2], *fit.solution.coef.shape), np.nan)
-        whole[..., vectors, columns] = wald
-        return replacing(whole)[..., vectors, columns]
+    def _own(self, values: Array) -> Array:
+        fit = self.fitted.fit
+        return values[..., fit.structure.vectors[self.stage], fit.solution.fits[self.stage].estimated]
+
+    def pvalues(self) -> Array:
+        return self._own(default_pvalues(self.fitted))
+
+    def limits(self, alpha: float) -> Array:
+        return self._own(default_limits(self.fitted, alpha))
 
 
 class _StageResults(_Corrected):
-    """What the two kinds of stage share. A separated Firth stage has a ``profile``."""
+    """What the two kinds of stage share."""
 
-    profile: _StageProfile | None = None
+    inference: _StageInference
     params: Array
-    bse: Array
 
     @property
     def pvalues(self) -> Array:
         """Two-sided p-values, as the whole model has them."""
-        wald = normal_pvalues(self.params / self.bse)
-        if self.profile is None:
-            return wald
-        by_vector = self.profile.replace(np.atleast_2d(wald.T), self.profile.separated.pvalues)
-        return by_vector.T.reshape(wald.shape)
+        return self.inference.pvalues().T.reshape(self.params.shape)
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """1 - alpha intervals, as the whole model has them: (vectors by) columns by limits."""
-        margin = normal_quantile(alpha) * self.bse.T
-        limits = np.array([self.params.T - margin, self.params.T + margin])
-        if self.profile is not None:
-            by_vector = limits.reshape(2, -1, limits.shape[-1])
-            replaced = self.profile.replace(by_vector, partial(self.profile.separated.limits, alpha))
-            limits = replaced.reshape(limits.shape)
-        return np.moveaxis(limits, 0, -1)
+        return np.moveaxis(self.inference.limits(alpha), 0, -1).reshape(*self.params.T.shape, 2)
 
     def get_margeff(
         self,
@@ -175,31 +165,44 @@ populate_wrapper(MultinomialStageWrapper, MultinomialStageResults)
 
 
 @dataclass(frozen=True, eq=False)
-class StageView:
-    """An ``estimate`` of a logit or multinomial logit, on the rows whose ``branch_of_code`` is not -1.
+class _StageView:
+    """One stage of a fit, which is a logit or a multinomial logit, with its rows."""
 
-    ``fit`` says how it and its ``covariance`` were obtained.
-    """
+    fitted: Fitted
+    index: int
 
-    fit: Fit
-    training: Training
-    branch_names: Sequence[str]
-    branch_of_code: Array
-    estimate: StageFit
-    covariance: Factored
+    @property
+    def fit(self) -> Fit:
+        """The whole model's fit."""
+        return self.fitted.fit
+
+    @property
+    def stage(self) -> Stage:
+        """The stage."""
+        return self.fit.stages[self.index]
+
+    @property
+    def estimate(self) -> StageFit:
+        """Its estimate."""
+        return self.fit.solution.fits[self.index]
+
+    @cached_property
+    def dataset(self) -> MemoryDataset:
+        """The rows of all the stages."""
+        return self.fitted.require_training("A statsmodels stage").dataset.in_memory()
 
     @cached_property
     def _rows(self) -> Array:
-        return np.flatnonzero(self.branch_of_code[self.training.dataset.codes] >= 0)
+        return np.flatnonzero(self.stage.branch_of_code[self.dataset.codes] >= 0)
 
     def _by_row(self, values: Array, name: str | None = None) -> pd.Series:
-        return pd.Series(values[self._rows], index=self.training.dataset.index[self._rows], name=name)
+        return pd.Series(values[self._rows], index=self.dataset.sample.index[self._rows], name=name)
 
     def _design(self) -> pd.DataFrame:
-        dataset, columns = self.training.dataset, np.flatnonzero(self.estimate.estimated)
+        dataset, columns = self.dataset, np.flatnonzero(self.estimate.estimated)
         return pd.DataFrame(
             dense(dataset.matrix[self._rows][:, columns]).astype(float, copy=False),
-            index=dataset.index[self._rows],
+            index=dataset.sample.index[self._rows],
             columns=[self.fit.encoder.names[column] for column in columns],
             copy=False,
         )
@@ -209,14 +212,16 @@ class StageView:
         """The estimated coefficients, columns by vectors, and their covariance."""
         coordinates, estimate = self.fit.columns.coordinates, self.estimate
         kept = np.tile(estimate.estimated, len(estimate.coef))
-        covariance = self.covariance.matrix(coordinates)[np.ix_(kept, kept)]
+        covariance = self.fitted.covariance.blocks[self.index].matrix(coordinates)[np.ix_(kept, kept)]
         return coordinates.to_raw(estimate.coef)[:, estimate.estimated].T, covariance
 
     def as_glm(self) -> GLMResultsWrapper:
         """A GLM Binomial result for the first of two branches."""
-        dataset, (coef, covariance) = self.training.dataset, self._raw
-        counts, sampling = dataset.freq_weights, dataset.sampling_weights
-        event = self._by_row(1.0 * (self.branch_of_code[dataset.codes] == 0), " vs ".join(self.branch_names))
+        dataset, (coef, covariance) = self.dataset, self._raw
+        counts, sampling = dataset.sample.freq_weights, dataset.sample.sampling_weights
+        event = self._by_row(
+            1.0 * (self.stage.branch_of_code[dataset.codes] == 0), " vs ".join(self.stage.branch_names)
+        )
         model = GLM(
             event,
             self._design(),
@@ -232,42 +237,43 @@ class StageView:
 
     def as_mnlogit(self) -> MultinomialResultsWrapper:
         """An MNLogit result, for vectors that are contrasts with the first branch."""
-        response, (coef, covariance) = self.fit.sample.response, self._raw
-        branches = self._by_row(self.branch_of_code[self.training.dataset.codes], response)
+        response, (coef, covariance) = self.fit.response, self._raw
+        branches = self._by_row(self.stage.branch_of_code[self.dataset.codes], response)
         model = MNLogit(branches, self._design(), check_rank=False)
         # MNLogit applies % to the response's values, so the names stay out of it.
         model.data.cov_names = pd.MultiIndex.from_product(
-            [self.branch_names[1:], model.exog_names], names=[response, None]
+            [self.stage.branch_names[1:], model.exog_names], names=[response, None]
         )
         found = LikelihoodModelResults(model, coef, covariance)
         found.mle_retvals = {"converged": self.estimate.converged, "iterations": self.estimate.passes}
         return MultinomialStageWrapper(self._corrected(MultinomialStageResults(model, found)))
 
     def _corrected(self, results: Any) -> Any:
-        totals, estimate, n_vectors = self.fit.sample.totals, self.estimate, len(self.estimate.coef)
-        weights = np.bincount(self.branch_of_code + 1, totals.weight)[1:]
-        nobs = float(totals.nobs @ (self.branch_of_code >= 0))
+        totals, estimate, n_vectors = self.fit.totals, self.estimate, len(self.estimate.coef)
+        weights = np.bincount(self.stage.branch_of_code + 1, totals.weight)[1:]
+        nobs = float(totals.nobs @ (self.stage.branch_of_code >= 0))
         for each in (results, results.model):
             each.df_model = results.params.size - n_vectors
             each.df_resid = nobs - results.params.size
-        results.branch_names, results.converged = list(self.branch_names), estimate.converged
+        results.branch_names, results.converged = list(self.stage.branch_names), estimate.converged
         results.method = _METHODS[estimate.estimator] + ", shared slopes" * (
-            self.fit.problem.shared is not None
+            not self.fit.structure.is_separable
         )
-        results.cov_type = self.fit.options.cov_type
+        results.inference = _StageInference(self.fitted, self.index)
+        results.cov_type = self.fit.variance.name
         results.cov_kwds = {"description": f"The {results.cov_type} covariance of the whole model."}
         results.corrections = {
             "nobs": as_count(nobs),
             "llf": estimate.loglik,
             "deviance": -2 * estimate.loglik,
             "llnull": null_loglik(weights),
-            **self._invalid(results.params.shape),
+            **self._invalid(results),
         }
         return results
 
-    def _invalid(self, shape: tuple[int, ...]) -> dict[str, Any]:
+    def _invalid(self, results: Any) -> dict[str, Any]:
         """What does not hold for this kind of fit. P-values that a summary prints become NaN."""
-        sample, options, shared = self.fit.sample, self.fit.options, self.fit.problem.shared is not None
+        sample, shared = self.fit.sample, not self.fit.structure.is_separable
         invalid: dict[str, Any] = {}
 
         def refuse(names: Sequence[str], reason: str) -> None:
@@ -275,40 +281,45 @@ class StageView:
 
         if self.estimate.estimator != "ml" or shared:
             refuse(["get_influence"], "it assumes that the stage's own likelihood was maximised.")
-        if invalid or options.cov_type != "nonrobust":
+        if invalid or not self.fit.variance.trusts_likelihood:
             refuse(["score_test"], "it assumes plain maximum likelihood. Use the whole result's anova().")
             invalid["llr_pvalue"] = np.nan
         if sample.has_counts or sample.has_sampling_weights:
             refuse(
                 ["get_margeff"], "statsmodels ignores weights there. Use the whole result's get_margeff()."
             )
-            if len(shape) == 2:
+            if results.params.ndim == 2:
                 refuse(
                     ["pred_table", "get_influence", "score_test", "im_ratio", "info_criteria"],
                     "statsmodels' MNLogit has no weights.",
                 )
         if sample.has_sampling_weights:
             refuse(_CRITERIA, "sampling weights give a pseudo-likelihood. Use cs.compare.")
-        elif shared or options.l2:
+        elif shared or self.fit.penalty.shrinks:
             refuse(_CRITERIA, "its coefficients are shared or shrunken. Use the whole result's aic and bic.")
-        if options.l2:
+        if self.fit.penalty.shrinks:
             refuse([*_WALD_TESTS, "get_margeff"], "a ridge biases the estimates, so there are no p-values.")
-            invalid["pvalues"] = np.full(shape, np.nan)
+        if _loses_digits(results.model.exog):
+            refuse(
+                [*_WALD_TESTS, "get_prediction", "get_margeff", "get_influence", "score_test"],
+                "its columns are so nearly dependent that statsmodels would lose the digits of the errors. "
+                "Use the whole result's methods, or centre the variables, or use poly().",
+            )
         return invalid
 
 
-def stage_object(
-    fit: Fit, training: Training, index: int, covariance: Factored, separated: SeparatedInference
-) -> Any:
+def _loses_digits(design: Array) -> bool:
+    """Whether g' V g, with the covariance V multiplied out, would keep fewer than about four digits."""
+    scaled = design / np.linalg.norm(design, axis=0)
+    return bool(np.linalg.eigvalsh(scaled.T @ scaled).min(initial=1) < 1e-12)
+
+
+def stage_object(fitted: Fitted, index: int) -> Any:
     """GLM Binomial for a two-way stage, MNLogit for a many-way one."""
-    stage, estimate = fit.stages[index], fit.solution.fits[index]
-    if estimate.infinite_directions is not None:
+    view = _StageView(fitted, index)
+    if view.estimate.infinite_directions is not None:
         raise NotAvailableError(
-            f"Stage {stage.name!r} has infinite coefficients, which a statsmodels result cannot hold. "
+            f"Stage {view.stage.name!r} has infinite coefficients, which a statsmodels result cannot hold. "
             'See tidy(), or fit with method="auto".'
         )
-    view = StageView(fit, training, stage.branch_names, stage.branch_of_code, estimate, covariance)
-    results = view.as_glm() if stage.branching == LOGIT else view.as_mnlogit()
-    if separated.profiled[fit.link.vectors[index]].any():
-        results._results.profile = _StageProfile(separated, index)
-    return results
+    return view.as_glm() if view.stage.branching == LOGIT else view.as_mnlogit()

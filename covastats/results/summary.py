@@ -1,8 +1,7 @@
 """What a summary says: the whole fit, the tree, then each stage."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isnan
 from typing import Any
 
@@ -11,39 +10,40 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError
-from covastats.results.coefficients import Coefficients, normal_quantile
+from covastats.inference.estimates import critical_value
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.hypotheses.profile import default_limits, default_pvalues
 from covastats.results.layout import WIDTH, Drawing, SummaryDocument, SummaryTable
+from covastats.results.tables import stage_table
 from covastats.tree import Tree
 
 _ESTIMATORS = {"ml": "maximum likelihood", "firth": "Firth's penalised likelihood"}
-_FIGURES = {
-    "Log-likelihood": ("llf", ",.3f"),
-    "Null log-likelihood": ("llnull", ",.3f"),
-    "Pseudo-R2 (McFadden)": ("prsquared", ".4f"),
-    "AIC": ("aic", ",.3f"),
-    "BIC": ("bic", ",.3f"),
-    "Parameters": ("n_params", ","),
-}
 _MOST_LINES_DRAWN = 80
 
 
 def summarise(
-    results: Coefficients, alpha: float, odds_ratios: bool, extra: Mapping[str, pd.DataFrame]
+    fitted: Fitted,
+    alpha: float,
+    odds_ratios: bool,
+    figures: Mapping[str, str],
+    extra: Mapping[str, pd.DataFrame],
+    notes: Sequence[str],
 ) -> SummaryDocument:
-    """The summary, with the ``extra`` tables, by title, ahead of the stages."""
-    tables = [_overview(results)]
-    if results.tree is not None and len(results.fit.stages) > 1:
-        tables.append(_tree(results.tree))
+    """The summary, with the whole fit's ``figures`` at its head, and the ``extra`` tables ahead of the stages."""
+    fit, tree = fitted.fit, fitted.fit.structure.tree
+    tables = [_overview(fit, figures)]
+    if tree is not None and len(fit.stages) > 1:
+        tables.append(_tree(tree))
     tables += [_frame(title, frame) for title, frame in extra.items()]
-    return SummaryDocument([*tables, *_stages(results, alpha, odds_ratios)], results.notes)
+    return SummaryDocument([*tables, *_stages(fitted, alpha, odds_ratios)], notes)
 
 
 def summarise_stage(
-    results: Coefficients, index: int, alpha: float, extra: Mapping[str, pd.DataFrame]
+    fitted: Fitted, index: int, alpha: float, extra: Mapping[str, pd.DataFrame], notes: Sequence[str]
 ) -> SummaryDocument:
     """The part of the summary that concerns one stage."""
     tables = [_frame(title, frame) for title, frame in extra.items()]
-    return SummaryDocument([*tables, *_stages(results, alpha, False, only=index)], results.notes)
+    return SummaryDocument([*tables, *_stages(fitted, alpha, False, only=index)], notes)
 
 
 def _number(value: float) -> str:
@@ -57,22 +57,16 @@ def _count(value: float) -> str:
     return f"{value:,.2f}".removesuffix(".00")
 
 
-def _overview(results: Coefficients) -> SummaryTable:
-    fit, sample = results.fit, results.fit.sample
-    clusters = "" if sample.n_clusters is None else f" ({sample.n_clusters:,} of {sample.clusters})"
-    left = {
+def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
+    facts = {
         "Model": fit.kind,
-        "Response": sample.response,
+        "Response": fit.response,
         "Classes": f"{len(fit.classes):,}",
-        "Observations": _count(results.nobs),
-        "Rows dropped": f"{results.n_dropped:,}",
-        "Covariance type": results.cov_type + clusters,
+        "Observations": _count(fit.nobs),
+        "Rows dropped": f"{fit.sample.n_dropped:,}",
+        "Covariance type": fit.variance.label,
     }
-    right = dict.fromkeys(_FIGURES, "n/a")
-    for label, (name, form) in _FIGURES.items():
-        with suppress(NotAvailableError):
-            right[label] = format(getattr(results, name), form)
-    rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
+    rows = [[f"{a}:", facts[a], f"{b}:", figures[b]] for a, b in zip(facts, figures, strict=True)]
     formula = [] if fit.encoder.formula is None else [f"Formula: {fit.encoder.formula}"]
     return SummaryTable([f"{fit.kind} results", *formula], (), rows, "lrlr")
 
@@ -102,27 +96,27 @@ def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
     return SummaryTable([title], [str(name) for name in flat.columns], rows, aligns)
 
 
-def _cells(results: Coefficients, alpha: float, odds_ratios: bool) -> dict[str, Any]:
+def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
     """For each heading, text by vector and column. With odds ratios, the interval is theirs."""
-    normal_quantile(alpha)
-    coef = results.params.to_numpy().T
+    critical_value(alpha)
+    coef = fitted.fit.params
     try:
-        errors = results.bse.to_numpy().T
+        has_errors = not np.isnan(fitted.coefficients.std_err).all()
     except NotAvailableError:
-        errors = np.full(coef.shape, np.nan)
-    has_errors = not np.isnan(errors).all()
-    numbers = {"coef": (coef, _number)}
+        has_errors = False
+    numbers: dict[str, tuple[Array, Callable[[float], str]]] = {"coef": (coef, _number)}
     if has_errors:
-        numbers["std err"] = errors, _number
-        if results.has_pvalues:
-            numbers["z"] = results.tvalues.to_numpy().T, "{:.3f}".format
-            numbers["P>|z|"] = results.pvalues.to_numpy().T, "{:.3f}".format
-    low, high = results._limits(alpha, "auto") if has_errors else (errors, errors)
-    if odds_ratios:
-        with np.errstate(over="ignore"):
-            numbers["odds ratio"], low, high = (np.exp(coef), _number), np.exp(low), np.exp(high)
-    if has_errors:
-        numbers |= {f"[{alpha / 2:g}": (low, _number), f"{1 - alpha / 2:g}]": (high, _number)}
+        numbers["std err"] = fitted.coefficients.std_err, _number
+    if has_errors and fitted.estimates.has_pvalues:
+        numbers["z"] = fitted.coefficients.statistic, "{:.3f}".format
+        numbers["P>|z|"] = default_pvalues(fitted), "{:.3f}".format
+    with np.errstate(over="ignore"):
+        if odds_ratios:
+            numbers["odds ratio"] = np.exp(coef), _number
+        if has_errors:
+            limits = default_limits(fitted, alpha)
+            low, high = np.exp(limits) if odds_ratios else limits
+            numbers |= {f"[{alpha / 2:g}": (low, _number), f"{1 - alpha / 2:g}]": (high, _number)}
     return {
         heading: [["" if isnan(value) else form(value) for value in vector] for vector in values.tolist()]
         for heading, (values, form) in numbers.items()
@@ -130,10 +124,10 @@ def _cells(results: Coefficients, alpha: float, odds_ratios: bool) -> dict[str, 
 
 
 def _stages(
-    results: Coefficients, alpha: float, odds_ratios: bool, only: int | None = None
+    fitted: Fitted, alpha: float, odds_ratios: bool, only: int | None = None
 ) -> Iterator[SummaryTable]:
-    fit, cells = results.fit, _cells(results, alpha, odds_ratios)
-    names, stages = fit.encoder.names, results.stage_table()
+    fit, cells = fitted.fit, _cells(fitted, alpha, odds_ratios)
+    names, stages = fit.encoder.names, stage_table(fit)
 
     def table(caption: list[str], vector: int, columns: Array) -> SummaryTable:
         rows = [[names[j], *(text[vector][j] for text in cells.values())] for j in np.flatnonzero(columns)]
@@ -141,19 +135,19 @@ def _stages(
             row[1] = row[1] or "aliased"
         return SummaryTable(caption, ["", *cells], rows, "l" + "r" * len(cells))
 
-    own = fit.problem.allowed
+    own = fit.structure.allowed
     # Without an intercept, a stage may have nothing of its own to show.
-    if (shared := fit.problem.shared) is not None and only is None and (own & ~shared).any(axis=1).all():
+    if (shared := fit.structure.shared).any() and only is None and (own & ~shared).any(axis=1).all():
         yield table(["Slopes shared by all stages"], 0, shared)
         own = own & ~shared
     for index, (name, stage) in enumerate(zip(stages.index, stages.to_dict("records"), strict=True)):
         if only not in (None, index):
             continue
         caption = [f"Stage {index}: {name}", stage["event"], _facts(stage)]
-        vectors = range(len(fit.contrasts))[fit.link.vectors[index]]
+        vectors = range(len(fit.structure.contrasts))[fit.structure.vectors[index]]
         for vector in vectors:
             if len(vectors) > 1:
-                caption = [*caption, f"Coefficients of {fit.contrasts[vector]}"]
+                caption = [*caption, f"Coefficients of {fit.structure.contrasts[vector]}"]
             yield table(caption, vector, own[index])
             caption = []
 

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Dataset
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import DataError, NotAvailableError, listing
 from covastats.inference.fit import Fit
-from covastats.inference.probabilities import class_probabilities
+from covastats.inference.prediction import class_probabilities
 from covastats.loss import Audit, audit
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
+from covastats.sample.folds import Folds
 from covastats.selection.comparison import Comparison
 from covastats.selection.entrants import Candidate, common_clusters, common_rows, named, without_rows
-from covastats.selection.folds import Folds, encoded, whole_number
+from covastats.selection.folds import encoded, training_set, whole_number
 from covastats.selection.searching import searchable
 from covastats.tree import Tree
 
@@ -39,7 +40,7 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     """
     n_folds, rng = whole_number("cv", cv, 2), np.random.default_rng(rng)
     candidates = named(models)
-    most_rows = max(len(candidate.model.dataset.codes) for candidate in candidates.values())
+    most_rows = max(len(candidate.dataset.codes) for candidate in candidates.values())
     rows = common_rows(candidates)
     clusters = common_clusters(candidates, rows, groups)
     if clusters is not None and (lacking := clusters < 0).any():
@@ -47,9 +48,9 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
         rows = common_rows(candidates)
         clusters = clusters[~lacking]
     lead = next(iter(candidates))
-    dataset, shown = candidates[lead].model.dataset, _shown_tree(candidates, tree)
-    shared = Folds.whole(dataset, None).take(rows[lead])
-    folds = replace(shared, clusters=clusters).dealt(dataset, n_folds, rng)
+    dataset, shown = candidates[lead].dataset, _shown_tree(candidates, tree)
+    shared = Folds.whole(dataset.sample.counts, None).take(rows[lead])
+    folds = replace(shared, clusters=clusters).dealt(dataset.codes, n_folds, rng)
     place = np.empty(len(dataset.codes), dtype=np.intp)
     place[rows[lead]] = np.arange(len(rows[lead]))
     with progress_bar("Cross-validating", n_folds * len(candidates), "fit") as bar:
@@ -98,17 +99,17 @@ def _below(tree: Tree | None, label: Any) -> set[Any]:
 def _cross_validate(
     candidate: Candidate, folds: Folds, rng: np.random.Generator, done: Callable[[], Any]
 ) -> _Run:
-    dataset, classes = candidate.model.dataset, candidate.model.classes
+    dataset, classes = candidate.dataset, candidate.model.classes
     log_prob = np.empty((len(folds.rows), len(classes)))
     trees, troubles = [], Counter[str]()
     for fold in range(folds.n_folds):
         held = folds.fold == fold
-        training, clusters = folds.take(~held).sample(dataset, classes)
-        model = candidate.model.on(training)
+        training, clusters = training_set(dataset, folds.take(~held), classes)
+        model = candidate.model.with_training(training.arrange())
         if model.tree is not None and model.tree.searched:
             model = _searched_again(model, model.tree, clusters, rng)
             trees.append(model.tree)
-        fit = model.refit(candidate.results, clusters)
+        fit = model.refit(candidate.fitted, clusters)
         x = encoded(dataset, folds.rows[held], fit.encoder)
         log_prob[held] = class_probabilities(fit, x, "zero", log=True)
         troubles.update(_troubles(fit))
@@ -119,13 +120,13 @@ def _cross_validate(
 
 def _searched_again(model: Any, tree: Tree, clusters: Array | None, rng: np.random.Generator) -> Any:
     """The model on the tree that its own rows choose, since the given one has seen the held-out rows."""
-    if tree.search is None or len(model.dataset.stage_columns) > 1:
+    if tree.search is None or model.dataset.stage_keys:
         cause = "its settings are not known" if tree.search is None else "stage formulas belong to one tree"
         raise NotAvailableError(
             f"A model's tree was chosen by the data, and the search cannot be repeated in each fold: {cause}. "
             "Pass the result of search_tree, or, if the tree came from other rows, Tree.parse(tree.to_newick())."
         )
-    plain = searchable(COVA.from_dataset(model.dataset), tree.search.criterion)
+    plain = searchable(COVA(model.training, None), tree.search.criterion)
     return model.with_tree(tree.search.repeat(plain, clusters, rng))
 
 
@@ -156,7 +157,7 @@ def _fit_notes(runs: Mapping[Any, _Run], n_folds: int) -> Iterator[str]:
 
 
 def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
-    dataset = model.dataset
+    dataset = model.dataset.in_memory()
     used = len(np.unique(folds.rows))
     if used < most:
         yield (
@@ -174,13 +175,13 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
 
 
 def _score(
-    runs: Mapping[Any, _Run], dataset: Dataset, folds: Folds, tree: Tree, notes: tuple[str, ...]
+    runs: Mapping[Any, _Run], dataset: MemoryDataset, folds: Folds, tree: Tree, notes: tuple[str, ...]
 ) -> Comparison:
     labels = pd.Categorical.from_codes(
         dataset.codes[folds.rows], pd.Index(dataset.labels, tupleize_cols=False)
     )
     sampling: Array | None = (
-        None if dataset.sampling_weights is None else dataset.sampling_weights[folds.rows]
+        None if dataset.sample.sampling_weights is None else dataset.sample.sampling_weights[folds.rows]
     )
 
     def audited(name: Any, baseline: pd.DataFrame | None = None) -> Audit:
@@ -202,7 +203,7 @@ def _score(
     by_stage = [one.stages[["contribution", "difference", "difference_std_err"]] for one in audits.values()]
     stages = pd.concat(by_stage).reset_index()
     stages.insert(0, "model", names.repeat(len(tree.nodes)))
-    index = dataset.index[folds.rows]
+    index = dataset.sample.index[folds.rows]
     return Comparison(
         table=pd.DataFrame(totals, names, ["log_loss", "std_err", "difference", "difference_std_err"]),
         stages=stages,
@@ -210,7 +211,7 @@ def _score(
         best=best,
         cv=folds.n_folds,
         nobs=audits[best].nobs,
-        n_dropped=dataset.n_dropped + len(dataset.codes) - len(np.unique(folds.rows)),
+        n_dropped=dataset.sample.n_dropped + len(dataset.codes) - len(np.unique(folds.rows)),
         n_clusters=None if folds.clusters is None else len(np.unique(folds.clusters)),
         held_out=pd.DataFrame({"label": labels, "fold": folds.fold, "count": folds.counts}, index),
         log_probabilities={name: run.log_prob.set_axis(index) for name, run in runs.items()},

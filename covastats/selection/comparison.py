@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import check_option
-from covastats.reportable import Reportable
+from covastats.hooks import Reportable
 from covastats.tree import Tree
 
 

@@ -1,7 +1,7 @@
 """The models of a comparison, and the rows that they share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Dataset
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError, DataError, listing
+from covastats.inference.fit import Fitted
 from covastats.models import Model
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
+from covastats.sample.sample import Sample
 from covastats.selection.search import Search
 from covastats.tables import vector_name
 from covastats.tree.tree import numbered_apart
@@ -20,10 +22,10 @@ from covastats.tree.tree import numbered_apart
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model, with the ``results`` whose options it keeps and a cluster code for each row (-1 for none)."""
+    """A model, with the ``fitted`` one whose options it keeps and a cluster code for each row (-1 for none)."""
 
     model: Model
-    results: Results | None = None
+    fitted: Fitted | None = None
     clusters: Array | None = None
 
     @classmethod
@@ -32,8 +34,9 @@ class Candidate:
         if isinstance(given, Search):
             candidate = cls(given.model, None, None if given.clusters is None else given.clusters.to_numpy())
         elif isinstance(given, Results):
-            clusters = given.require_training(purpose).groups
-            candidate = cls(given.model, given, clusters)
+            sample = fitted_of(given).require_training(purpose).dataset.sample
+            clusters = sample.clusters if isinstance(sample, Sample) else None
+            candidate = cls(fitted_of(given).model, fitted_of(given), clusters)
         else:
             candidate = cls(given)
         if not isinstance(candidate.model, Model):
@@ -41,23 +44,27 @@ class Candidate:
                 f"{purpose} takes a model of covastats or its fitted result, not {type(given).__name__}. "
                 "To score another classifier, give its held-out probabilities to cs.audit."
             )
-        if not isinstance(getattr(candidate.model, "dataset", None), Dataset):
+        if not isinstance(candidate.model.dataset, MemoryDataset):
             raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a pandas table.")
         return candidate
+
+    @property
+    def dataset(self) -> MemoryDataset:
+        """The model's rows."""
+        return self.model.dataset.in_memory()
 
     def cluster_codes(self, groups: Any) -> Array | None:
         """The clusters that ``groups`` gives, or else those of the fit."""
         if groups is None:
             return self.clusters
-        return pd.factorize(self.model.dataset.column(groups, "groups")[1])[0]
+        return pd.factorize(self.dataset.column(groups, "groups")[1])[0]
 
     def without(self, lacking: Array, groups: Any) -> "Candidate":
         """As a fit has it: the rows that lack a cluster are dropped and counted, and the classes found afresh."""
-        dataset = self.model.dataset
         name = groups if isinstance(groups, str) else vector_name(groups, "groups")
-        dataset = replace(dataset, missing={**dataset.missing, name: int(lacking.sum())})
+        dataset = self.dataset.without(lacking, {name: int(lacking.sum())})
         clusters = None if self.clusters is None else self.clusters[~lacking]
-        return Candidate(self.model.on(dataset.without(lacking)), self.results, clusters)
+        return Candidate(self.model.with_training(dataset.arrange()), self.fitted, clusters)
 
 
 def named(models: Any) -> dict[Any, Candidate]:
@@ -76,7 +83,7 @@ def named(models: Any) -> dict[Any, Candidate]:
 
 def common_rows(candidates: Mapping[Any, Candidate]) -> dict[Any, Array]:
     """For each candidate, the positions in its dataset of the rows that all use, in the first one's order."""
-    keys = _row_keys([candidate.model.dataset for candidate in candidates.values()])
+    keys = _row_keys([candidate.dataset for candidate in candidates.values()])
     shared = reduce(lambda kept, key: kept[kept.isin(key)], keys)
     if not len(shared):
         raise DataError("The models have no rows in common. Build them on the same table.")
@@ -95,9 +102,7 @@ def common_clusters(
     if groups is not None:
         # A column's name, or a Series' index, means something only to a model whose rows have labels.
         by_label = isinstance(groups, str | pd.Series | pd.DataFrame)
-        readers = (
-            name for name, each in candidates.items() if by_label and each.model.dataset.table.labelled
-        )
+        readers = (name for name, each in candidates.items() if by_label and each.dataset.table.labelled)
         reader = next(readers, next(iter(candidates)))
         candidates = {reader: candidates[reader]}
     codes = {
@@ -117,23 +122,26 @@ def without_rows(
 ) -> dict[Any, Candidate]:
     """The candidates, each without its ``rows``, which lack a cluster."""
     return {
-        name: candidate.without(np.isin(np.arange(len(candidate.model.dataset.codes)), rows[name]), groups)
+        name: candidate.without(np.isin(np.arange(len(candidate.dataset.codes)), rows[name]), groups)
         for name, candidate in candidates.items()
     }
 
 
-def _row_keys(datasets: Sequence[Dataset]) -> list[pd.Index]:
+def _row_keys(datasets: Sequence[MemoryDataset]) -> list[pd.Index]:
     """Rows of one table pair by position, and rows of different tables by their labels."""
     tables = [dataset.table for dataset in datasets]
     labelled = [table.index for table in tables if table.labelled]
     if len({len(table.index) for table in tables}) == 1 and all(labelled[0].equals(i) for i in labelled):
-        return [pd.RangeIndex(d.n_rows) if d.positions is None else pd.Index(d.positions) for d in datasets]
+        return [
+            pd.RangeIndex(d.sample.n_rows) if d.sample.positions is None else pd.Index(d.sample.positions)
+            for d in datasets
+        ]
     if not all(table.labelled and table.index.is_unique for table in tables):
         raise DataError(
             "The models were built on different tables, without distinct row labels by which to pair "
             "their rows. Build them on the same table."
         )
-    return [dataset.index for dataset in datasets]
+    return [dataset.sample.index for dataset in datasets]
 
 
 def _check_alike(first: Model, rows: Array, second: Model, its_rows: Array, pair: str) -> None:
@@ -142,16 +150,16 @@ def _check_alike(first: Model, rows: Array, second: Model, its_rows: Array, pair
             f"{pair} have different classes: only one has {listing(sorted(odd, key=str))}. "
             "Log-losses compare only for the same response."
         )
-    ours, theirs = first.dataset, second.dataset
+    ours, theirs = first.dataset.in_memory(), second.dataset.in_memory()
     position = {label: code for code, label in enumerate(ours.labels)}
     recoded = np.array([position.get(label, -1) for label in theirs.labels])[theirs.codes]
     columns = {
         "responses": (ours.codes, recoded),
-        "freq_weights": (ours.freq_weights, theirs.freq_weights),
-        "sampling_weights": (ours.sampling_weights, theirs.sampling_weights),
+        "freq_weights": (ours.sample.freq_weights, theirs.sample.freq_weights),
+        "sampling_weights": (ours.sample.sampling_weights, theirs.sample.sampling_weights),
     }
     for what, (one, other) in columns.items():
         differs = (1 if one is None else one[rows]) != (1 if other is None else other[its_rows])
         if np.any(differs):
-            row = listing([ours.index[rows[np.argmax(differs)]]])
+            row = listing([ours.sample.index[rows[np.argmax(differs)]]])
             raise DataError(f"{pair} have different {what} in row {row}. Build them on the same rows.")

@@ -8,18 +8,19 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.inference.fit import Options
 from covastats.linalg import CholeskyFactors, cholesky, combine
 from covastats.models import COVA
 from covastats.rows import Block, MemoryRows, Rows, block_rows, stage_grams
-from covastats.selection.folds import Folds, encoded
+from covastats.sample.folds import Folds
+from covastats.selection.folds import encoded, training_set
 from covastats.selection.shapes import Split
-from covastats.solver.aliasing import Rank, find_ranks
+from covastats.solver.aliasing import Rank, stage_ranks
 from covastats.solver.likelihood import Likelihood
-from covastats.solver.objective import Penalised
+from covastats.solver.objective import Objective
 from covastats.solver.optimiser import TOLERANCE, maximise
-from covastats.solver.solution import Problem
 from covastats.solver.solve import solve
-from covastats.solver.stage import LOGIT, Stage
+from covastats.structure import LOGIT, Stage, StageSet
 from covastats.threads import map_items, single_threaded_blas
 
 Criterion: TypeAlias = Literal["aic", "bic", "cv"]
@@ -50,7 +51,7 @@ class SplitFitter:
         if new := {key: split for split, key in enumerate(keys) if key not in self._ranks}:
             allowed = np.ones((len(new), self.rows.n_columns), dtype=bool)
             self._ranks.update(
-                zip(new, find_ranks(self.rows, member[list(new.values())], allowed), strict=True)
+                zip(new, stage_ranks(self.rows, member[list(new.values())], allowed), strict=True)
             )
         return [self._ranks[key] for key in keys]
 
@@ -63,17 +64,20 @@ class SplitFitter:
         """
         ranks = self._ranks_of(table)
         free = np.array([rank.estimated for rank in ranks])
-        likelihood = Likelihood(self.rows, LOGIT, table)
+        likelihood = Likelihood.of(self.rows, LOGIT, table)
         start, guide = self._discriminant(table, free)
         optimum = maximise(
-            Penalised(likelihood), start, free, guide=guide, end_exact=False, tolerance=tolerance
+            Objective(likelihood), start, free, guide=guide, end_exact=False, tolerance=tolerance
         )
         coef, loglik = optimum.theta, optimum.value
-        collinear = np.array([rank.basis is not None for rank in ranks])
+        collinear = np.array([rank.whitening is not None for rank in ranks])
         settled = optimum.converged | (optimum.plateaued & (method == "ml"))
         if len(hard := np.flatnonzero(collinear | ~settled)):
             stages = tuple(Stage("", ("", ""), LOGIT, row) for row in table[hard])
-            solution = solve(self.rows, Problem(stages, np.ones(free[hard].shape, dtype=bool)), method)
+            everything = StageSet(
+                stages, np.ones(free[hard].shape, dtype=bool), np.zeros(free.shape[1], dtype=bool)
+            )
+            solution = solve(self.rows, everything, Options(method).penalty(self.rows.columns))
             coef[hard], loglik[hard] = solution.coef, [fit.loglik for fit in solution.fits]
         return coef, loglik, free.sum(axis=1)
 
@@ -117,9 +121,13 @@ class Scores(dict[Split, float]):
 
     def __init__(self, model: COVA, criterion: Criterion, folds: Folds, done: Callable[[int], Any]) -> None:
         """Score the observations of ``folds``: the model's own, or a resample of them."""
-        dataset = model.dataset
-        is_all = folds.is_all_of(dataset)
-        rows = model.rows if is_all else model.on(folds.sample(dataset, model.classes)[0]).rows
+        dataset = model.dataset.in_memory()
+        is_all = (folds.counts_by_row(len(dataset.sample)) == dataset.sample.counts).all()
+        rows = (
+            model.rows
+            if is_all
+            else model.with_training(training_set(dataset, folds, model.classes)[0].arrange()).rows
+        )
         self.whole = SplitFitter(rows)
         self.work = 0.0
         self._done = done
@@ -160,21 +168,23 @@ class Scores(dict[Split, float]):
             return self._price * n_params - 2 * loglik
         loglik = np.zeros(len(table))
         for fitter, held in self._folds:
-            loglik += Likelihood(held, LOGIT, table).values(fitter.fit(table, tolerance, "auto")[0])
+            loglik += Likelihood.of(held, LOGIT, table).values(fitter.fit(table, tolerance, "auto")[0])
         return -loglik / sum(held.totals.weight.sum() for _, held in self._folds)
 
 
 def _fold(model: COVA, folds: Folds, fold: int) -> tuple[SplitFitter, Rows]:
     """A fitter on the other folds, and this fold's rows in its coordinates."""
-    dataset, held = model.dataset, folds.take(folds.fold == fold)
-    trained = model.on(folds.take(folds.fold != fold).sample(dataset, model.classes)[0])
+    dataset, held = model.dataset.in_memory(), folds.take(folds.fold == fold)
+    trained = model.with_training(
+        training_set(dataset, folds.take(folds.fold != fold), model.classes)[0].arrange()
+    )
     rows = MemoryRows.arrange(
         encoded(dataset, held.rows, trained.dataset.encoder),
         dataset.codes[held.rows],
         len(dataset.labels),
         trained.rows.columns.coordinates,
         held.counts,
-        None if dataset.sampling_weights is None else dataset.sampling_weights[held.rows],
+        None if dataset.sample.sampling_weights is None else dataset.sample.sampling_weights[held.rows],
     )
     return SplitFitter(trained.rows), rows
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from covastats.hooks import Reportable
 from covastats.models import COVA
-from covastats.reportable import Reportable
-from covastats.results import Results
+from covastats.results.results import Results
 from covastats.selection.settings import Settings
 from covastats.tree import Tree
 
@@ -66,7 +66,7 @@ class Search(Reportable):
     @property
     def n_dropped(self) -> int:
         """The number of rows dropped for a missing value or cluster id."""
-        return self.model.dataset.n_dropped
+        return self.model.dataset.sample.n_dropped
 
     def fit(self) -> Results:
         """The default fit on the best tree, with the search's clusters. For other options, use ``model.fit``."""
@@ -79,7 +79,7 @@ class Search(Reportable):
         lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {self.n_splits:,} splits fitted)"]
         if self.n_dropped:
             lines.append(
-                f"{self.n_dropped:,} of {self.model.dataset.n_rows:,} rows dropped for missing values."
+                f"{self.n_dropped:,} of {self.model.dataset.sample.n_rows:,} rows dropped for missing values."
             )
         decimals = "{:.4f}" if self.criterion == "cv" else "{:.2f}"
         numbers = self.ranking.drop(columns="tree").reset_index()

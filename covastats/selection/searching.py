@@ -83,7 +83,9 @@ def search_tree(
         start=model.tree,
         start_score=scores.total(own) if own else None,
         n_splits=n_splits,
-        clusters=None if clusters is None else pd.Series(clusters, model.dataset.index, name="groups"),
+        clusters=None
+        if clusters is None
+        else pd.Series(clusters, model.dataset.in_memory().sample.index, name="groups"),
     )
 
 
@@ -102,7 +104,7 @@ def _read_together(together: Any) -> tuple[tuple[Any, ...], ...]:
 def _subject(candidate: Candidate, groups: Any, criterion: Criterion) -> tuple[COVA, Array | None]:
     """The model to search, without any rows that lack a cluster, and its rows' clusters."""
     model, clusters = searchable(candidate.model, criterion), candidate.cluster_codes(groups)
-    options = None if candidate.results is None else candidate.results.fit.options
+    options = None if candidate.fitted is None else candidate.fitted.fit.options
     if options and (options.l2 or options.l2_by_cv or options.method == "firth"):
         raise NotAvailableError(
             "search_tree scores unpenalised fits, so it cannot keep this result's penalty. "
@@ -120,16 +122,16 @@ def searchable(model: Model, criterion: Criterion) -> COVA:
         reason = "LCOVA's stages all start from one Softmax fit, so a stage's loss is not its own"
     elif not isinstance(model, COVA):
         reason = f"{model.kind} has no class tree to choose"
-    elif model.problem.shared is not None:
+    elif model.structure.shared.any():
         reason = "shared slopes tie the stages together, so a stage's loss is not its own"
-    elif model.own_stages:
+    elif model.dataset.stage_keys:
         reason = "stage formulas belong to the stages of one tree"
     elif partial := [label for label in model.dataset.labels if label not in model.classes]:
         raise NotAvailableError(
             f"The tree cannot be searched for: rows labelled {listing(partial)} are known only by a node of "
             "this tree, so other trees would not use the same rows. Leave those rows out of the search."
         )
-    elif model.dataset.sampling_weights is not None and criterion != "cv":
+    elif model.dataset.sample.has_sampling_weights and criterion != "cv":
         raise NotAvailableError(
             f'There is no {CRITERIA[criterion]} under sampling weights. Search with criterion="cv".'
         )

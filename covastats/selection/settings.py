@@ -9,7 +9,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
 from covastats.models import COVA
-from covastats.selection.folds import Folds
+from covastats.sample.folds import Folds
 from covastats.selection.heuristic import escape, explore
 from covastats.selection.means import ClassMeans
 from covastats.selection.moves import BinaryMoves, ChainMoves
@@ -72,8 +72,9 @@ class Settings:
 
     def folds(self, model: COVA, clusters: Array | None, rng: np.random.Generator) -> Folds:
         """The model's observations, in folds if the criterion needs them."""
-        folds = Folds.whole(model.dataset, clusters)
-        return folds.dealt(model.dataset, self.cv, rng) if self.criterion == "cv" else folds
+        dataset = model.dataset.in_memory()
+        folds = Folds.whole(dataset.sample.counts, clusters)
+        return folds.dealt(dataset.codes, self.cv, rng) if self.criterion == "cv" else folds
 
     def score(
         self, model: COVA, folds: Folds, splits: list[Split] | None, done: Callable[[int], Any]

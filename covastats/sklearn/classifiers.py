@@ -13,19 +13,17 @@ from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from covastats.arrays import Array
-from covastats.design import Dataset, dataset_from_arrays
+from covastats.design.dataset import MemoryDataset, dataset_from_arrays
 from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing, silenced
-from covastats.inference.link import Link, NormalisedLink, TreeLink
-from covastats.inference.probabilities import class_probabilities
+from covastats.inference.fit import Method
+from covastats.inference.prediction import class_probabilities
 from covastats.models import COVA, LCOVA, OVA
-from covastats.models.lcova.model import Strength
-from covastats.models.ova import one_vs_all_stages
-from covastats.models.tree_stages import bind_tree, tree_stages
-from covastats.results import Results
+from covastats.models.lcova import Strength
+from covastats.results.results import Results, fitted_of
 from covastats.sklearn import reduction
 from covastats.sklearn.inputs import Target, as_design, with_constant
 from covastats.sklearn.trees import FittedTree, tree_to_fit
-from covastats.solver.estimators import Method
+from covastats.structure import OneVsAll, Structure, TreeStructure
 from covastats.tables import refuse_lazy
 from covastats.tree import Tree
 
@@ -70,7 +68,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
         with silenced(SeparationWarning) if self.method == "auto" else nullcontext():
             self.results_ = self._solve(design, target)
         self.tree_ = self.results_.tree
-        return self.results_.fit.classes
+        return fitted_of(self.results_).fit.classes
 
     @abstractmethod
     def _solve(self, design: Any, target: Target) -> Results: ...
@@ -79,7 +77,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
         """The fit of a model that has only the ridge to choose."""
         options = self._options()
         if self.l2 == "cv" and (rows := target.rows_to_keep_whole()) is not None:
-            options["l2"] = model.fit(groups=rows, **options).fit.options.l2
+            options["l2"] = model.fit(groups=rows, **options).l2
         return model.fit(**options)
 
     def _options(self) -> dict[str, Any]:
@@ -105,7 +103,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
     def _probabilities(self, X: Any, *, log: bool) -> Array:
         refuse_lazy(X, "X")
         design = with_constant(validate_data(self, X, reset=False, **_NUMERIC))
-        return class_probabilities(self.results_.fit, design, "zero", log=log)
+        return class_probabilities(fitted_of(self.results_).fit, design, "zero", log=log)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -130,18 +128,19 @@ class _Reduction(_Classifier):
         dataset = dataset_from_arrays(
             target.response, np.ones((len(target.labels), 1)), **target.weight_keywords
         )
-        classes, self.tree_, self._link = self._pose(dataset, target)
-        self.estimators_ = reduction.fit_learners(self.estimator, X, dataset, self._link.stages)
-        return classes
+        self._structure = self._stages_for(dataset, target)
+        self.tree_ = self._structure.tree
+        self.estimators_ = reduction.fit_learners(self.estimator, X, dataset, self._structure.stages)
+        return self._structure.classes
 
     @abstractmethod
-    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], Tree | None, Link]:
-        """The classes, the tree, and the stages with their link."""
+    def _stages_for(self, dataset: MemoryDataset, target: Target) -> Structure:
+        """The stages that the estimator is to learn."""
 
     def _probabilities(self, X: Any, *, log: bool) -> Array:
         if not hasattr(self, "estimators_"):
             return super()._probabilities(X, log=log)
-        log_prob = reduction.log_probabilities(self.estimators_, self._link, X)
+        log_prob = reduction.log_probabilities(self.estimators_, self._structure, X)
         return log_prob if log else np.exp(log_prob)
 
     def __sklearn_tags__(self) -> Tags:
@@ -185,9 +184,10 @@ class COVAClassifier(_Reduction):
         model = COVA(target.response, design, self._tree(target), **target.weight_keywords)
         return self._fit_convex(model, target)
 
-    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], Tree, Link]:
-        classes, tree = bind_tree(self._tree(target), dataset)
-        return classes, tree, TreeLink(tree_stages(tree, classes, dataset.labels), tree, classes)
+    def _stages_for(self, dataset: MemoryDataset, target: Target) -> Structure:
+        return TreeStructure.of(
+            self._tree(target), dataset.labels, f"the usable rows of {dataset.response_name!r}"
+        )
 
 
 class OVAClassifier(_Reduction):
@@ -212,8 +212,8 @@ class OVAClassifier(_Reduction):
     def _solve(self, design: Any, target: Target) -> Results:
         return self._fit_convex(OVA(target.response, design, **target.weight_keywords), target)
 
-    def _pose(self, dataset: Dataset, target: Target) -> tuple[tuple[Any, ...], None, Link]:
-        return dataset.labels, None, NormalisedLink(one_vs_all_stages(dataset.labels))
+    def _stages_for(self, dataset: MemoryDataset, target: Target) -> Structure:
+        return OneVsAll.of(dataset.labels)
 
 
 class LCOVAClassifier(_Classifier):
@@ -248,7 +248,7 @@ class LCOVAClassifier(_Classifier):
         is_chosen = self.l2 == "cv" or not isinstance(strength, Real)
         if is_chosen and (rows := target.rows_to_keep_whole()) is not None:
             chosen = model.fit(groups=rows, **options)
-            options |= {"l2": chosen.fit.options.l2, "strength": dict(enumerate(chosen.record.strength))}
+            options |= {"l2": chosen.l2, "strength": dict(enumerate(chosen.leverage["strength"]))}
         return model.fit(**options)
 
     def _tree_and_strength(self, target: Target) -> tuple[Tree | None, Strength]:

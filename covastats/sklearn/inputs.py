@@ -11,7 +11,7 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from covastats.arrays import Array, Matrix
-from covastats.design.rows import read_weights
+from covastats.sample.sample import read_weights
 from covastats.tables import Table
 from covastats.tree.tree import numbered_apart
 

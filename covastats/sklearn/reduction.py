@@ -11,21 +11,24 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import has_fit_parameter
 
 from covastats.arrays import Array
-from covastats.design import Dataset
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError
-from covastats.inference.link import Link, NormalisedLink
 from covastats.progress import progress_bar
-from covastats.solver.stage import Stage
+from covastats.structure import OneVsAll, Stage, Structure
 
 
-def fit_learners(estimator: Any, x: Any, dataset: Dataset, stages: Sequence[Stage]) -> list[Any]:
+def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequence[Stage]) -> list[Any]:
     """A clone of ``estimator`` for each stage, fitted to the rows of ``x`` that the stage sees."""
     if not hasattr(estimator, "predict_proba"):
         raise CovastatsError(
             f"{type(estimator).__name__} has no predict_proba, which a stage's learner needs. "
             "Wrap it in CalibratedClassifierCV."
         )
-    weights = dataset.sampling_weights if dataset.freq_weights is None else dataset.freq_weights
+    weights = (
+        dataset.sample.sampling_weights
+        if dataset.sample.freq_weights is None
+        else dataset.sample.freq_weights
+    )
     learners = []
     keywords = [] if weights is None else _weight_keywords(estimator)
     (x,) = indexable(x)
@@ -33,8 +36,8 @@ def fit_learners(estimator: Any, x: Any, dataset: Dataset, stages: Sequence[Stag
         for stage in stages:
             branch = stage.branch_of_code[dataset.codes]
             seen = np.flatnonzero(branch >= 0)
-            rows = seen if dataset.positions is None else dataset.positions[seen]
-            part = x if len(rows) == dataset.n_rows else _take(x, rows)
+            rows = seen if dataset.sample.positions is None else dataset.sample.positions[seen]
+            part = x if len(rows) == dataset.sample.n_rows else _take(x, rows)
             extra = {} if weights is None else {keyword: weights[seen] for keyword in keywords}
             learners.append(clone(estimator).fit(part, _targets(stage)[branch[seen]], **extra))
             bar.update()
@@ -73,15 +76,15 @@ def _weight_keywords(estimator: Any) -> list[str]:
     return ["sample_weight"]
 
 
-def log_probabilities(learners: Sequence[Any], link: Link, x: Any) -> Array:
+def log_probabilities(learners: Sequence[Any], structure: Structure, x: Any) -> Array:
     """Rows by classes."""
     parts = [
         np.asarray(learner.predict_proba(x), dtype=float).T[_targets(stage)]
-        for learner, stage in zip(learners, link.stages, strict=True)
+        for learner, stage in zip(learners, structure.stages, strict=True)
     ]
     branch = np.concatenate(parts)
-    if isinstance(link, NormalisedLink):
+    if isinstance(structure, OneVsAll):
         # Where every learner rules out its own class, no class is more likely than another.
         branch[:, ~branch[::2].any(axis=0)] = 0.5
     with np.errstate(divide="ignore"):
-        return link.combine(np.log(branch, order="C")).T
+        return structure.combine(np.log(branch, order="C")).T

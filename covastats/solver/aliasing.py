@@ -11,14 +11,20 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
 
 from covastats.arrays import Array
-from covastats.linalg import CholeskyFactors, cholesky, dense, dependencies, project
-from covastats.rows import Block, Columns, Coordinates, Rows, in_basis, pilot_sample, pooled_gram, stage_grams
-from covastats.solver.likelihood import Likelihood
-from covastats.solver.objective import Ridge
+from covastats.linalg import CholeskyFactors, cholesky, dependencies, project
+from covastats.rows import (
+    Block,
+    Rows,
+    intercept_first,
+    pilot_sample,
+    stage_grams,
+)
+from covastats.solver.likelihood import Likelihood, Tied
+from covastats.solver.objective import Quadratic
 from covastats.solver.outliers import capped, plateau
+from covastats.solver.whitening import Whitening, qr_triangle
 
 # A column is suspect if earlier ones leave less than this share of its sum of squares.
 _SUSPECT = 1e-6
@@ -29,25 +35,66 @@ _ROUNDING = 1e-14
 _ILL_CONDITIONED = 1e-9
 _ILL_SCALED = 1e-4
 # Wider ridge fits avoid matrices of columns by columns.
-_MOST_FOR_RIDGE_BASIS = 500
+_WIDEST_RIDGE = 500
 # The stacked design of shared slopes is judged by its Gram matrix alone.
 _ALIASED_IN_GRAM = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Rank:
-    """One problem's ``estimated`` columns, and a ``null_space`` with a row for each aliased one.
+    """The ``estimated`` parameters of one of a problem's vectors, and a ``null_space`` with a row for each aliased one.
 
-    Where columns are so nearly dependent that the information matrix would lose its digits, ``basis``
-    (columns by estimated columns) makes them orthonormal, and the stage is fitted in it.
+    Where columns are so nearly dependent that the information would lose its digits, the problem is fitted
+    in their ``whitening``.
     """
 
     estimated: Array
     null_space: Array
-    basis: Array | None = None
+    whitening: Whitening | None = None
+
+    @classmethod
+    def full(cls, allowed: Array, whitening: Whitening | None = None) -> "Rank":
+        """The rank of a problem in which nothing is aliased."""
+        return cls(allowed, np.empty((0, len(allowed))), whitening)
 
 
-def find_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
+def find_ranks(likelihood: Likelihood, allowed: Array) -> list[Rank]:
+    """The rank of each problem, given the columns that each of its stages may use."""
+    if isinstance(likelihood.layout, Tied):
+        return [_tied_rank(likelihood, likelihood.layout.ties, allowed)]
+    return stage_ranks(likelihood.rows, likelihood.table >= 0, allowed)
+
+
+def shrunken_ranks(likelihood: Likelihood, allowed: Array, ridge: Quadratic | None) -> list[Rank]:
+    """The ranks under a penalty, which are full. A weak ``ridge`` may still leave columns nearly dependent."""
+    rows, estimated = likelihood.rows, likelihood.layout.collect(allowed) > 0
+    is_plain = ridge is not None and ridge.metric.ndim == 1 and not likelihood.layout.is_tied
+    if ridge is None or not is_plain or rows.n_columns > _WIDEST_RIDGE:
+        return list(map(Rank.full, estimated))
+    penalty = ridge.strength * ridge.metric
+    squares = rows.totals.weight.sum() * rows.columns.mean_square
+    if (penalty >= _ILL_CONDITIONED * squares)[penalty > 0].all():
+        return list(map(Rank.full, estimated))
+    return [
+        Rank.full(columns, Whitening.if_needed(rows, branch >= 0, np.flatnonzero(columns), penalty))
+        for branch, columns in zip(likelihood.table, allowed, strict=True)
+    ]
+
+
+def _tied_rank(likelihood: Likelihood, ties: Array, allowed: Array) -> Rank:
+    """The rank of the stacked design of tied stages."""
+    rows, free = likelihood.rows, likelihood.free(allowed)
+    gram = likelihood.layout.collect_grams(np.array(stage_grams(rows, likelihood.table >= 0)))
+    factors = cholesky(gram, free, _ALIASED_IN_GRAM)
+    aliased = factors.pivots[0] <= _ALIASED_IN_GRAM
+    estimated = free[0] & ~aliased
+    # A shared column may be regressed on free ones without untying it, but not the other way round.
+    order = np.lexsort((ties[0], (ties == ties[0]).all(axis=0)))
+    whitening = Whitening.if_needed(rows, likelihood.seen, order[estimated[ties].all(axis=0)[order]])
+    return Rank(estimated, dependencies(factors.lower[0], aliased), whitening)
+
+
+def stage_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
     """The rank of each stage, given its codes (``member``) and the columns that it may use."""
     sample = pilot_sample(rows)
     grams = stage_grams(sample, member)
@@ -60,7 +107,7 @@ def find_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
         | _is_ill_conditioned(factors, allowed[judged])
         | _is_ill_scaled(rows, np.diagonal(grams[judged], axis1=1, axis2=2) * allowed[judged])
     )
-    ranks = [Rank(columns, np.empty((0, len(columns)))) for columns in allowed[judged]]
+    ranks = list(map(Rank.full, allowed[judged]))
     if len(doubtful):
         rows = capped(rows) if plateau(rows) else rows
         exact = grams[doubtful] if sample is rows else stage_grams(rows, member[doubtful])
@@ -95,7 +142,7 @@ def _is_ill_scaled(rows: Rows, squares: Array) -> Array:
 def _examine(rows: Rows, codes: Array, allowed: Array, gram: Array) -> Rank:
     coordinates, d = rows.columns.coordinates, len(gram)
     squares, weight = np.diagonal(gram), rows.totals.weight @ codes
-    order = np.argsort(np.arange(d) != coordinates.intercept, kind="stable")
+    order = intercept_first(d, coordinates.intercept)
     order = order[allowed[order] & (squares[order] > 0)]
     raw_norms = np.sqrt(squares + weight * coordinates.centre**2)[order]
 
@@ -113,7 +160,7 @@ def _examine(rows: Rows, codes: Array, allowed: Array, gram: Array) -> Rank:
         return Rank(np.zeros(d, dtype=bool), absent)
     factors = cholesky(gram[np.ix_(order, order)][None], np.ones((1, len(order)), bool), _SUSPECT)
     aliased = factors.pivots[0] <= _SUSPECT
-    null_space, basis = dependencies(factors.lower[0], aliased), None
+    null_space, whitening = dependencies(factors.lower[0], aliased), None
     residuals = _squares_along(rows, codes, over_all_columns(null_space))
     trusted = cholesky(gram[np.ix_(order, order)][None], ~aliased[None]) if aliased.any() else factors
     if (
@@ -121,11 +168,12 @@ def _examine(rows: Rows, codes: Array, allowed: Array, gram: Array) -> Rank:
         or _is_ill_conditioned(trusted, ~aliased[None])[0]
         or _is_ill_scaled(rows, squares * allowed)
     ):
-        aliased, directions = _gram_schmidt(_triangle(rows, codes, order), negligible)
-        null_space, basis = directions[aliased], over_all_columns(directions[~aliased]).T
-    return Rank(
-        np.isin(np.arange(d), order[~aliased]), np.vstack([absent, over_all_columns(null_space)]), basis
-    )
+        triangle = qr_triangle(rows, codes, order)
+        aliased, directions = _gram_schmidt(triangle, negligible)
+        null_space = directions[aliased]
+        whitening = Whitening.of_columns(rows, codes, order[~aliased], triangle[:, ~aliased])
+    estimated = np.isin(np.arange(d), order[~aliased])
+    return Rank(estimated, np.vstack([absent, over_all_columns(null_space)]), whitening)
 
 
 def _gram_schmidt(columns: Array, negligible: Callable[[int, Array], Array]) -> tuple[Array, Array]:
@@ -149,25 +197,6 @@ def _gram_schmidt(columns: Array, negligible: Callable[[int, Array], Array]) -> 
     return aliased, directions
 
 
-def _triangle(rows: Rows, codes: Array, columns: Array) -> Array:
-    """R in the QR factorisation of some columns, weighted, on the rows whose code is in the mask."""
-    (triangles,) = rows.total(partial(_qr_pass, codes, columns), codes)
-    return _stacked_triangle(triangles)
-
-
-def _stacked_triangle(parts: list[Array]) -> Array:
-    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
-
-
-def _qr_pass(codes: Array, columns: Array, blocks: Iterator[Block]) -> tuple[list[Array]]:
-    triangle = np.zeros((0, len(columns)))
-    for block in blocks:
-        inside = block.take(np.flatnonzero(codes[block.codes]))
-        weighted = dense(inside.z[:, columns]) * np.sqrt(inside.weights)[:, None]
-        triangle = _stacked_triangle([triangle, weighted])
-    return ([triangle],)
-
-
 def _squares_along(rows: Rows, codes: Array, directions: Array) -> Array:
     """The weighted sum of squares of the rows along each direction."""
     return rows.total(partial(_squares_pass, codes, directions), codes)[0]
@@ -178,67 +207,3 @@ def _squares_pass(codes: Array, directions: Array, blocks: Iterator[Block]) -> t
     for block in blocks:
         squares += project(block.z, directions) ** 2 @ (block.weights * codes[block.codes])
     return (squares,)
-
-
-def rebased(rows: Rows, basis: Array, scale: float = 1.0) -> Rows:
-    """The rows with their design multiplied by ``basis``, whose columns then have about this ``scale``."""
-    zero, one = np.zeros(basis.shape[1]), np.ones(basis.shape[1])
-    max_abs = 5 * one * scale
-    if plateau(rows):  # outliers stay far beyond that scale
-        max_abs = np.max(rows.total(partial(_max_abs_pass, basis))[0], axis=0)
-    return rows.mapped(
-        partial(in_basis, basis), Columns(Coordinates(zero, None), zero, one * scale**2, max_abs)
-    )
-
-
-def _max_abs_pass(basis: Array, blocks: Iterator[Block]) -> tuple[list[Array]]:
-    return ([np.abs(block.z @ basis).max(axis=0) for block in blocks],)
-
-
-def conditioning_basis(rows: Rows, estimated: Array, order: Array | None = None) -> Array | None:
-    """None, unless the ``estimated`` columns are nearly dependent over all the rows.
-
-    The basis then replaces each by its standardised residual on those before it in ``order``.
-    """
-    everyone = np.ones(len(rows.totals.rows), dtype=bool)
-    order = np.arange(rows.n_columns) if order is None else order
-    order = order[estimated[order]]
-    gram = pooled_gram(pilot_sample(rows), everyone)[np.ix_(order, order)]
-    if cholesky(gram[None], np.ones((1, len(order)), dtype=bool)).pivots.min(initial=1) > _SUSPECT:
-        return None
-    basis = np.eye(rows.n_columns)
-    basis[np.ix_(order, order)] = _inverse_triangle(
-        _triangle(rows, everyone, order) / rows.totals.weight.sum() ** 0.5
-    )
-    return basis
-
-
-def ridge_basis(rows: Rows, codes: Array, allowed: Array, ridge: Ridge) -> Array | None:
-    """A ``Rank.basis`` for a stage whose ridge is too weak to keep nearly dependent columns apart, else None."""
-    if ridge.metric.ndim > 1 or rows.n_columns > _MOST_FOR_RIDGE_BASIS:
-        return None
-    penalty = ridge.strength * ridge.metric
-    squares = rows.totals.weight.sum() * rows.columns.mean_square
-    if (penalty >= _ILL_CONDITIONED * squares)[penalty > 0].all():
-        return None
-    gram = pooled_gram(pilot_sample(rows), codes) + np.diag(penalty)
-    if cholesky(gram[None], allowed[None]).pivots.min() > _SUSPECT:
-        return None
-    columns = np.flatnonzero(allowed)
-    augmented = _stacked_triangle([_triangle(rows, codes, columns), np.diag(np.sqrt(penalty[columns]))])
-    basis = np.zeros((len(allowed), len(columns)))
-    basis[columns] = _inverse_triangle(augmented)
-    return basis
-
-
-def _inverse_triangle(triangle: Array) -> Array:
-    """R^-1, once the rows of R have the signs that make its diagonal positive."""
-    return solve_triangular(triangle * np.sign(np.diagonal(triangle))[:, None], np.eye(len(triangle)))
-
-
-def tied_rank(likelihood: Likelihood, allowed: Array) -> Rank:
-    """The rank of the stacked design of tied stages, in the problem's parameters."""
-    gram = likelihood.collect_grams(np.array(stage_grams(likelihood.rows, likelihood.table >= 0)))
-    factors = cholesky(gram, allowed[None], _ALIASED_IN_GRAM)
-    aliased = factors.pivots[0] <= _ALIASED_IN_GRAM
-    return Rank(allowed & ~aliased, dependencies(factors.lower[0], aliased))

@@ -1,26 +1,31 @@
-"""The log-likelihood of a batch of stages, with its score and information, from one pass over the rows."""
+"""The log-likelihood of a batch of problems, with its score and information, from one pass over the rows.
 
-from collections.abc import Iterator
+A problem is a stage, or several that share slopes. Its parameters are one row of ``theta``.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from covastats.arrays import Array
-from covastats.kernels.likelihood import add_narrow_logits, logit_terms
+from covastats.arrays import Array, Matrix
+from covastats.kernels.likelihood import add_narrow_logits, logit_terms, pooled_terms
 from covastats.linalg import (
     PAIRS_AT_ONCE,
     add_grams,
+    as_square,
     block_matrix,
     check_matrices,
     combine,
+    pair_products,
     pairs,
     project,
     symmetrise,
 )
 from covastats.rows import Block, Rows
-from covastats.solver.stage import LOGIT, Branching, Probabilities
+from covastats.structure import LOGIT, Branching, Stage, StageSet
 
 # Up to this many columns, one kernel does all of a logit's work on a block.
 _NARROW = 24
@@ -29,8 +34,8 @@ _NARROW = 24
 class Evaluation(NamedTuple):
     """An objective at one point; the first axis runs over its problems.
 
-    ``working_weight`` is the sum of w p (1 - p) for each vector, the reference's included unless the stage
-    is a logit. ``curvature`` is minus the Hessian, for just the problems that asked for it.
+    ``working_weight`` is the sum of w p (1 - p) for each free vector, after a multinomial logit's reference.
+    ``curvature`` is minus the Hessian, for just the problems that asked for it.
     """
 
     value: Array
@@ -40,32 +45,161 @@ class Evaluation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
-    """Stages of one ``branching``; ``table[s, code]`` is the branch of that label in stage s, or -1.
+class Separate:
+    """The layout in which each stage is a problem of its own, whose parameters are its vectors end to end."""
 
-    Each stage is a problem of its own, whose parameters are its vectors end to end. With ``ties``,
-    logits form one problem instead: ``ties[s, j]`` is the parameter that column j takes in stage s.
-    """
-
-    rows: Rows
     branching: Branching
-    table: Array
-    ties: Array | None = None
+    n_columns: int
 
-    @cached_property
-    def shape(self) -> tuple[int, int]:
-        """Problems by parameters."""
-        if self.ties is None:
-            return len(self.table), self.branching.n_free * self.rows.n_columns
-        return 1, int(self.ties.max()) + 1
+    is_tied: ClassVar[bool] = False
 
     @cached_property
     def column_of_parameter(self) -> Array:
         """The design column that each parameter multiplies."""
-        columns = np.arange(self.shape[1]) % self.rows.n_columns
-        if self.ties is not None:
-            columns[self.ties] = np.arange(self.rows.n_columns)
+        return np.tile(np.arange(self.n_columns), self.branching.n_free)
+
+    def by_stage(self, by_problem: Array) -> Array:
+        """Values for each stage, from those of its problem."""
+        return by_problem
+
+    def by_problem(self, by_stage: Array) -> Array:
+        """The sums over each problem's stages."""
+        return by_stage
+
+    def expand(self, theta: Array) -> Array:
+        """Stages by vectors by columns, from parameters."""
+        return theta.reshape(len(theta), self.branching.n_free, -1)
+
+    def contract(self, coef: Array) -> Array:
+        """The parameters that ``expand`` to these coefficients."""
+        return coef.reshape(-1, len(self.column_of_parameter))
+
+    def collect(self, by_stage: Array) -> Array:
+        """Derivatives in the parameters, from those in each stage's coefficients."""
+        return by_stage.reshape(len(by_stage), -1)
+
+    def expand_matrices(self, matrices: Array) -> Array:
+        """Each stage's block of the problems' covariance matrices."""
+        return matrices
+
+    def collect_grams(self, grams: Array) -> Array:
+        """Matrices in the parameters, from the upper triangles of each stage's Gram matrix for each pair of vectors."""
+        n_free = self.branching.n_free
+        symmetrise(grams)
+        if n_free == 1:
+            return grams
+        by_stage = grams.reshape(-1, n_free * (n_free + 1) // 2, *grams.shape[1:])
+        return np.array([block_matrix(stage, n_free) for stage in by_stage])
+
+    def lift(self, basis: Array) -> Array:
+        """The map of a problem's parameters that multiplies each vector by ``basis``."""
+        return np.kron(np.eye(self.branching.n_free), basis)
+
+    def quadratic_form(self, metric: Array) -> Array:
+        """The matrix of the sum of b' metric b over a problem's vectors b. The metric may be a diagonal.
+
+        A multinomial logit's vectors, its reference included, are first shifted to sum to zero, so that no
+        branch is special.
+        """
+        coupling = np.eye(self.branching.n_free) - self.branching.is_multinomial / len(self.branching.vectors)
+        return as_square(metric) if self.branching.n_free == 1 else np.kron(coupling, as_square(metric))
+
+    def times_form(self, theta: Array, metric: Array) -> Array:
+        """Each row of ``theta`` times ``quadratic_form``, without that matrix."""
+        vectors = self.expand(theta)
+        if self.branching.is_multinomial:
+            vectors = vectors - vectors.sum(axis=1, keepdims=True) / len(self.branching.vectors)
+        return (vectors * metric if metric.ndim == 1 else vectors @ metric).reshape(theta.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Tied(Separate):
+    """The layout in which logits form one problem: ``ties[s, j]`` is the parameter of column j in stage s."""
+
+    ties: Array
+
+    is_tied = True
+
+    @cached_property
+    def column_of_parameter(self) -> Array:
+        columns = np.empty(self.ties.max() + 1, dtype=np.intp)
+        columns[self.ties] = np.arange(self.n_columns)
         return columns
+
+    def by_stage(self, by_problem: Array) -> Array:
+        return np.repeat(by_problem, len(self.ties), axis=0)
+
+    def by_problem(self, by_stage: Array) -> Array:
+        return by_stage.sum(axis=0, keepdims=True)
+
+    def expand(self, theta: Array) -> Array:
+        return theta[0, self.ties[:, None]]
+
+    def contract(self, coef: Array) -> Array:
+        theta = np.empty((1, len(self.column_of_parameter)), dtype=coef.dtype)
+        theta[0, self.ties] = coef.reshape(self.ties.shape)
+        return theta
+
+    def collect(self, by_stage: Array) -> Array:
+        return np.bincount(self.ties.ravel(), by_stage.ravel())[None]
+
+    @property
+    def _blocks(self) -> tuple[Array, Array]:
+        return self.ties[:, :, None], self.ties[:, None, :]
+
+    def expand_matrices(self, matrices: Array) -> Array:
+        return matrices[0][self._blocks]
+
+    def collect_grams(self, grams: Array) -> Array:
+        out = np.zeros((len(self.column_of_parameter),) * 2)
+        np.add.at(out, self._blocks, symmetrise(grams))
+        return out[None]
+
+    def lift(self, basis: Array) -> Array:
+        out = np.zeros((len(self.column_of_parameter),) * 2)
+        out[self._blocks] = basis
+        return out
+
+    def quadratic_form(self, metric: Array) -> Array:
+        """A shared slope counts once. Only the metric's diagonal is used."""
+        return np.diag(np.diagonal(as_square(metric))[self.column_of_parameter])
+
+    def times_form(self, theta: Array, metric: Array) -> Array:
+        return theta @ self.quadratic_form(metric)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Stages of one branching; ``table[s, code]`` is the branch of that label in stage s, or -1."""
+
+    rows: Rows
+    table: Array
+    layout: Separate
+
+    @classmethod
+    def of(cls, rows: Rows, branching: Branching, table: Array) -> "Likelihood":
+        """Stages that are each a problem of their own."""
+        return cls(rows, table, Separate(branching, rows.n_columns))
+
+    @property
+    def branching(self) -> Branching:
+        """The branching that the stages have in common."""
+        return self.layout.branching
+
+    @cached_property
+    def n_rows(self) -> Array:
+        """For each problem, the stored rows in its stages."""
+        return self.layout.by_problem((self.table >= 0) @ self.rows.totals.rows)
+
+    @property
+    def n_parameters(self) -> int:
+        """The length of each problem's ``theta``."""
+        return len(self.layout.column_of_parameter)
+
+    @cached_property
+    def max_abs(self) -> Array:
+        """The largest size of each parameter's column."""
+        return self.rows.columns.max_abs[self.layout.column_of_parameter]
 
     @cached_property
     def seen(self) -> Array:
@@ -74,55 +208,29 @@ class Likelihood:
 
     def part(self, problems: Array | list[int]) -> "Likelihood":
         """Some of the problems."""
-        return self if self.ties is not None else replace(self, table=self.table[problems])
+        return self if self.layout.is_tied else replace(self, table=self.table[problems])
 
-    def expand(self, theta: Array) -> Array:
-        """Stages by vectors by columns, from parameters."""
-        values = theta if self.ties is None else theta[0, self.ties]
-        return values.reshape(len(values), self.branching.n_free, -1)
-
-    def expand_matrices(self, matrices: Array) -> Array:
-        """Each stage's block of the problems' covariance matrices."""
-        return matrices if self.ties is None else matrices[0, self.ties[:, :, None], self.ties[:, None, :]]
-
-    def collect(self, by_stage: Array) -> Array:
-        """Derivatives in the parameters, from those in each stage's coefficients."""
-        if self.ties is None:
-            return by_stage.reshape(len(by_stage), -1)
-        return np.bincount(self.ties.ravel(), by_stage.ravel())[None]
-
-    def collect_grams(self, grams: Array) -> Array:
-        """Matrices in the parameters, from each stage's Gram matrices for its pairs of vectors."""
-        n_free, d = self.branching.n_free, self.rows.n_columns
-        symmetrise(grams)
-        if self.ties is not None:
-            out = np.zeros((1, self.shape[1], self.shape[1]))
-            np.add.at(out[0], (self.ties[:, :, None], self.ties[:, None, :]), grams)
-            return out
-        if n_free == 1:
-            return grams
-        by_stage = grams.reshape(-1, n_free * (n_free + 1) // 2, d, d)
-        return np.array([block_matrix(stage, n_free) for stage in by_stage])
+    def free(self, columns: Array) -> Array:
+        """The mask of parameters that the stages' masks of ``columns`` make."""
+        return self.layout.collect(np.tile(columns, self.branching.n_free)) > 0
 
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """The ``active`` problems at ``theta``, with the information of the ``curved`` ones among them."""
-        n_curved = int(np.count_nonzero(curved))
-        check_matrices(self.shape[1], "The information matrix", n_curved)
-        if self.ties is not None:
-            active, curved = (np.repeat(mask, len(self.table)) for mask in (active, curved))
+        layout, n_curved = self.layout, int(np.count_nonzero(curved))
+        check_matrices(self.n_parameters, "The information matrix", n_curved)
+        active, curved = layout.by_stage(active), layout.by_stage(curved)
         slots = curved.cumsum() * curved - 1
         table, seen = self.table, self.seen
         if np.count_nonzero(active) < len(active):
             table = np.where(active[:, None], table, np.int16(-1))
             seen = table.max(axis=0) >= 0
-        work = _logit_pass if self.branching == LOGIT else partial(_softmax_pass, self.branching)
-        value, gradient, working_weight, grams = self.rows.total(
-            partial(work, table, self.expand(theta), slots), seen
+        work = _logit_pass if self.branching == LOGIT else partial(_pooled_pass, self.branching)
+        value, gradient, weight, grams = self.rows.total(
+            partial(work, table, layout.expand(theta), slots), seen
         )
-        if self.ties is not None:
-            value, working_weight = value.sum(keepdims=True), working_weight.sum(axis=0, keepdims=True)
+        curvature = layout.collect_grams(grams) if n_curved else grams
         return Evaluation(
-            value, self.collect(gradient), working_weight, self.collect_grams(grams) if n_curved else grams
+            layout.by_problem(value), layout.collect(gradient), layout.by_problem(weight), curvature
         )
 
     def values(self, theta: Array) -> Array:
@@ -132,21 +240,109 @@ class Likelihood:
 
     def null_fit(self) -> Array:
         """Parameters that give every row the branches' overall frequencies, if there is an intercept."""
-        coef = np.zeros((len(self.table), self.branching.n_free, self.rows.n_columns))
-        coordinates = self.rows.columns.coordinates
-        theta = np.zeros(self.shape)
-        if coordinates.intercept is None or self.branching.reference is None:
-            return theta
-        weight = self.rows.totals.weight
-        # The small addition keeps the start finite where a held-out fold has emptied a branch.
-        totals = [(self.table == branch) @ weight for branch in range(len(self.branching.vectors))]
-        logs = np.log(np.array(totals) + 1e-3 * weight[weight > 0].min())
-        odds = logs[self.branching.free] - logs[self.branching.reference]
-        coef[:, :, coordinates.intercept] = odds.T / coordinates.level
-        if self.ties is None:
-            return self.collect(coef)
-        theta[0, self.ties] = coef[:, 0]
-        return theta
+        branching, coordinates = self.branching, self.rows.columns.coordinates
+        coef = np.zeros((len(self.table), branching.n_free, self.rows.n_columns))
+        if coordinates.intercept is not None and branching.reference is not None:
+            weight = self.rows.totals.weight
+            totals = np.array([(self.table == branch) @ weight for branch in range(len(branching.vectors))])
+            # The small addition keeps the start finite where a held-out fold has emptied a branch.
+            logs = np.log(totals + 1e-3 * weight[weight > 0].min())
+            log_odds = logs[branching.free] - logs[branching.reference]
+            coef[:, :, coordinates.intercept] = log_odds.T / coordinates.level
+        return self.layout.contract(coef)
+
+
+class Batch(NamedTuple):
+    """Problems that can share their passes: their positions among all ``problems``, and their ``stages``."""
+
+    problems: list[int]
+    stages: list[int]
+    likelihood: Likelihood
+
+
+def batches(rows: Rows, stages: StageSet) -> Iterator[Batch]:
+    """All the problems of some stages, in batches."""
+    if not stages.is_separable:
+        ties = stages.parameter_index(rows.columns.coordinates.intercept)
+        yield Batch(
+            [0], list(stages.problems[0]), Likelihood(rows, stages.table, Tied(LOGIT, rows.n_columns, ties))
+        )
+        return
+    alike: dict[Branching, list[int]] = {}
+    for index, stage in enumerate(stages.stages):
+        alike.setdefault(stage.branching, []).append(index)
+    for branching, members in alike.items():
+        yield Batch(members, members, Likelihood.of(rows, branching, stages.table[members]))
+
+
+class Terms(NamedTuple):
+    """One block's part in the ``stages`` that see any of it, whose free ``vectors`` (a mask) begin at ``starts``.
+
+    loglik     by stage and row: log P(the row's branch), or 0 outside the stage
+    residuals  by vector and row: the row's weight times the derivative of that in the vector's logit
+    prob       by vector and row, if it was asked for: the vector's share of the node
+    """
+
+    stages: Array
+    vectors: Array
+    starts: Array
+    loglik: Array
+    residuals: Array
+    prob: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """Stages of any branchings, evaluated side by side with their free vectors end to end.
+
+    ``sizes`` counts each stage's vectors, ``sides`` gives each vector's branch, and ``zero_sides`` each
+    stage's reference branch, or -1.
+    """
+
+    table: Array
+    sizes: Array
+    sides: Array
+    zero_sides: Array
+
+    @classmethod
+    def of(cls, branchings: Sequence[Branching], table: Array) -> "Pooled":
+        """Stages with these branchings, and these rows of a table of branches."""
+        return cls(
+            np.asarray(table, dtype=np.int16),
+            np.array([branching.n_free for branching in branchings]),
+            np.concatenate([branching.branch_of_free for branching in branchings]).astype(float),
+            np.array([-1 if each.reference is None else each.reference for each in branchings], dtype=float),
+        )
+
+    @classmethod
+    def of_stages(cls, stages: Sequence[Stage]) -> "Pooled":
+        """The same from whole stages."""
+        return cls.of(
+            [stage.branching for stage in stages], np.array([stage.branch_of_code for stage in stages])
+        )
+
+    def part(self, stages: Array) -> "Pooled":
+        """The stages in a mask."""
+        vectors = np.repeat(stages, self.sizes)
+        return Pooled(self.table[stages], self.sizes[stages], self.sides[vectors], self.zero_sides[stages])
+
+    def terms(self, coef: Array, block: Block, *, with_prob: bool = False) -> Terms:
+        """The likelihood of a block, at these coefficients (vectors by columns)."""
+        seen = self.table[:, block.present].max(axis=1) >= 0
+        part, vectors = self.part(seen), np.repeat(seen, self.sizes)
+        starts = np.concatenate([[0], np.cumsum(part.sizes)])
+        logits = project(block.z, coef[vectors])
+        loglik = np.empty((len(part.sizes), len(block.codes)))
+        prob = np.empty(logits.shape if with_prob else (0, 0))
+        pooled_terms(
+            logits, starts, part.sides, part.zero_sides, part.table, block.codes, block.weights, loglik, prob
+        )
+        return Terms(np.flatnonzero(seen), vectors, starts, loglik, logits, prob)
+
+    def residuals(self, coef: Array, block: Block) -> tuple[Array, Array]:
+        """The vectors (a mask) of the stages that see a block, and their weighted residuals."""
+        terms = self.terms(coef, block)
+        return terms.vectors, terms.residuals
 
 
 def stages_in(block: Block, table: Array) -> Array:
@@ -160,16 +356,16 @@ def stage_rows(block: Block, branch_of_code: Array) -> tuple[Array, Array]:
     return branch, block.weights * (branch >= 0)
 
 
-def add_curvatures(
-    block: Block, branching: Branching, at: Probabilities, branch: Array, weights: Array, grams: Array
-) -> None:
-    """Add a block's information to one stage's Gram matrices, one for each pair of vectors."""
-    first, second = pairs(branching.n_free)
+def add_curvatures(z: Matrix, prob: Array, weights: Array, grams: Array) -> None:
+    """Add a softmax's information, the sum of w (diag(p) - p p') z z', to the Gram matrix of each pair of vectors."""
+    first, second = pairs(len(prob))
     for start in range(0, len(first), PAIRS_AT_ONCE):
         slots = np.arange(start, min(start + PAIRS_AT_ONCE, len(first)))
-        curvatures = branching.curvatures(at, branch, first[slots], second[slots])
-        curvatures *= weights
-        add_grams(block.z, curvatures, slots, grams)
+        curvatures = pair_products(prob, first[slots], second[slots])
+        same = first[slots] == second[slots]
+        curvatures[same] -= prob[first[slots][same]]
+        curvatures *= -weights
+        add_grams(z, curvatures, slots, grams)
 
 
 def _logit_pass(table: Array, coef: Array, slots: Array, blocks: Iterator[Block]) -> tuple[Array, ...]:
@@ -200,23 +396,29 @@ def _add_logits(
         add_grams(block.z, curvature if curved.all() else curvature[curved], slots[stages[curved]], grams)
 
 
-def _softmax_pass(
+def _pooled_pass(
     branching: Branching, table: Array, coef: Array, slots: Array, blocks: Iterator[Block]
 ) -> tuple[Array, ...]:
     n_stages, n_free, d = coef.shape
+    pooled = Pooled.of([branching] * n_stages, table)
     value, gradient = np.zeros(n_stages), np.zeros(coef.shape)
     working_weight = np.zeros((n_stages, sum(branching.vectors)))
     grams = np.zeros((slots.max() + 1, n_free * (n_free + 1) // 2, d, d))
     for block in blocks:
-        for stage in stages_in(block, table):
-            branch, weights = stage_rows(block, table[stage])
-            at = branching.probabilities(project(block.z, coef[stage]))
-            value[stage] += at.log_branch[branch, np.arange(len(branch))] @ weights
-            residuals = branching.residuals(at, branch)
-            residuals *= weights
-            gradient[stage] += combine(block.z, residuals)
-            if at.within is None:
-                working_weight[stage] += (at.branch * (1 - at.branch)) @ weights
+        terms = pooled.terms(coef.reshape(-1, d), block, with_prob=True)
+        value[terms.stages] += terms.loglik @ block.weights
+        gradient[terms.stages] += combine(block.z, terms.residuals).reshape(-1, n_free, d)
+        for stage, first in zip(terms.stages, terms.starts, strict=False):
+            _, weights = stage_rows(block, table[stage])
+            prob = terms.prob[first : first + n_free]
+            working_weight[stage, branching.free] += (prob - prob * prob) @ weights
+            if branching.is_multinomial:
+                others = np.minimum(prob.sum(axis=0), 1)
+                working_weight[stage, 0] += (others - others * others) @ weights
             if slots[stage] >= 0:
-                add_curvatures(block, branching, at, branch, weights, grams[slots[stage]])
+                add_curvatures(block.z, prob, weights, grams[slots[stage]])
+            if slots[stage] >= 0 and branching.reference is None:
+                # A head's label does not say which vector of the branch gave it, and that information is lost.
+                within = prob + terms.residuals[first : first + n_free] / block.weights
+                add_curvatures(block.z, within, -weights, grams[slots[stage]])
     return value, gradient, working_weight, grams.reshape(-1, d, d)

@@ -1,155 +1,322 @@
-"""What the optimiser climbs: a likelihood, less any quadratic penalties."""
+"""What the optimiser climbs: a likelihood with penalties added, and the way to its top from a cold start."""
 
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
+from scipy.linalg import eigh
 
 from covastats.arrays import Array
 from covastats.limits import MAX_JOINT_PARAMETERS
-from covastats.rows import pilot_sample
+from covastats.linalg import as_square, cholesky, combine, inverse, project
+from covastats.rows import Rows, pilot_sample, pooled_gram
 from covastats.solver.likelihood import Evaluation, Likelihood
-from covastats.solver.spread import Preconditioner, as_matrix
+from covastats.solver.optimiser import LARGE_TOLERANCE, MOST_PASSES, TOLERANCE, Optimum, maximise
+from covastats.solver.separation import Separation
+from covastats.solver.whitening import Whitening
+
+_ROUNDING = 1e-11
+# A penalised fit so wide that no Newton step will ever polish it stops here, within about 1e-12 of its objective.
+_WIDE, _WIDE_TOLERANCE = 80.0, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Ridge:
-    """strength / 2 times the sum, over a stage's vectors b, of (b - centre)' metric (b - centre).
+class ProblemFit:
+    """One problem's estimate. With a ``whitening``, all its numbers refer to the whitened columns.
+
+    ``inverse`` is that of the information plus any ridge, on the ``free`` parameters; None if it was put off.
+    """
+
+    theta: Array
+    free: Array
+    estimator: str
+    loglik: float
+    converged: bool
+    passes: int
+    inverse: Array | None
+    penalized_loglik: float | None = None
+    separation: Separation | None = None
+    whitening: Whitening | None = None
+
+    @classmethod
+    def each(cls, optimum: Optimum, free: Array, estimator: str, logliks: Array | None = None) -> list[Self]:
+        """The fit of each problem. A penalised optimum comes with its plain ``logliks``."""
+        factors = optimum.factors
+        return [
+            cls(
+                optimum.theta[s],
+                free[s],
+                estimator,
+                float((optimum.value if logliks is None else logliks)[s]),
+                bool(optimum.converged[s] | optimum.plateaued[s]),
+                int(optimum.passes[s]),
+                inverse(factors.lower[s], free[s]) if factors and optimum.exact[s] else None,
+                None if logliks is None else float(optimum.value[s]),
+            )
+            for s in range(len(free))
+        ]
+
+
+class Penalty(ABC):
+    """A value that the objective adds to the log-likelihood, and the estimator that maximises their sum.
+
+    A smooth penalty that makes the maximum finite and unique needs only a ``name`` and ``add``.
+    """
+
+    # What a stage's estimator is called.
+    name: ClassVar[str]
+    # Whether it pulls the estimates enough to identify them all, and to spoil their tests.
+    shrinks: ClassVar[bool] = True
+    # Whether it is a function of the information. Its own curvature is then left out, and steps make up for that.
+    needs_information: ClassVar[bool] = False
+
+    @abstractmethod
+    def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
+        """Add the penalty of the ``active`` problems to their value and gradient, and to any curvature."""
+
+    @property
+    def quadratic(self) -> "Quadratic | None":
+        """A quadratic penalty like this one, which shapes rough steps and bases; None if there is none."""
+        return None
+
+    def in_basis(self, basis: Array) -> Self:
+        """The same penalty, for the coefficients of the columns z times ``basis``."""
+        return self
+
+    def check(self, likelihood: Likelihood, allowed: Array) -> None:  # noqa: B027 - most refuse nothing
+        """Refuse, before any matrix is made, problems that are too large for this estimator."""
+
+    def notes(self, *, is_sandwich: bool) -> list[str]:
+        """What a reader must know about the estimates and their errors, in sentences."""
+        return []
+
+    def estimate(self, likelihood: Likelihood, free: Array, start: Array | None) -> list[ProblemFit]:
+        """Each problem's estimate, with only its ``free`` parameters away from zero."""
+        objective = Objective(likelihood, (self,))
+        cost = objective.curvature_cost
+        tolerance = _WIDE_TOLERANCE if cost > _WIDE else TOLERANCE
+        optimum = objective.climb(free, start, end_exact=cost < 4, tolerance=tolerance)
+        return ProblemFit.each(optimum, free, self.name, optimum.value - objective.penalty(optimum.theta))
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Penalty):
+    """Minus strength / 2 times the sum, over a stage's vectors b, of (b - centre)' metric (b - centre).
 
     ``metric`` is a matrix over the design's columns, or its diagonal. ``strength`` is one number or
-    one for each problem. A multinomial stage is penalised on all of its vectors, reference included,
-    shifted to sum to zero, so that no branch is special.
+    one for each problem.
     """
 
     metric: Array
     strength: Array | float
     centre: Array | float = 0.0
 
+    name = "ridge"
+
+    def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
+        gap, strength = theta - self.centre, np.broadcast_to(self.strength, len(theta))
+        pull = likelihood.layout.times_form(gap, self.metric) * strength[:, None]
+        at.value[:] -= np.vecdot(gap, pull) / 2
+        at.gradient[:] -= pull
+        if curved.any():
+            at.curvature[:] += strength[curved, None, None] * likelihood.layout.quadratic_form(self.metric)
+
     @property
-    def matrix(self) -> Array:
-        """The metric as a matrix."""
-        return as_matrix(self.metric)
+    def quadratic(self) -> "Quadratic":
+        return self
 
-    def gradient(self, likelihood: Likelihood, theta: Array) -> Array:
-        """The penalty's gradient."""
-        if likelihood.ties is not None:
-            return (theta - self.centre) @ self.hessian(likelihood) * self.strength
-        vectors = likelihood.expand(theta - self.centre)
-        if _is_multinomial(likelihood):
-            vectors = vectors - vectors.sum(axis=1, keepdims=True) / len(likelihood.branching.vectors)
-        pulled = vectors * self.metric if self.metric.ndim == 1 else vectors @ self.metric
-        return pulled.reshape(theta.shape) * np.reshape(self.strength, (-1, 1))
-
-    def hessian(self, likelihood: Likelihood) -> Array:
-        """One problem's Hessian at unit strength."""
-        if likelihood.ties is not None:
-            return np.diag(np.diagonal(self.matrix)[likelihood.column_of_parameter])
-        if likelihood.branching.n_free == 1:
-            return self.matrix
-        coupling = np.eye(likelihood.branching.n_free)
-        if _is_multinomial(likelihood):
-            coupling -= 1 / len(likelihood.branching.vectors)
-        return np.kron(coupling, self.matrix)
-
-    def part(self, problems: Array | list[int]) -> "Ridge":
-        """The penalty of some of the problems."""
-        strength, centre = (
-            x[problems] if isinstance(x, np.ndarray) else x for x in (self.strength, self.centre)
-        )
-        return Ridge(self.metric, strength, centre)
-
-
-def _is_multinomial(likelihood: Likelihood) -> bool:
-    return likelihood.branching.reference == 0
+    def in_basis(self, basis: Array) -> Self:
+        return replace(self, metric=basis.T @ as_square(self.metric) @ basis)
 
 
 @dataclass(frozen=True, eq=False)
-class Penalised:
-    """The log-likelihood less the ``ridges``. The first of them is the one that shapes the rough curvature.
+class Preconditioner:
+    """A rough curvature, as if every row had the same: a vector's is its working weight times the mean z z'.
 
-    ``known_preconditioner`` saves computing ``spread`` again, for the same rows and metric.
+    The rows are those whose code is ``seen``, and ``metric`` is that of any ridge. Columns
+    taken as ``uncorrelated`` need no matrix.
+    """
+
+    rows: Rows
+    seen: Array
+    metric: Array | None = None
+    uncorrelated: bool = False
+
+    @cached_property
+    def gram(self) -> Array:
+        """The mean of z z', from the pilot sample."""
+        sample = pilot_sample(self.rows)
+        return pooled_gram(sample, self.seen) / max(sample.totals.weight @ self.seen, 1e-300)
+
+    def solve(self, vectors: Array, working_weight: Array, strength: Array) -> Array:
+        """(working_weight gram + strength metric)^-1 times each row of ``vectors``; the others are columns."""
+        rows = self.rows
+        if self.uncorrelated:
+            variance = rows.columns.variance
+            return self._solve_diagonal(
+                vectors, working_weight * np.where(variance > 0, variance, 1.0), working_weight
+            )
+        # With more entries in the matrix than in the data, using it would cost more than the passes it saves.
+        too_wide = rows.n_columns**2 > max(2 * rows.totals.rows.sum() * rows.entries_per_row, 1e5)
+        if too_wide and self.metric is not None and self.metric.ndim == 1:
+            bend = working_weight * rows.columns.variance + strength * self.metric
+            return self._solve_diagonal(vectors, bend, working_weight)
+        axes, spread, share = self._axes
+        return combine(axes, project(axes, vectors) / (working_weight * spread + strength * share))
+
+    def _solve_diagonal(self, vectors: Array, bend: Array, working_weight: Array) -> Array:
+        """Take the centred columns as uncorrelated."""
+        columns = self.rows.columns
+        if (intercept := columns.coordinates.intercept) is None:
+            return vectors / (bend + working_weight * columns.mean**2)
+        shift = columns.mean / columns.coordinates.level
+        shift[intercept], bend[:, intercept] = 0.0, working_weight[:, 0] * columns.coordinates.level**2
+        solved = (vectors - vectors[:, [intercept]] * shift) / bend
+        solved[:, intercept] -= solved @ shift
+        return solved
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Array, Array]:
+        """Axes (as rows) along which the Gram matrix and the metric are both diagonal, and those diagonals."""
+        metric = np.zeros(self.gram.shape) if self.metric is None else as_square(self.metric)
+        # A column that is zero on every row never leaves zero, and images have many such.
+        used = np.flatnonzero((np.diagonal(self.gram + metric) > 0) & (self.rows.columns.max_abs > 0))
+        gram, metric = self.gram[np.ix_(used, used)], metric[np.ix_(used, used)]
+        size = np.diagonal(gram + metric)
+        if self.metric is None:
+            spread, vectors = np.linalg.eigh(gram / np.sqrt(np.outer(size, size)))
+            vectors, spread = (
+                vectors[:, spread > _ROUNDING] / np.sqrt(size)[:, None],
+                spread[spread > _ROUNDING],
+            )
+            share = np.zeros(len(spread))
+        else:
+            share, vectors = eigh(metric, gram + metric + np.diag(_ROUNDING * size), check_finite=False)
+            spread, share = np.maximum(1 - share, 0), np.maximum(share, 0)
+        axes = np.zeros((len(spread), len(self.gram)))
+        axes[:, used] = vectors.T
+        return axes, spread, share
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The log-likelihood plus the ``penalties``, of which the first shapes the rough curvature.
+
+    A ``known_preconditioner`` saves making one again, for the same rows and metric.
     """
 
     likelihood: Likelihood
-    ridges: tuple[Ridge, ...] = ()
+    penalties: tuple[Penalty, ...] = ()
     known_preconditioner: Preconditioner | None = None
-    curvature_is_exact: bool = field(default=True, init=False)
+
+    @property
+    def max_abs(self) -> Array:
+        """See ``Maximand``."""
+        return self.likelihood.max_abs
 
     @cached_property
-    def max_abs(self) -> Array:
-        """The largest size of each parameter's column."""
-        return self.likelihood.rows.columns.max_abs[self.likelihood.column_of_parameter]
+    def curvature_is_exact(self) -> bool:
+        """See ``Maximand``."""
+        return not any(penalty.needs_information for penalty in self.penalties)
 
     @cached_property
     def curvature_cost(self) -> float:
         """The time of a pass with curvature, in plain passes, from counts of operations fitted to timings."""
-        likelihood = self.likelihood
-        if likelihood.ties is not None:
+        likelihood, rows = self.likelihood, self.likelihood.rows
+        if likelihood.layout.is_tied or not self.curvature_is_exact:
             return 1.0
-        if likelihood.shape[1] > MAX_JOINT_PARAMETERS:
+        if likelihood.n_parameters > MAX_JOINT_PARAMETERS:
             return np.inf
-        rows, (n_problems, p), n_free = likelihood.rows, likelihood.shape, likelihood.branching.n_free
-        n = ((likelihood.table >= 0) @ rows.totals.rows).sum() * n_free
-        entries = rows.entries_per_row
+        n_free, entries = likelihood.branching.n_free, rows.entries_per_row
+        n_logits = likelihood.n_rows.sum() * n_free
         slowness = 1 if entries > 0.5 * rows.n_columns else 12
-        plain = n * (8 * slowness * entries + 300) + 6e6
-        return float(
-            1 + (n * slowness * (entries + 8) * entries * (n_free + 1) / 2 + n_problems * p**3) / plain
-        )
-
-    def part(self, problems: Array | list[int]) -> "Penalised":
-        """Some of the problems."""
-        return Penalised(self.likelihood.part(problems), tuple(ridge.part(problems) for ridge in self.ridges))
-
-    def penalty(self, theta: Array) -> Array:
-        """What the ridges take from each problem's log-likelihood."""
-        terms = (
-            np.vecdot(theta - ridge.centre, ridge.gradient(self.likelihood, theta)) for ridge in self.ridges
-        )
-        return sum(terms, np.zeros(len(theta))) / 2
+        plain = n_logits * (8 * slowness * entries + 300) + 6e6
+        grams = n_logits * slowness * (entries + 8) * entries * (n_free + 1) / 2
+        return float(1 + (grams + len(likelihood.table) * likelihood.n_parameters**3) / plain)
 
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """See ``Likelihood.evaluate``."""
-        value, gradient, working_weight, curvature = self.likelihood.evaluate(theta, active, curved)
-        for ridge in self.ridges:
-            pull = ridge.gradient(self.likelihood, theta)
-            value -= np.vecdot(theta - ridge.centre, pull) / 2
-            gradient -= pull
-            if curved.any():
-                strength = np.broadcast_to(ridge.strength, curved.shape)[curved]
-                curvature += strength[:, None, None] * ridge.hessian(self.likelihood)
-        return Evaluation(value, gradient, working_weight, curvature)
+        computed = curved if self.curvature_is_exact else active
+        at = self.likelihood.evaluate(theta, active, computed)
+        for penalty in self.penalties:
+            penalty.add(self.likelihood, theta, active, computed, at)
+        return at if computed is curved else at._replace(curvature=at.curvature[curved[active]])
+
+    def penalty(self, theta: Array) -> Array:
+        """What the penalties add to each problem, if they need no information."""
+        everyone = np.ones(len(theta), dtype=bool)
+        at = Evaluation(np.zeros(len(theta)), np.zeros(theta.shape), np.empty(0), np.empty(0))
+        for penalty in self.penalties:
+            penalty.add(self.likelihood, theta, everyone, ~everyone, at)
+        return at.value
+
+    def inverses(self, theta: Array, free: Array, wanted: Array) -> list[Array]:
+        """The inverse curvature of each ``wanted`` problem, with zeros off its ``free`` parameters."""
+        factors = cholesky(self.evaluate(theta, wanted, wanted).curvature, free[wanted])
+        return list(map(inverse, factors.lower, free[wanted]))
 
     @cached_property
-    def spread(self) -> Preconditioner:
-        """The columns' spread over the rows of all the stages."""
-        metric = self.ridges[0].metric if self.ridges else None
+    def _quadratic(self) -> Quadratic | None:
+        return self.penalties[0].quadratic if self.penalties else None
+
+    @cached_property
+    def preconditioner(self) -> Preconditioner:
+        """The rough curvature, from the rows of all the stages."""
+        metric = None if self._quadratic is None else self._quadratic.metric
         return self.known_preconditioner or Preconditioner(self.likelihood.rows, self.likelihood.seen, metric)
 
     def precondition(self, gradient: Array, working_weight: Array, problems: Array) -> Array:
-        """Solve each vector as if every row had the same curvature: (working_weight G + ridge)^-1 gradient."""
-        vectors = self.likelihood.expand(gradient)
-        if _is_multinomial(self.likelihood):
+        """Solve each vector as if every row had the same curvature."""
+        vectors, is_multinomial = (
+            self.likelihood.layout.expand(gradient),
+            self.likelihood.branching.is_multinomial,
+        )
+        if is_multinomial:  # solve for the reference's vector too, so that no branch is special
             vectors = np.concatenate([-vectors.sum(axis=1, keepdims=True), vectors], axis=1)
             working_weight = working_weight * vectors.shape[1] / (vectors.shape[1] - 1)
-        strength = np.broadcast_to(self.ridges[0].strength if self.ridges else 0.0, problems.shape)[problems]
-        solved = self.spread.solve(
+        strength = 0.0 if self._quadratic is None else self._quadratic.strength
+        solved = self.preconditioner.solve(
             vectors.reshape(working_weight.size, -1),
             np.maximum(working_weight, 1e-12).reshape(-1, 1),
-            np.repeat(strength, vectors.shape[1])[:, None],
+            np.repeat(np.broadcast_to(strength, problems.shape)[problems], vectors.shape[1])[:, None],
         ).reshape(vectors.shape)
-        if _is_multinomial(self.likelihood):
+        if is_multinomial:
             solved = solved[:, 1:] - solved[:, :1]
         return solved.reshape(gradient.shape)
 
-    def on_sample(self, start: Array) -> "Penalised | None":
-        """The same objective on the pilot sample, held near ``start`` with the weight of one of its rows."""
-        sample = pilot_sample(self.likelihood.rows)
-        if sample is self.likelihood.rows:
-            return None
-        member = self.likelihood.table >= 0
-        row_weight = (member @ sample.totals.weight) / np.maximum(member @ sample.totals.rows, 1)
-        if self.likelihood.ties is not None:
-            row_weight = row_weight.mean(keepdims=True)
-        anchor = Ridge(self.spread.gram, row_weight, start)
-        return Penalised(replace(self.likelihood, rows=sample), (*self.ridges, anchor), self.spread)
+    def climb(
+        self,
+        free: Array,
+        start: Array | None = None,
+        *,
+        end_exact: bool = True,
+        tolerance: float = TOLERANCE,
+        max_passes: int = MOST_PASSES,
+    ) -> Optimum:
+        """Maximise, with a first climb on the pilot sample to supply the start and the curvature."""
+        rows, is_warm = self.likelihood.rows, start is not None
+        start = self.likelihood.null_fit() * free if start is None else start
+        sample, guide = pilot_sample(rows), None
+        if sample is not rows:
+            pilot = self._on(sample, start)
+            # The sample's curvature pays only if it costs less than a few passes over all the rows.
+            is_cheap = pilot.curvature_cost * sample.totals.rows.sum() < 10 * rows.totals.rows.sum()
+            rough_tolerance = np.inf if is_warm else 0.05
+            rough = maximise(pilot, start, free, end_exact=is_cheap, tolerance=rough_tolerance, max_passes=50)
+            start = start if is_warm else rough.theta
+            guide = rough.factors if rough.exact.all() else None
+            if end_exact:
+                # The information feels an error in the coefficients less, the more columns it is spread over.
+                tolerance = max(tolerance, min(LARGE_TOLERANCE, TOLERANCE * rows.n_columns / 7))
+        return maximise(
+            self, start, free, guide=guide, end_exact=end_exact, tolerance=tolerance, max_passes=max_passes
+        )
+
+    def _on(self, sample: Rows, start: Array) -> "Objective":
+        """The same objective on a sample, held near ``start`` with the weight of one of its rows."""
+        likelihood = replace(self.likelihood, rows=sample)
+        weight = likelihood.layout.by_problem((likelihood.table >= 0) @ sample.totals.weight)
+        anchor = Quadratic(self.preconditioner.gram, weight / np.maximum(likelihood.n_rows, 1), start)
+        return Objective(likelihood, (*self.penalties, anchor), self.preconditioner)

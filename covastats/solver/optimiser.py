@@ -32,7 +32,7 @@ _FIRST_RADIUS = 10.0
 _MEMORY = 24
 
 
-class Objective(Protocol):
+class Maximand(Protocol):
     """Problems of equal size, to be maximised."""
 
     @property
@@ -105,7 +105,7 @@ class _Memory:
 class _Curvature:
     """The best known inverse curvature of each problem: its factors or the rough one, refined by ``memory``."""
 
-    def __init__(self, objective: Objective, free: Array, guide: CholeskyFactors | None) -> None:
+    def __init__(self, objective: Maximand, free: Array, guide: CholeskyFactors | None) -> None:
         self.objective, self.free, self.factors = objective, free, guide
         self.memory = _Memory()
         self.factored = np.full(len(free), guide is not None)
@@ -143,7 +143,7 @@ class _Curvature:
 
 
 def maximise(
-    objective: Objective,
+    objective: Maximand,
     start: Array,
     free: Array,
     *,

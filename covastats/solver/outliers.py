@@ -49,6 +49,12 @@ def capped(rows: Rows) -> Rows:
     return rows.mapped(partial(_scaled_down, np.where(cap > 0, cap, 1.0)), bounded)
 
 
+def without_outliers(rows: Rows) -> Rows:
+    """The same rows, of which those that were scaled down have no weight."""
+    cap = ordinary_max_abs(rows)
+    return rows.mapped(partial(_unweighted, np.where(cap > 0, cap, 1.0)), capped(rows).columns)
+
+
 def _band(values: Array) -> Array:
     return np.clip((np.frexp(values)[1] - 1) // _BITS + _N_BANDS // 2, 0, _N_BANDS - 1)
 
@@ -63,7 +69,14 @@ def _band_pass(d: int, blocks: Iterator[Block]) -> tuple[Array]:
     return (weight.reshape(d, _N_BANDS),)
 
 
-def _scaled_down(cap: Array, block: Block) -> Block:
+def _excess(cap: Array, block: Block) -> Array:
     sizes = (abs(block.z) * (1 / cap)).max(axis=1)
-    excess = sizes if isinstance(sizes, np.ndarray) else sizes.toarray().ravel()
-    return replace(block, z=sparse.diags_array(1 / np.maximum(excess, 1), format="csr") @ block.z)
+    return np.maximum(sizes if isinstance(sizes, np.ndarray) else sizes.toarray().ravel(), 1)
+
+
+def _scaled_down(cap: Array, block: Block) -> Block:
+    return replace(block, z=sparse.diags_array(1 / _excess(cap, block), format="csr") @ block.z)
+
+
+def _unweighted(cap: Array, block: Block) -> Block:
+    return replace(_scaled_down(cap, block), weights=block.weights * (_excess(cap, block) < 2))

@@ -19,7 +19,7 @@ from covastats.arrays import Array
 from covastats.linalg import add_grams, cholesky, combine, dense, dependencies, project, symmetrise
 from covastats.rows import Block
 from covastats.solver.likelihood import Likelihood, add_curvatures, stage_rows, stages_in
-from covastats.solver.stage import Branching, Probabilities
+from covastats.structure import Branching
 
 # A branch whose logit trails the leader's by this much has a probability below 1e-5.
 _ALIVE = 11.5
@@ -66,7 +66,11 @@ def is_certainly_finite(likelihood: Likelihood, theta: Array, free: Array) -> Ar
     n_problems, n_free, d = len(theta), likelihood.branching.n_free, likelihood.rows.n_columns
     totals = [(likelihood.table == branch) @ likelihood.rows.totals.weight for branch in range(n_free + 1)]
     work = partial(
-        _shared_pass, likelihood.branching, likelihood.table, likelihood.expand(theta), np.argmax(totals, 0)
+        _shared_pass,
+        likelihood.branching,
+        likelihood.table,
+        likelihood.layout.expand(theta),
+        np.argmax(totals, 0),
     )
     grams = symmetrise(likelihood.rows.total(work)[0])
     pivots = cholesky(grams, free.reshape(-1, d), _DEPENDENT).pivots
@@ -81,7 +85,7 @@ def separates_completely(likelihood: Likelihood, theta: Array) -> bool:
 
 def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalled: bool) -> Separation | None:
     """The separation of one problem, given parameters ``theta`` at its supremum, or where a climb ``stalled``."""
-    max_abs = likelihood.rows.columns.max_abs[likelihood.column_of_parameter]
+    max_abs = likelihood.max_abs
     span, diverging = _unconstrained(likelihood, theta, free, _ALIVE)
     if not len(span):
         return None
@@ -112,11 +116,13 @@ def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalle
 
 def _unconstrained(likelihood: Likelihood, theta: Array, free: Array, gap: float) -> tuple[Array, Array]:
     """The directions that move no margin between branches within ``gap`` of the leader at ``theta``."""
-    work = partial(_support_pass, likelihood.branching, likelihood.table, likelihood.expand(theta[None]), gap)
-    support = likelihood.collect_grams(likelihood.rows.total(work, likelihood.seen)[0])
+    work = partial(
+        _support_pass, likelihood.branching, likelihood.table, likelihood.layout.expand(theta[None]), gap
+    )
+    support = likelihood.layout.collect_grams(likelihood.rows.total(work, likelihood.seen)[0])
     # A column that is only rounding error on these rows would look independent of all the others.
     rows = likelihood.rows
-    noise = rows.totals.rows.sum() * (_ROUNDING * rows.columns.max_abs[likelihood.column_of_parameter]) ** 2
+    noise = rows.totals.rows.sum() * (_ROUNDING * likelihood.max_abs) ** 2
     present = np.diagonal(support[0]) > noise
     factors = cholesky(support * np.outer(present, present), free[None], _DEPENDENT)
     diverging = factors.pivots[0] <= _DEPENDENT
@@ -155,15 +161,17 @@ def _best_direction(
         for _, stage, constraint in violated:
             by_stage = np.zeros((len(likelihood.table), *constraint.shape))
             by_stage[stage] = constraint
-            cut = span @ likelihood.collect(by_stage)[0]
+            cut = span @ likelihood.layout.collect(by_stage)[0]
             cuts.append(cut / np.linalg.norm(cut))
     return None
 
 
 def _survey(likelihood: Likelihood, direction: Array) -> _Survey:
-    work = partial(_survey_pass, likelihood.branching, likelihood.table, likelihood.expand(direction[None]))
+    work = partial(
+        _survey_pass, likelihood.branching, likelihood.table, likelihood.layout.expand(direction[None])
+    )
     survey = _Survey(*likelihood.rows.total(work, likelihood.seen))
-    return survey._replace(pull=likelihood.collect(survey.pull)[0])
+    return survey._replace(pull=likelihood.layout.collect(survey.pull)[0])
 
 
 def _scored(
@@ -197,8 +205,7 @@ def _support_pass(
     for block, stage, branch, scores in _scored(branching, table, coef, blocks):
         alive = scores >= scores.max(axis=0) - gap
         prob = alive / alive.sum(axis=0)
-        at = Probabilities(scores, prob, prob[branching.free], None)
-        add_curvatures(block, branching, at, branch, (branch >= 0).astype(float), grams[stage])
+        add_curvatures(block.z, prob[branching.free], (branch >= 0).astype(float), grams[stage])
     return (grams.reshape(-1, d, d),)
 
 

@@ -1,191 +1,257 @@
-"""Fits a problem: sorts its stages into batches, and turns the estimates into stage fits."""
+"""Fits stages to row blocks: ranks first, then the penalty's estimates, then what they mean for each stage."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import TooLargeError
-from covastats.linalg import check_matrices, cholesky, inverse
-from covastats.rows import Rows
-from covastats.solver.aliasing import Rank, conditioning_basis, find_ranks, rebased, ridge_basis, tied_rank
-from covastats.solver.estimators import Method, ProblemFit, likelihood_estimates, ridge_estimates
-from covastats.solver.firth_limit import refuse_early
-from covastats.solver.likelihood import Likelihood
-from covastats.solver.objective import Penalised, Ridge
-from covastats.solver.outliers import ordinary_max_abs
-from covastats.solver.solution import Problem, Solution, StageFit
-from covastats.solver.stage import LOGIT, Branching
+from covastats.errors import DataError, TooLargeError
+from covastats.kernels.optimiser import SATURATED
+from covastats.linalg import check_matrices, nonzero
+from covastats.rows import Rows, pilot_sample
+from covastats.solver.aliasing import Rank, find_ranks, shrunken_ranks
+from covastats.solver.likelihood import Batch, Evaluation, Likelihood, Separate, batches
+from covastats.solver.objective import Objective, Penalty, ProblemFit
+from covastats.solver.optimiser import maximise
+from covastats.solver.outliers import capped, ordinary_max_abs, plateau, without_outliers
+from covastats.solver.separation import Separation, find_separation, is_certainly_finite
+from covastats.solver.whitening import Whitening, whitened
+from covastats.structure import LOGIT, StageSet
 from covastats.threads import single_threaded_blas
 
+# Information that costs more than this many passes waits until errors are asked for.
+_COSTLY = 30.0
+_PASSES_BEFORE_CHECK = 300
+# An optimum whose information has a smaller pivot than this may be a point on the way to infinity.
+_SOUND_PIVOT = 1e-9
 
-def solve(
-    rows: Rows,
-    problem: Problem,
-    method: Method = "auto",
-    ridge: Ridge | None = None,
-    start: Solution | None = None,
-) -> Solution:
-    """Fit every stage. A ``ridge`` replaces the checks for aliasing and separation.
 
-    ``start`` is a finite solution of a problem with the same stages, near the one sought.
+@dataclass(frozen=True, eq=False)
+class StageFit:
+    """One stage's estimate, in working coordinates.
+
+    coef        vectors by columns; zero where not estimated, and merely very large where infinite
+    estimated   by column: allowed and not aliased
+    null_space  directions over the columns that change no logit on the stage's rows; a logit at z is
+                estimable if z is orthogonal to them all
+    infinite    vectors by raw columns: the sign with which maximum likelihood runs off, else 0
+    separating  the directions (vectors by columns) along which it does so
+
+    With shared slopes, ``penalized_loglik`` is that of the whole model.
     """
+
+    coef: Array
+    estimator: str
+    loglik: float
+    estimated: Array
+    null_space: Array
+    converged: bool
+    passes: int
+    penalized_loglik: float | None = None
+    separation: Literal["none", "quasi", "complete"] = "none"
+    infinite: Array | None = None
+    separating: Array | None = None
+
+    @property
+    def infinite_directions(self) -> Array | None:
+        """The directions along which this estimate is itself infinite."""
+        return self.separating if self.estimator == MaximumLikelihood.name else None
+
+    @property
+    def has_finite_optimum(self) -> bool:
+        """Whether the estimate is a finite optimum of what was maximised."""
+        return self.converged and self.infinite_directions is None
+
+    @property
+    def is_kept_finite(self) -> bool:
+        """Whether the stage is separated, and only a penalty keeps its estimate finite."""
+        return self.separation != "none" and self.estimator != MaximumLikelihood.name
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The ``fits`` of the stages. The ``problems`` behind them give the covariance, and are not saved."""
+
+    fits: tuple[StageFit, ...]
+    n_params: int
+    problems: tuple[ProblemFit, ...] = ()
+
+    @cached_property
+    def coef(self) -> Array:
+        """All the stages' vectors, by columns."""
+        return np.concatenate([fit.coef for fit in self.fits])
+
+    @cached_property
+    def aliased_stages(self) -> tuple[int, ...]:
+        """The stages in which some logits cannot be estimated."""
+        return tuple(stage for stage, fit in enumerate(self.fits) if len(fit.null_space))
+
+    @property
+    def logliks(self) -> Array:
+        """Each stage's log-likelihood."""
+        return np.array([fit.loglik for fit in self.fits])
+
+
+def solve(rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None = None) -> Solution:
+    """Fit every stage. ``start`` is a finite solution for the same stages, near the one sought."""
+    problems: dict[int, ProblemFit] = {}
+    fits: dict[int, StageFit] = {}
+    with _within_memory(rows), single_threaded_blas():
+        for batch in batches(rows, stages):
+            likelihood, allowed = batch.likelihood, stages.allowed[batch.stages]
+            ranks = _ranks(likelihood, allowed, penalty)
+            theta = None if start is None else parameters_of(start, batch)
+            found = _estimates(likelihood, ranks, penalty, theta)
+            for place, (problem, rank, estimate) in enumerate(zip(batch.problems, ranks, found, strict=True)):
+                problems[problem] = estimate
+                own = _stage_fits(likelihood.part([place]), rank, estimate)
+                fits.update(zip(stages.problems[problem], own, strict=True))
+    n_params = sum(int(problem.free.sum()) for problem in problems.values())
+    return Solution(
+        tuple(fits[s] for s in sorted(fits)), n_params, tuple(problems[p] for p in sorted(problems))
+    )
+
+
+@contextmanager
+def _within_memory(rows: Rows) -> Iterator[None]:
     try:
-        with single_threaded_blas():
-            if problem.shared is not None:
-                return _solve_tied(rows, problem, method, ridge)
-            return _solve_apart(rows, problem, method, ridge, start)
+        yield
     except MemoryError as error:
         raise TooLargeError(
-            f"There is not enough memory to fit {rows.n_columns:,} columns ({error}). "
+            f"There is not enough memory for a fit of {rows.n_columns:,} columns ({error}). "
             "Use fewer columns, levels or classes."
         ) from None
 
 
-def _solve_apart(
-    rows: Rows, problem: Problem, method: Method, ridge: Ridge | None, start: Solution | None
-) -> Solution:
-    fits: dict[int, StageFit] = {}
-    for stages, likelihood in batches(rows, problem):
-        first = None if start is None else np.array([start.fits[s].coef.ravel() for s in stages])
-        found = _solve_batch(likelihood, problem.allowed[stages], method, ridge, first)
-        fits.update(zip(stages, found, strict=True))
-    ordered = tuple(fits[s] for s in range(len(fits)))
-    return Solution(ordered, sum(len(fit.coef) * int(fit.estimated.sum()) for fit in ordered))
+def parameters_of(solution: Solution, batch: Batch) -> Array:
+    """A batch's ``theta`` at a solution."""
+    return batch.likelihood.layout.contract(np.array([solution.fits[s].coef for s in batch.stages]))
 
 
-def batches(rows: Rows, problem: Problem) -> Iterator[tuple[list[int], Likelihood]]:
-    """The stages of each branching, which can share their passes."""
-    alike: dict[Branching, list[int]] = {}
-    for index, stage in enumerate(problem.stages):
-        alike.setdefault(stage.branching, []).append(index)
-    for branching, stages in alike.items():
-        yield stages, Likelihood(rows, branching, problem.table[stages])
-
-
-def with_inverses(rows: Rows, problem: Problem, solution: Solution, ridge: Ridge | None) -> Solution:
-    """The solution with the information that its fit put off."""
-    fits = list(solution.fits)
-    with single_threaded_blas():
-        for stages, likelihood in batches(rows, problem):
-            pending = np.array([fits[s].inverse is None for s in stages])
-            if not pending.any():
-                continue
-            theta = np.array([fits[s].coef.ravel() for s in stages])
-            free = np.array([np.tile(fits[s].estimated, len(fits[s].coef)) for s in stages])[pending]
-            information = (
-                Penalised(likelihood, (ridge,) if ridge else ()).evaluate(theta, pending, pending).curvature
-            )
-            for s, lower, its_free in zip(
-                np.array(stages)[pending], cholesky(information, free).lower, free, strict=True
-            ):
-                fits[s] = replace(fits[s], inverse=inverse(lower, its_free))
-    return replace(solution, fits=tuple(fits))
-
-
-def _estimate(
-    likelihood: Likelihood, free: Array, method: Method, ridge: Ridge | None, start: Array | None
-) -> list[ProblemFit]:
-    start = None if start is None else start * free
-    if ridge is None:
-        return likelihood_estimates(likelihood, free, method, start)
-    return ridge_estimates(likelihood, free, ridge, start)
-
-
-def _solve_batch(
-    likelihood: Likelihood, allowed: Array, method: Method, ridge: Ridge | None, start: Array | None
-) -> list[StageFit]:
-    rows, n_free = likelihood.rows, likelihood.branching.n_free
-    if ridge is None:
-        check_matrices(likelihood.shape[1], "The covariance", len(allowed))
-        if method == "auto":
-            refuse_early(likelihood, allowed)
-        ranks = find_ranks(rows, likelihood.table >= 0, allowed)
-    else:
-        ranks = [
-            Rank(columns, np.empty((0, len(columns))), ridge_basis(rows, table >= 0, columns, ridge))
-            for table, columns in zip(likelihood.table, allowed, strict=True)
-        ]
-    estimates = {
-        s: _whitened(likelihood.part([s]), rank, method, ridge)
-        for s, rank in enumerate(ranks)
-        if rank.basis is not None
+def inverse_informations(rows: Rows, stages: StageSet, penalty: Penalty, solution: Solution) -> list[Array]:
+    """Each problem's inverse information, with those computed that its fit put off."""
+    inverses = {
+        p: problem.inverse for p, problem in enumerate(solution.problems) if problem.inverse is not None
     }
-    if plain := [s for s in range(len(ranks)) if s not in estimates]:
-        free = np.tile([ranks[s].estimated for s in plain], n_free)
-        first = None if start is None else start[plain]
-        estimates.update(
-            zip(plain, _estimate(likelihood.part(plain), free, method, ridge, first), strict=True)
-        )
-    return [_stage_fit(estimates[s], rank, rows) for s, rank in enumerate(ranks)]
+    if len(inverses) < len(solution.problems):
+        with _within_memory(rows), single_threaded_blas():
+            for batch in batches(rows, stages):
+                own = [solution.problems[p] for p in batch.problems]
+                if (pending := np.array([problem.inverse is None for problem in own])).any():
+                    theta, free = (
+                        np.array([each.theta for each in own]),
+                        np.array([each.free for each in own]),
+                    )
+                    found = _with_curvature(batch.likelihood, penalty).inverses(theta, free, pending)
+                    inverses.update(zip(compress(batch.problems, pending), found, strict=True))
+    return [inverses[p] for p in sorted(inverses)]
 
 
-def _whitened(likelihood: Likelihood, rank: Rank, method: Method, ridge: Ridge | None) -> ProblemFit:
-    """Fit one stage on the orthonormal columns that its rank's basis makes."""
-    assert rank.basis is not None
-    basis = np.eye(len(rank.estimated))
-    basis[:, rank.estimated] = rank.basis
-    weight, n_free = float(likelihood.rows.totals.weight @ likelihood.seen), likelihood.branching.n_free
-    whitened = replace(likelihood, rows=rebased(likelihood.rows, basis * rank.estimated, weight**-0.5))
-    free, back = np.tile(rank.estimated, (1, n_free)), np.kron(np.eye(n_free), basis)
-    if ridge is not None:
-        ridge = Ridge(basis.T @ ridge.matrix @ basis, ridge.strength)
-    return replace(_in_basis(whitened, free, back, method, ridge), basis=basis)
+def _with_curvature(likelihood: Likelihood, penalty: Penalty) -> Objective:
+    """The objective whose curvature counts as the information."""
+    return Objective(likelihood, (penalty,) if penalty.shrinks else ())
 
 
-def _in_basis(
-    whitened: Likelihood, free: Array, back: Array, method: Method, ridge: Ridge | None
+def _ranks(likelihood: Likelihood, allowed: Array, penalty: Penalty) -> list[Rank]:
+    if penalty.shrinks:
+        return shrunken_ranks(likelihood, allowed, penalty.quadratic)
+    check_matrices(likelihood.n_parameters, "The covariance", len(likelihood.n_rows))
+    penalty.check(likelihood, allowed)
+    return find_ranks(likelihood, allowed)
+
+
+def _estimates(
+    likelihood: Likelihood, ranks: list[Rank], penalty: Penalty, start: Array | None
+) -> list[ProblemFit]:
+    """Problems on the design's own columns share their passes. Each whitened one has passes of its own."""
+    free = np.tile([rank.estimated for rank in ranks], likelihood.branching.n_free)
+    found = {
+        p: _whitened_estimate(likelihood.part([p]), free[[p]], rank.whitening, penalty)
+        for p, rank in enumerate(ranks)
+        if rank.whitening is not None
+    }
+    if others := [p for p in range(len(ranks)) if p not in found]:
+        first = None if start is None else start[others] * free[others]
+        found.update(zip(others, penalty.estimate(likelihood.part(others), free[others], first), strict=True))
+    return [found[p] for p in sorted(found)]
+
+
+def _whitened_estimate(
+    likelihood: Likelihood, free: Array, whitening: Whitening, penalty: Penalty
 ) -> ProblemFit:
-    """Fit one problem, and give the parameters ``back`` times its own. The inverse stays in its own."""
-    (estimate,) = _estimate(whitened, free, method, ridge, None)
-    if (covariance := estimate.inverse) is None:
-        one = np.ones(1, dtype=bool)
-        objective = Penalised(whitened, (ridge,) if ridge else ())
-        information = objective.evaluate(estimate.theta[None], one, one).curvature
-        covariance = inverse(cholesky(information, free).lower[0], free[0])
-    if separation := estimate.separation:
+    likelihood = replace(likelihood, rows=whitened(likelihood.rows, whitening))
+    penalty = penalty.in_basis(whitening.basis)
+    (estimate,) = penalty.estimate(likelihood, free, None)
+    if estimate.inverse is None:
+        (found,) = _with_curvature(likelihood, penalty).inverses(
+            estimate.theta[None], free, np.ones(1, dtype=bool)
+        )
+        estimate = replace(estimate, inverse=found)
+    if penalty.needs_information and estimate.penalized_loglik is not None:
+        # Such a penalty is half a log-determinant, which a change of basis shifts. The basis is triangular.
+        shift = np.log(np.diagonal(likelihood.layout.lift(whitening.basis))).sum()
+        estimate = replace(estimate, penalized_loglik=estimate.penalized_loglik - shift)
+    return replace(estimate, whitening=whitening)
+
+
+def _stage_fits(likelihood: Likelihood, rank: Rank, estimate: ProblemFit) -> Iterator[StageFit]:
+    """What one problem's estimate means for each of its stages."""
+    layout, rows = likelihood.layout, likelihood.rows
+    estimate = _in_working_coordinates(layout, estimate)
+    parameters = layout.expand(np.arange(likelihood.n_parameters)[None])
+    logliks = [estimate.loglik]
+    if len(parameters) > 1:
+        logliks = (
+            Likelihood.of(rows, LOGIT, likelihood.table).values(estimate.theta[parameters[:, 0]]).tolist()
+        )
+    null_space = _without_rounding(rank.null_space, likelihood.max_abs[: len(rank.estimated)])
+    for own, loglik in zip(parameters, logliks, strict=True):
+        its_null_space = null_space[:, own[0]]
+        fit = StageFit(
+            estimate.theta[own],
+            estimate.estimator,
+            loglik,
+            rank.estimated[own[0]],
+            its_null_space[its_null_space.any(axis=1)],
+            estimate.converged,
+            estimate.passes,
+            estimate.penalized_loglik,
+        )
+        yield (
+            fit
+            if estimate.separation is None
+            else _with_separation(fit, likelihood, estimate.separation, own)
+        )
+
+
+def _in_working_coordinates(layout: Separate, estimate: ProblemFit) -> ProblemFit:
+    """The estimate of a whitened problem, but for its inverse, on the columns as they were."""
+    if estimate.whitening is None:
+        return estimate
+    back = layout.lift(estimate.whitening.basis)
+    if (separation := estimate.separation) is not None:
         separation = replace(separation, direction=back @ separation.direction, span=separation.span @ back.T)
-    penalized = estimate.penalized_loglik
-    if penalized is not None and estimate.estimator == "firth":
-        penalized -= np.linalg.slogdet(back[np.ix_(free[0], free[0])])[1]
-    return replace(
-        estimate,
-        theta=back @ estimate.theta,
-        inverse=covariance,
-        separation=separation,
-        penalized_loglik=penalized,
-    )
+    return replace(estimate, theta=back @ estimate.theta, separation=separation)
 
 
-def _stage_fit(estimate: ProblemFit, rank: Rank, rows: Rows) -> StageFit:
-    d, columns = len(rank.estimated), rows.columns
-    fit = StageFit(
-        estimate.theta.reshape(-1, d),
-        estimate.estimator,
-        estimate.loglik,
-        rank.estimated,
-        _without_rounding(rank.null_space, columns.max_abs),
-        estimate.converged,
-        estimate.passes,
-        estimate.inverse,
-        estimate.penalized_loglik,
-        basis=estimate.basis,
-    )
-    if (separation := estimate.separation) is None:
-        return fit
-    span = _without_rounding(separation.span, np.tile(ordinary_max_abs(rows), len(fit.coef))).reshape(
-        -1, *fit.coef.shape
-    )
+def _with_separation(fit: StageFit, likelihood: Likelihood, separation: Separation, own: Array) -> StageFit:
+    """A stage's fit with its part in its problem's separation. ``own`` has its parameters, vectors by columns."""
+    ordinary = ordinary_max_abs(likelihood.rows)[likelihood.layout.column_of_parameter]
+    span = _without_rounding(separation.span, ordinary)[:, own]
     if not span.any():  # with shared slopes, the separation may leave this stage alone
         return fit
-    coordinates = columns.coordinates
+    coordinates = likelihood.rows.columns.coordinates
     # The intercept's loading is a sum of terms that may cancel.
     size = np.abs(span)
     if coordinates.intercept is not None:
         size[..., coordinates.intercept] += size @ np.abs(coordinates.centre / coordinates.level)
     moves = (np.abs(coordinates.to_raw(span)) > 1e-8 * size).any(axis=0)
-    signs = np.where(coordinates.to_raw(separation.direction.reshape(-1, d)) < 0, -1, 1)
+    signs = np.where(coordinates.to_raw(separation.direction[own]) < 0, -1, 1)
     return replace(fit, separation=separation.kind, infinite=moves * signs, separating=span)
 
 
@@ -193,51 +259,94 @@ def _without_rounding(directions: Array, max_abs: Array) -> Array:
     """The directions, with the entries that are only rounding error set to zero."""
     if not len(directions):
         return directions
-    effect = np.abs(directions * np.where(max_abs > 0, max_abs, 1.0))
+    effect = np.abs(directions * nonzero(max_abs))
     return np.where(effect > 1e-8 * effect.max(axis=1, keepdims=True), directions, 0.0)
 
 
-def _tied_estimate(
-    likelihood: Likelihood, ties: Array, free: Array, method: Method, ridge: Ridge | None
-) -> ProblemFit:
-    # A shared column may be regressed on free ones without untying it, but not the other way round.
-    is_shared = (ties == ties[0]).all(axis=0)
-    order = np.lexsort((ties[0], is_shared))
-    basis = None if ridge else conditioning_basis(likelihood.rows, np.all(free[ties], axis=0), order)
-    if basis is None:
-        return _estimate(likelihood, free[None], method, ridge, None)[0]
-    back = np.zeros((len(free), len(free)))
-    back[ties[:, :, None], ties[:, None, :]] = basis
-    whitened = replace(likelihood, rows=rebased(likelihood.rows, basis))
-    return replace(_in_basis(whitened, free[None], back, method, None), basis=basis)
+class MaximumLikelihood(Penalty):
+    """No penalty. Under separation, the finite coefficients are taken to their limits."""
+
+    name = "ml"
+    shrinks = False
+
+    def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
+        """Nothing."""
+
+    def estimate(self, likelihood: Likelihood, free: Array, start: Array | None) -> list[ProblemFit]:
+        return [
+            supremum if supremum.separation is None else _limit(likelihood.part([p]), supremum)
+            for p, supremum in enumerate(suprema(likelihood, free, start))
+        ]
 
 
-def _solve_tied(rows: Rows, problem: Problem, method: Method, ridge: Ridge | None) -> Solution:
-    ties = problem.ties(rows.columns.coordinates.intercept)
-    assert ties is not None
-    likelihood = Likelihood(rows, LOGIT, problem.table, ties)
-    check_matrices(likelihood.shape[1], "The information matrix")
-    allowed = likelihood.collect(problem.allowed.astype(float))[0] > 0
-    rank = tied_rank(likelihood, allowed) if ridge is None else Rank(allowed, np.empty((0, len(allowed))))
-    estimate = _tied_estimate(likelihood, ties, rank.estimated, method, ridge)
-    assert estimate.inverse is not None
-    max_abs = rows.columns.max_abs[likelihood.column_of_parameter]
-    null_space = _without_rounding(rank.null_space, max_abs)
-    logliks = replace(likelihood, ties=None).values(estimate.theta[ties])
-    fits = []
-    for own, loglik in zip(ties, logliks, strict=True):
-        if separation := estimate.separation:
-            span = _without_rounding(separation.span, ordinary_max_abs(rows)[likelihood.column_of_parameter])[
-                :, own
-            ]
-            separation = replace(separation, direction=separation.direction[own], span=span)
-        part = replace(
-            estimate,
-            theta=estimate.theta[own],
-            loglik=float(loglik),
-            inverse=estimate.inverse[np.ix_(own, own)],
-            separation=separation,
+def suprema(
+    likelihood: Likelihood, free: Array, start: Array | None, check: Callable[[Array], None] | None = None
+) -> list[ProblemFit]:
+    """Climb as far as the likelihood goes. Only a problem that ends unsoundly pays for the search for separation.
+
+    Where the way is long, ``check`` is shown which problems look separated, and may refuse to go on.
+    """
+    objective, is_multinomial = Objective(likelihood), likelihood.branching.is_multinomial
+    is_costly = objective.curvature_cost >= _COSTLY
+    # On all the rows, a logit's proof of finiteness would cost as much as its information.
+    can_wait = is_multinomial or pilot_sample(likelihood.rows) is not likelihood.rows
+    climb = partial(objective.climb, free, end_exact=not (is_costly and can_wait))
+    if check is not None and is_costly and is_multinomial:
+        optimum = climb(start, max_passes=_PASSES_BEFORE_CHECK)
+        if (unfinished := ~optimum.converged).any():
+            check(unfinished & ~is_certainly_finite(likelihood, optimum.theta, free))
+            optimum = climb(optimum.theta)
+    else:
+        optimum = climb(start)
+    estimates = ProblemFit.each(optimum, free, MaximumLikelihood.name)
+    sound = optimum.converged.copy()
+    if optimum.factors is not None:
+        sound &= ~optimum.exact | (optimum.factors.pivots.min(axis=1) > _SOUND_PIVOT)
+    # A climb can also stall where the enormous terms of an outlier's logit cancel.
+    if (is_saturated := (np.abs(optimum.theta) * likelihood.max_abs).max(axis=1) > SATURATED).any():
+        sound &= ~(is_saturated & bool(plateau(likelihood.rows)))
+    if len(unproved := np.flatnonzero(sound & ~optimum.exact)):
+        on_sample = replace(likelihood.part(unproved), rows=pilot_sample(likelihood.rows))
+        sound[unproved] = is_certainly_finite(on_sample, optimum.theta[unproved], free[unproved])
+    for p in np.flatnonzero(~sound).tolist():
+        estimates[p] = _examined(likelihood.part([p]), estimates[p])
+    return estimates
+
+
+def _examined(likelihood: Likelihood, doubtful: ProblemFit) -> ProblemFit:
+    """One problem whose climb ended unsoundly: at its supremum, with any separation."""
+    free = doubtful.free
+    if not (patience := plateau(likelihood.rows)):
+        separation = find_separation(likelihood, doubtful.theta, free, stalled=not doubtful.converged)
+        return replace(doubtful, separation=separation)
+    scaled = replace(likelihood, rows=capped(likelihood.rows))
+    top = maximise(Objective(scaled), scaled.null_fit() * free, free[None])
+    separation = find_separation(scaled, top.theta[0], free, stalled=not (top.converged | top.plateaued)[0])
+    # Where the other rows' fit predicts the outliers well, it is beyond the plateau already.
+    others = replace(likelihood, rows=without_outliers(likelihood.rows))
+    starts = doubtful.theta[None], top.theta, maximise(Objective(others), top.theta, free[None]).theta
+    start = max(starts, key=lambda theta: likelihood.values(theta)[0])
+    optimum = maximise(Objective(likelihood), start, free[None], patience=0 if separation else patience)
+    return replace(ProblemFit.each(optimum, free[None], MaximumLikelihood.name)[0], separation=separation)
+
+
+def _limit(likelihood: Likelihood, supremum: ProblemFit) -> ProblemFit:
+    """The finite coefficients at their limits: go so far along the separating direction that it saturates."""
+    separation = supremum.separation
+    assert separation is not None
+    if not separation.is_proven:
+        raise DataError(
+            "Some rows are predicted perfectly, but rounding error hides which coefficients are infinite. "
+            'Use method="auto", a ridge (l2="cv") or fewer columns.'
         )
-        its_null_space = null_space[null_space[:, own].any(axis=1)][:, own]
-        fits.append(_stage_fit(part, Rank(rank.estimated[own], its_null_space), rows))
-    return Solution(tuple(fits), int(rank.estimated.sum()), (estimate.inverse, ties.ravel()))
+    far = supremum.theta + 30 * separation.direction
+    finite = (supremum.free & ~separation.diverging)[None]
+    optimum = maximise(Objective(likelihood), far[None], finite, patience=plateau(likelihood.rows))
+    if separation.kind == "complete":
+        optimum.value[:] = 0.0
+    (limit,) = ProblemFit.each(optimum, finite, MaximumLikelihood.name)
+    if limit.inverse is None:
+        limit = replace(
+            limit, inverse=Objective(likelihood).inverses(optimum.theta, finite, np.ones(1, bool))[0]
+        )
+    return replace(limit, free=supremum.free, separation=separation)

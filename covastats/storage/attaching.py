@@ -3,24 +3,19 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from covastats.design import Dataset
+from covastats.design.dataset import Dataset, Training
 from covastats.errors import DataError, listing
-from covastats.inference.covariance import Covariance, FittedCovariance
-from covastats.inference.fit import Fit, Training
-from covastats.inference.leverage import Leverage, StackedCovariance
+from covastats.inference.covariance import CoefficientCovariance
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.leverage import LeveragedFitted, StackedCovariance
 from covastats.models import COVA, LCOVA, OVA, Model, Softmax
-from covastats.models.arrangement import arrange, first_rows
-from covastats.models.lcova.start import softmax_on
-from covastats.models.options import ridge_for
-from covastats.results import Results
-from covastats.results.lcova import LCOVAResults
 from covastats.rows import Rows
-from covastats.solver.solve import batches, solve
+from covastats.solver.likelihood import batches
+from covastats.solver.solve import solve
 from covastats.storage.covariance import StoredCovariance
 from covastats.storage.dataset import saved_dataset
 from covastats.threads import single_threaded_blas
@@ -28,45 +23,46 @@ from covastats.threads import single_threaded_blas
 # Sums differ by rounding when the rows come in another order, and the solver's last step is extrapolated.
 _TOLERANCE = 1e-8
 
+AnyFitted = TypeVar("AnyFitted", bound=Fitted)
 
-def attach(results: Results, data: Any, given: Mapping[str, Any]) -> Results:
-    """``results`` with their training rows and model. ``given`` has weights and groups, by keyword."""
-    fit = results.fit
-    dataset, clusters = saved_dataset(fit, data, given)
-    dataset, rows = arrange(dataset, fit.columns.coordinates)
-    _check_census(fit, dataset, rows, clusters)
-    _check_values(fit, rows)
-    options = fit.options
-    ridge = ridge_for(rows.columns, options.l2, options.standardize) if options.l2 else None
-    groups = None if clusters is None else first_rows(pd.factorize(clusters)[0])
-    training = Training(dataset, rows, ridge, groups)
-    model = _model(results, dataset, rows)
-    if not isinstance(results, LCOVAResults):
-        return _with_rows(results, training, model)
-    softmax = softmax_on(model)
-    start = _with_rows(results.start, replace(training, rows=softmax.rows), softmax)
-    covariance = _or_recomputed(results, partial(_stacked, fit, training, results.record, start))
-    return LCOVAResults(fit, covariance, training, model, results.record, start)
+
+def attach(loaded: Fitted, data: Any, given: Mapping[str, Any]) -> Fitted:
+    """A loaded fit with its training rows and model. ``given`` has weights and groups, by keyword."""
+    fit = loaded.fit
+    training = saved_dataset(fit, data, given).arrange(fit.columns.coordinates)
+    _check_totals(fit, training)
+    _check_values(fit, training.rows)
+    training = replace(
+        training, dataset=replace(training.dataset, stage_keys=_own_stages(fit, training.dataset))
+    )
+    if not isinstance(loaded, LeveragedFitted):
+        return _with_model(loaded, _model(fit, training))
+    model = LCOVA(training, None, fit.structure.tree, width=loaded.leverage.width)
+    start = _with_model(loaded.start, model.start_model())
+    stacked = partial(StackedCovariance, model.structure, fit, training.rows, loaded.leverage, start)
+    return replace(_with_model(loaded, model, stacked), start=start)
 
 
 def _refuse(fault: str) -> NoReturn:
     raise DataError(f"These are not the rows that the model was fitted to: {fault}.")
 
 
-def _check_census(fit: Fit, dataset: Dataset, rows: Rows, clusters: pd.Series | None) -> None:
-    sample = fit.sample
-    if dataset.labels != sample.labels:
-        _refuse(f"their classes are {listing(dataset.labels)}, but the model's are {listing(sample.labels)}")
+def _check_totals(fit: Fit, training: Training) -> None:
+    dataset, rows, labels = training.dataset, training.rows, fit.structure.labels
+    if dataset.labels != labels:
+        _refuse(f"their classes are {listing(dataset.labels)}, but the model's are {listing(labels)}")
     for what, found, saved in (
-        ("rows", rows.totals.rows, sample.totals.rows),
-        ("observations", rows.totals.nobs, sample.totals.nobs),
-        ("in weight", rows.totals.weight, sample.totals.weight),
+        ("rows", rows.totals.rows, fit.totals.rows),
+        ("observations", rows.totals.nobs, fit.totals.nobs),
+        ("in weight", rows.totals.weight, fit.totals.weight),
     ):
         for code in np.flatnonzero(np.abs(found - saved) > _TOLERANCE * saved):
-            label = listing([sample.labels[code]])
+            label = listing([labels[code]])
             _refuse(f"class {label} has {found[code]:,.10g} {what}, but had {saved[code]:,.10g}")
-    if clusters is not None and clusters.nunique() != sample.n_clusters:
-        _refuse(f"they have {clusters.nunique():,} clusters, but the fit had {sample.n_clusters:,}")
+    if dataset.sample.n_clusters != fit.sample.n_clusters:
+        _refuse(
+            f"they have {dataset.sample.n_clusters:,} clusters, but the fit had {fit.sample.n_clusters:,}"
+        )
 
 
 def _check_values(fit: Fit, rows: Rows) -> None:
@@ -77,7 +73,7 @@ def _check_values(fit: Fit, rows: Rows) -> None:
         _refuse(f"the values of {listing(np.array(fit.encoder.names)[differs])} differ")
     fits = fit.solution.fits
     with single_threaded_blas():
-        for stages, likelihood in batches(rows, fit.problem):
+        for _, stages, likelihood in batches(rows, fit.structure.with_columns(fit.structure.allowed)):
             logliks = likelihood.values(np.array([fits[s].coef.ravel() for s in stages]))
             for s, loglik in zip(stages, logliks, strict=True):
                 if not abs(loglik - fits[s].loglik) <= 1e-6 + _TOLERANCE * abs(loglik):
@@ -85,30 +81,14 @@ def _check_values(fit: Fit, rows: Rows) -> None:
                     _refuse(f"stage {name!r} has log-likelihood {loglik:,.6f}, but had {fits[s].loglik:,.6f}")
 
 
-def _model(results: Results, dataset: Dataset, rows: Rows) -> Model:
-    """The model that gave the results, so that they can be fitted again or compared with others."""
-    fit = results.fit
-    model: Model
-    if isinstance(results, LCOVAResults):
-        model = LCOVA.__new__(LCOVA)
-        model._configure(fit.tree, results.record.width)
-    elif fit.kind == "COVA":
-        model = COVA.__new__(COVA)
-        model._configure(fit.tree, _shared_terms(fit) or False, _own_stages(fit, dataset))
-    else:
-        model = object.__new__(OVA if fit.kind == "OVA" else Softmax)
-    model.dataset, model.rows = dataset, rows
-    model._pose()
-    return model
-
-
-def _shared_terms(fit: Fit) -> list[str]:
-    shared = fit.problem.shared
-    return [
-        name
-        for name, term in fit.encoder.terms.items()
-        if shared is not None and shared[list(term.columns)].any()
+def _model(fit: Fit, training: Training) -> Model:
+    """The model that gave a fit, so that it can be fitted again or compared with others."""
+    if fit.kind != "COVA":
+        return (OVA if fit.kind == "OVA" else Softmax)(training, None)
+    shared = [
+        name for name, term in fit.encoder.terms.items() if fit.structure.shared[list(term.columns)].any()
     ]
+    return COVA(training, None, fit.structure.tree, parallel=shared)
 
 
 def _own_stages(fit: Fit, dataset: Dataset) -> tuple[int, ...]:
@@ -116,33 +96,23 @@ def _own_stages(fit: Fit, dataset: Dataset) -> tuple[int, ...]:
     stages: list[int] = []
     for columns in dataset.stage_columns[1:]:
         mask = np.isin(np.arange(len(fit.encoder.names)), columns)
-        stages += [s for s, own in enumerate(fit.problem.allowed) if s not in stages and (own == mask).all()][
-            :1
-        ]
+        stages += [
+            s for s, own in enumerate(fit.structure.allowed) if s not in stages and (own == mask).all()
+        ][:1]
     if len(stages) < len(dataset.stage_columns) - 1:
         raise DataError("The saved model has a stage formula that none of its stages uses.")
     return tuple(stages)
 
 
-def _with_rows(results: Results, training: Training, model: Model) -> Results:
-    covariance = _or_recomputed(results, partial(_fitted, results.fit, training))
-    attached = Results(results.fit, covariance, training, model)
-    attached.separated = replace(results.separated, training=training)
-    return attached
+def _with_model(
+    loaded: AnyFitted, model: Model, recompute: Callable[[], CoefficientCovariance] | None = None
+) -> AnyFitted:
+    """With the rows at hand, any covariance that the file left out can be computed."""
+    assert isinstance(loaded.covariance, StoredCovariance)
+    covariance = replace(loaded.covariance, recompute=recompute or partial(_refitted, loaded.fit, model.rows))
+    return replace(loaded, covariance=covariance, training=model.training, model=model, file_notes=())
 
 
-def _or_recomputed(results: Results, recompute: Callable[[], Covariance]) -> StoredCovariance:
-    assert isinstance(results.covariance, StoredCovariance)
-    return replace(results.covariance, recompute=recompute)
-
-
-def _fitted(fit: Fit, training: Training) -> FittedCovariance:
+def _refitted(fit: Fit, rows: Rows) -> CoefficientCovariance:
     """The file keeps no inverse information. Only the solver knows it under separation or shared slopes."""
-    solution = solve(training.rows, fit.problem, fit.options.method, training.ridge)
-    return FittedCovariance(replace(fit, solution=solution), training)
-
-
-def _stacked(fit: Fit, training: Training, record: Leverage, start: Results) -> StackedCovariance:
-    return StackedCovariance(
-        fit, training, record, _fitted(start.fit, start.require_training("A covariance"))
-    )
+    return replace(fit, solution=solve(rows, fit.structure, fit.penalty)).covariance(rows)

@@ -10,8 +10,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.inference.covariance import Covariance, split_blocks
-from covastats.inference.factored import Factored
+from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
 from covastats.inference.fit import Fit
 from covastats.storage.fields import Field, write_matrix, write_number
 
@@ -27,29 +26,26 @@ class Omitted:
 
 
 @dataclass(frozen=True, eq=False)
-class StoredCovariance:
-    """A ``Covariance`` read from a file. With the rows at hand, ``recompute`` supplies what was omitted."""
+class StoredCovariance(CoefficientCovariance):
+    """A covariance read from a file. With the rows at hand, ``recompute`` supplies what was omitted."""
 
-    stored_blocks: tuple[Factored, ...] | Omitted
-    stored_joint: Factored | Omitted | None
+    stored_blocks: tuple[VectorCovariance, ...] | Omitted
+    stored_joint: VectorCovariance | Omitted | None
     stored_params: float | Omitted
-    recompute: Callable[[], Covariance] | None = None
+    recompute: Callable[[], CoefficientCovariance] | None = None
 
     @property
-    def blocks(self) -> tuple[Factored, ...]:
-        """See ``Covariance``."""
+    def blocks(self) -> tuple[VectorCovariance, ...]:
         part = self.stored_blocks
         return self._instead_of(part).blocks if isinstance(part, Omitted) else part
 
     @property
-    def joint(self) -> Factored | None:
-        """See ``Covariance``."""
+    def joint(self) -> VectorCovariance | None:
         part = self.stored_joint
         return self._instead_of(part).joint if isinstance(part, Omitted) else part
 
     @property
     def effective_params(self) -> float:
-        """See ``Covariance``."""
         part = self.stored_params
         return self._instead_of(part).effective_params if isinstance(part, Omitted) else part
 
@@ -60,13 +56,13 @@ class StoredCovariance:
             :1
         ]
 
-    def _instead_of(self, part: Omitted) -> Covariance:
+    def _instead_of(self, part: Omitted) -> CoefficientCovariance:
         if self.recompute is None:
             raise NotAvailableError(part.reason)
         return self._recomputed
 
     @cached_property
-    def _recomputed(self) -> Covariance:
+    def _recomputed(self) -> CoefficientCovariance:
         assert self.recompute is not None
         return self.recompute()
 
@@ -77,11 +73,12 @@ def _orders(fit: Fit) -> list[int]:
 
 def _has_joint(fit: Fit) -> bool:
     """Whether there are several stages whose estimates are correlated."""
-    correlated = fit.tree is None or fit.options.cov_type != "nonrobust" or fit.problem.shared is not None
-    return correlated and len(fit.stages) > 1
+    structure = fit.structure
+    independent = structure.has_joint_likelihood and structure.is_separable and fit.variance.trusts_likelihood
+    return not independent and len(fit.stages) > 1
 
 
-def _attempt(covariance: Covariance, part: str, n_numbers: int, what: str) -> Any:
+def _attempt(covariance: CoefficientCovariance, part: str, n_numbers: int, what: str) -> Any:
     """A part of the covariance, which is not even computed if it would outgrow the file."""
     if n_numbers <= MOST_NUMBERS:
         try:
@@ -98,11 +95,11 @@ def _or_reason(part: Any, write: Callable[[Any], Any]) -> Any:
     return {"omitted": part.reason} if isinstance(part, Omitted) else None if part is None else write(part)
 
 
-def _same(first: Factored, second: Factored) -> bool:
+def _same(first: VectorCovariance, second: VectorCovariance) -> bool:
     return np.array_equal(first.core, second.core) and all(map(is_, first.bases, second.bases))
 
 
-def _write(covariance: Factored) -> dict[str, Any]:
+def _write(covariance: VectorCovariance) -> dict[str, Any]:
     """The core, and each distinct basis with the vectors that have it."""
     bases: dict[int, dict[str, Any]] = {}
     for vector, basis in enumerate(covariance.bases):
@@ -113,16 +110,16 @@ def _write(covariance: Factored) -> dict[str, Any]:
     return {"core": write_matrix(covariance.core), "bases": list(bases.values())}
 
 
-def _read(field: Field, n_vectors: int, n_columns: int) -> Factored:
+def _read(field: Field, n_vectors: int, n_columns: int) -> VectorCovariance:
     bases: list[Array | None] = [None] * n_vectors
     for item in field["bases"].items():
         basis = item["basis"].matrix(n_columns)
         for vector in item["vectors"].positions(n_vectors):
             bases[vector] = basis
-    return Factored(field["core"].matrix(n_vectors * n_columns), tuple(bases))
+    return VectorCovariance(field["core"].matrix(n_vectors * n_columns), tuple(bases))
 
 
-def write_covariance(fit: Fit, covariance: Covariance, no_errors: str | None) -> dict[str, Any]:
+def write_covariance(fit: Fit, covariance: CoefficientCovariance, no_errors: str | None) -> dict[str, Any]:
     """Each stage's matrix, unless the joint one holds it; the joint one, unless the stages are independent.
 
     ``no_errors`` is the reason that the fit has no covariance at any size, if it has none.
@@ -135,7 +132,9 @@ def write_covariance(fit: Fit, covariance: Covariance, no_errors: str | None) ->
     in_blocks, what = sum(order**2 for order in orders), "The covariance of the coefficients"
     joint = matrices("joint", sum(orders) ** 2, "The covariance across stages") if _has_joint(fit) else None
     blocks = matrices("blocks", in_blocks, what)
-    if isinstance(joint, Factored) and all(map(_same, blocks, split_blocks(fit, joint))):
+    if isinstance(joint, VectorCovariance) and all(
+        map(_same, blocks, tuple(map(joint.part, fit.structure.vectors)))
+    ):
         blocks = None
     # Only under a ridge does this number need the matrices.
     n_params = _attempt(covariance, "effective_params", in_blocks if fit.options.l2 else 0, what)
@@ -155,12 +154,14 @@ def read_covariance(field: Field, fit: Fit) -> StoredCovariance:
     """What ``write_covariance`` wrote."""
     n_vectors, d = fit.solution.coef.shape
 
-    def read_blocks(stages: Field) -> tuple[Factored, ...]:
-        if stages.is_null and isinstance(joint, Factored):
-            return split_blocks(fit, joint)
+    def read_blocks(stages: Field) -> tuple[VectorCovariance, ...]:
+        if stages.is_null and isinstance(joint, VectorCovariance):
+            return tuple(map(joint.part, fit.structure.vectors))
         pairs = zip(stages.items(len(fit.stages)), fit.solution.fits, strict=True)
         return tuple(_read(item, len(stage.coef), d) for item, stage in pairs)
 
     joint = _or_omitted(field["joint"], lambda item: _read(item, n_vectors, d)) if _has_joint(fit) else None
     blocks = _or_omitted(field["stages"], read_blocks)
-    return StoredCovariance(blocks, joint, _or_omitted(field["effective_parameters"], Field.any_number))
+    return StoredCovariance(
+        fit.structure, blocks, joint, _or_omitted(field["effective_parameters"], Field.any_number)
+    )

@@ -7,45 +7,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covastats.design import (
-    Dataset,
-    FormulaEncoder,
-    check_formula_is_safe,
-    dataset_from_arrays,
-    dataset_from_formula,
-)
-from covastats.design.dataset import formula_fields
-from covastats.design.encoder import check_all_finite
+from covastats.design.dataset import MemoryDataset, dataset_from_arrays, dataset_from_formula, formula_fields
+from covastats.design.encoder import FormulaEncoder, check_all_finite
 from covastats.design.factors import ModelFrame
-from covastats.design.formula import split_formula
-from covastats.design.rows import take
+from covastats.design.formula import check_formula_is_safe, split_formula
 from covastats.errors import DataError, listing
 from covastats.inference.fit import Fit
-from covastats.tables import Labels, Table, read_column
+from covastats.tables import Labels, Table, read_column, take
 
 
-def saved_dataset(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset, pd.Series | None]:
-    """The rows that the fit would keep, and their clusters."""
+def saved_dataset(fit: Fit, data: Any, given: Mapping[str, Any]) -> MemoryDataset:
+    """The rows that the fit would keep, with their clusters."""
     encoder = fit.encoder
     read = _from_table if isinstance(encoder, FormulaEncoder) else _from_arrays
     dataset, groups = read(fit, data, given)
-    if groups is not None:
-        dataset = dataset.without(dataset.column(groups, "groups")[1].isna())
+    dataset = dataset.with_clusters(groups)
     if isinstance(encoder, FormulaEncoder):
         dataset = _encoded(dataset, encoder)
-    if set(dataset.labels) == set(labels := fit.sample.labels):
+    if set(dataset.labels) == set(labels := fit.structure.labels):
         # A table read from a file may have lost the order of the response's categories.
         codes = Labels(dataset.codes, dataset.labels).recode(labels, dataset.response_name)
         dataset = replace(dataset, labels=labels, codes=codes.astype(dataset.codes.dtype))
-    dataset = replace(dataset, encoder=encoder, missing=dict(fit.sample.missing))
-    return dataset, None if groups is None else dataset.column(groups, "groups")[1]
+    return replace(dataset, encoder=encoder, sample=replace(dataset.sample, missing=fit.sample.missing))
 
 
 def _extras(fit: Fit, table: Table | None, given: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     """The weights by keyword, and the groups: as ``given``, or else the columns of their saved names."""
     names = dict(fit.sample.weight_names)
-    if fit.sample.clusters is not None:
-        names["groups"] = fit.sample.clusters
+    if fit.sample.cluster_name is not None:
+        names["groups"] = fit.sample.cluster_name
     for purpose in given.keys() - names.keys():
         raise DataError(f"The model was fitted without {purpose}. Leave {purpose}= out.")
     specs = {**names, **given}
@@ -59,7 +49,7 @@ def _extras(fit: Fit, table: Table | None, given: Mapping[str, Any]) -> tuple[di
     return specs, specs.pop("groups", None)
 
 
-def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset, Any]:
+def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryDataset, Any]:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise DataError("This model was built from arrays, so give its rows as data=(endog, exog).")
     endog, exog = data
@@ -75,7 +65,7 @@ def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset
     return dataset.without_nonfinite(), groups
 
 
-def _from_table(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset, Any]:
+def _from_table(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryDataset, Any]:
     """The response alone, on the rows that have every predictor."""
     assert isinstance(fit.encoder, FormulaEncoder)
     if isinstance(data, tuple):
@@ -85,21 +75,24 @@ def _from_table(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[Dataset,
     # The response is the one expression of the file that loading has not checked.
     check_formula_is_safe(formula)
     dataset = dataset_from_formula(formula, data, **weights)
-    incomplete = np.zeros(dataset.n_rows, dtype=bool)
+    incomplete = np.zeros(dataset.sample.n_rows, dtype=bool)
     for name in fit.encoder.types:
         if (missing := read_column(name, dataset.table[name])[1]) is not None:
             incomplete |= missing
-    return dataset.without(take(incomplete, dataset.positions)), groups
+    return dataset.without(take(incomplete, dataset.sample.positions)), groups
 
 
-def _encoded(dataset: Dataset, encoder: FormulaEncoder) -> Dataset:
+def _encoded(dataset: MemoryDataset, encoder: FormulaEncoder) -> MemoryDataset:
     values = {
         name: kind.conform(
-            name, take(read_column(name, dataset.table[name])[0], dataset.positions), dataset.index
+            name,
+            take(read_column(name, dataset.table[name])[0], dataset.sample.positions),
+            dataset.sample.index,
         )
         for name, kind in encoder.types.items()
     }
-    check_all_finite(values, dataset.index)
+    check_all_finite(values, dataset.sample.index)
     return replace(
-        dataset, **formula_fields(encoder, ModelFrame(values, dataset.index, dataset.freq_weights))
+        dataset,
+        **formula_fields(encoder, ModelFrame(values, dataset.sample.index, dataset.sample.freq_weights)),
     )

@@ -12,6 +12,8 @@ from covastats.arrays import Array
 from covastats.errors import ModelFileError, listing
 from covastats.limits import MAX_JOINT_PARAMETERS
 
+# A saved model holds the profile limits for this alpha.
+SAVED_ALPHA = 0.05
 _NOT_FINITE = ("nan", "inf", "-inf")
 
 

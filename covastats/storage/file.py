@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 from covastats.errors import CovastatsError, ModelFileError
 from covastats.files.atomic import write_atomically
-from covastats.results import Results
+from covastats.inference.leverage import LeveragedFitted
+from covastats.results.lcova import LCOVAResults
+from covastats.results.results import Results, fitted_of
 from covastats.storage.attaching import attach
 from covastats.storage.fields import Field
 from covastats.storage.migration import migrate_format_1
@@ -21,14 +23,14 @@ FORMAT = 2
 
 def save(results: Results, path: str | PathLike[str]) -> None:
     """Write ``results`` as JSON, whole or not at all. What ``load`` could not restore is refused now."""
-    model = write_model(results)
+    model = write_model(fitted_of(results))
     try:
         restored = read_model(Field(model, "model"))
     except ModelFileError as error:
         raise ModelFileError(
             f"The model cannot be saved, since its file could not be read: {error}"
         ) from None
-    if restored.tree != results.tree:
+    if restored.fit.structure.tree != results.tree:
         raise ModelFileError("The model cannot be saved: its tree does not survive as Newick text.")
     document = {"format": FORMAT, "covastats": __version__, "checksum": checksum(model), "model": model}
     write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
@@ -55,10 +57,11 @@ def load(
             f"{next(iter(given))}= describes the rows of the fit, so it needs data= as well."
         )
     try:
-        results = read_model(_open(_parse(path)))
+        fitted = read_model(_open(_parse(path)))
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {path}: {error}") from None
-    return results if data is None else attach(results, data, given)
+    fitted = fitted if data is None else attach(fitted, data, given)
+    return LCOVAResults(fitted) if isinstance(fitted, LeveragedFitted) else Results(fitted)
 
 
 def checksum(model: Any) -> str:

@@ -6,31 +6,31 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import ModelFileError
-from covastats.inference.fit import Fit, Options, SampleSummary
-from covastats.inference.leverage import why_no_errors
-from covastats.results import Results
-from covastats.results.lcova import LCOVAResults
-from covastats.results.separated import SAVED_ALPHA, SeparatedInference
+from covastats.inference.fit import Fit, Fitted, Options, Profiles
+from covastats.inference.hypotheses.profile import planned_limits, planned_pvalues
+from covastats.inference.leverage import LeveragedFitted, why_no_errors
 from covastats.rows import Columns
-from covastats.solver.solution import StageFit
+from covastats.sample.sample import SampleSummary
+from covastats.sample.variance import Variance
+from covastats.solver.solve import StageFit
 from covastats.storage.covariance import write_covariance
-from covastats.storage.fields import write_directions, write_number
+from covastats.storage.fields import SAVED_ALPHA, write_directions, write_number
 
 
-def write_model(results: Results) -> dict[str, Any]:
+def write_model(fitted: Fitted) -> dict[str, Any]:
     """Everything but the rows. What can be refused comes first, ahead of any costly covariance."""
-    fit, tree = results.fit, results.tree
+    fit, tree = fitted.fit, fitted.fit.structure.tree
     return {
         "kind": fit.kind,
-        "response": fit.sample.response,
+        "response": fit.response,
         "labels": _labels(fit),
-        "tree": None if tree is None else {"newick": tree.to_newick(), "searched": fit.searched},
+        "tree": None if tree is None else {"newick": tree.to_newick(), "searched": fit.structure.is_searched},
         "design": fit.encoder.to_json(),
         "columns": _columns(fit.columns, fit.encoder.names),
         "sample": _sample(fit.sample),
-        "options": _options(fit.options),
-        "estimates": _estimates(results),
-        "leverage": _leverage(results) if isinstance(results, LCOVAResults) else None,
+        "options": _options(fit.options, fit.variance),
+        "estimates": _estimates(fitted),
+        "leverage": _leverage(fitted) if isinstance(fitted, LeveragedFitted) else None,
     }
 
 
@@ -45,16 +45,16 @@ def _label(label: Any, response: str) -> Any:
 
 
 def _labels(fit: Fit) -> list[dict[str, Any]]:
-    sample, totals, classes = fit.sample, fit.sample.totals, set(fit.classes)
+    totals, classes = fit.totals, set(fit.classes)
     return [
         {
-            "label": _label(label, sample.response),
+            "label": _label(label, fit.response),
             "is_class": label in classes,
             "rows": int(totals.rows[code]),
             "observations": float(totals.nobs[code]),
             "weight": float(totals.weight[code]),
         }
-        for code, label in enumerate(sample.labels)
+        for code, label in enumerate(fit.structure.labels)
     ]
 
 
@@ -77,7 +77,7 @@ def _sample(sample: SampleSummary) -> dict[str, Any]:
         return {"name": name, "is_column": purpose in sample.weight_columns} if used else None
 
     clusters = (
-        None if sample.n_clusters is None else {"name": sample.clusters, "count": int(sample.n_clusters)}
+        None if sample.n_clusters is None else {"name": sample.cluster_name, "count": int(sample.n_clusters)}
     )
     return {
         "rows_given": int(sample.n_rows),
@@ -90,13 +90,13 @@ def _sample(sample: SampleSummary) -> dict[str, Any]:
     }
 
 
-def _options(options: Options) -> dict[str, Any]:
+def _options(options: Options, variance: Variance) -> dict[str, Any]:
     return {
         "method": options.method,
         "l2": options.l2,
         "l2_by_cv": options.l2_by_cv,
         "standardize": options.standardize,
-        "cov_type": options.cov_type,
+        "cov_type": variance.name,
     }
 
 
@@ -104,22 +104,21 @@ def _positions(mask: Array) -> list[int]:
     return np.flatnonzero(mask).tolist()
 
 
-def _estimates(results: Results) -> dict[str, Any]:
-    fit, problem, covariance = results.fit, results.fit.problem, results.covariance
-    no_errors = why_no_errors(fit, results.record) if isinstance(results, LCOVAResults) else None
+def _estimates(fitted: Fitted) -> dict[str, Any]:
+    fit, structure = fitted.fit, fitted.fit.structure
+    no_errors = why_no_errors(structure, fitted.leverage) if isinstance(fitted, LeveragedFitted) else None
     return {
         "loglik": write_number(fit.loglik),
         "parameters": int(fit.solution.n_params),
-        "shared_columns": [] if problem.shared is None else _positions(problem.shared),
-        "stages": [_stage(*pair) for pair in zip(fit.solution.fits, problem.allowed, strict=True)],
-        "covariance": write_covariance(fit, covariance, no_errors),
-        "profiles": _profiles(results.separated),
+        "shared_columns": _positions(structure.shared),
+        "stages": [_stage(*pair) for pair in zip(fit.solution.fits, structure.allowed, strict=True)],
+        "covariance": write_covariance(fit, fitted.covariance, no_errors),
+        "profiles": [] if fitted.profiles is None else _profiles(fitted, fitted.profiles),
     }
 
 
-def _profiles(separated: SeparatedInference) -> list[dict[str, Any]]:
-    unknown = np.full(separated.profiled.shape, np.nan)
-    pvalues, (low, high) = separated.pvalues(unknown), separated.limits(SAVED_ALPHA, np.array([unknown] * 2))
+def _profiles(fitted: Fitted, profiles: Profiles) -> list[dict[str, Any]]:
+    pvalues, (low, high) = planned_pvalues(fitted, profiles), planned_limits(fitted, profiles, SAVED_ALPHA)
     return [
         {
             "vector": int(place[0]),
@@ -128,7 +127,7 @@ def _profiles(separated: SeparatedInference) -> list[dict[str, Any]]:
             "conf_low": write_number(low[place]),
             "conf_high": write_number(high[place]),
         }
-        for place in zip(*np.nonzero(separated.profiled), strict=True)
+        for place in zip(*np.nonzero(profiles.wanted), strict=True)
     ]
 
 
@@ -155,8 +154,8 @@ def _separation(stage: StageFit) -> dict[str, Any] | None:
     return {"kind": stage.separation, "signs": stage.infinite.tolist(), "directions": directions}
 
 
-def _leverage(results: LCOVAResults) -> dict[str, Any]:
-    record = results.record
+def _leverage(fitted: LeveragedFitted) -> dict[str, Any]:
+    record = fitted.leverage
     heads = [
         {
             "strength": write_number(record.strength[s]),
@@ -171,5 +170,5 @@ def _leverage(results: LCOVAResults) -> dict[str, Any]:
         "width": record.width,
         "seed": int(record.seed),
         "heads": heads,
-        "start": _estimates(results.start),
+        "start": _estimates(fitted.start),
     }

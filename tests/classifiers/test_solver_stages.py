@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import covastats as cs
 from covastats.errors import CovastatsError, TreeError
+from covastats.results.results import fitted_of
 from covastats.sklearn import COVAClassifier, LCOVAClassifier, OVAClassifier
 
 X, y = make_classification(400, 5, n_informative=4, n_redundant=0, n_classes=4, flip_y=0.1, random_state=0)
@@ -65,7 +66,7 @@ def test_weights_are_repeated_rows(classifier):
 def test_sparse_stays_sparse():
     thin = np.where(X > 0.5, X, 0)
     ours = COVAClassifier().fit(sparse.csc_matrix(thin), y)
-    assert sparse.issparse(ours.results_.model.rows.whole.z)
+    assert sparse.issparse(fitted_of(ours.results_).model.rows.whole.z)
     expected = COVAClassifier().fit(thin, y).predict_proba(thin)
     np.testing.assert_allclose(ours.predict_proba(sparse.coo_array(thin)), expected, atol=1e-8)
 

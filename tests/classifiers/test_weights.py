@@ -59,7 +59,7 @@ def test_whole_weights_give_the_errors_of_repeated_rows():
     ours = COVAClassifier().fit(x, event, sample_weight=4).results_
     theirs = sm.Logit(event.repeat(4), sm.add_constant(x.repeat(4, axis=0))).fit(disp=0)
     assert_allclose(ours.bse.iloc[:, 0], theirs.bse, rtol=1e-6)
-    assert COVAClassifier(l2="cv").fit(x, event, sample_weight=4).results_.fit.options.cov_type == "nonrobust"
+    assert COVAClassifier(l2="cv").fit(x, event, sample_weight=4).results_.cov_type == "nonrobust"
 
 
 @pytest.mark.parametrize("bad", [-0.5, np.nan, np.inf])

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from covastats.design import dataset_from_formula, memory
+from covastats.design import memory
+from covastats.design.dataset import dataset_from_formula
 from covastats.errors import DataError, TooLargeError
 
 RNG = np.random.default_rng(0)

@@ -5,7 +5,9 @@ import json
 import pytest
 
 import covastats as cs
-from covastats.design import check_formula_is_safe, dataset_from_formula, encoder_from_json
+from covastats.design.dataset import dataset_from_formula
+from covastats.design.formula import check_formula_is_safe
+from covastats.design.restore import encoder_from_json
 from covastats.errors import CovastatsError, DataError, ModelFileError
 from support_design import table
 from support_storage import forge

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from covastats.design import dataset_from_arrays, encoder_from_json
+from covastats.design.dataset import dataset_from_arrays
+from covastats.design.restore import encoder_from_json
 from covastats.errors import DataError, TooLargeError
 from support_design import dense
 
@@ -29,7 +30,7 @@ def test_missing_values_are_dropped_and_counted(convert):
     dataset = dataset_from_arrays([None, *Y[1:]], convert(exog)).without_nonfinite()
     assert_array_equal(dense(dataset.matrix), np.delete(X, [0, 2, 5], axis=0))
     assert_array_equal(dataset.codes, np.delete(Y, [0, 2, 5]))
-    assert (dataset.n_dropped, list(dataset.missing.values())) == (3, [1, 2, 1])
+    assert (dataset.sample.n_dropped, list(dataset.sample.missing.values())) == (3, [1, 2, 1])
     assert dataset.encoder.encode(convert(exog)).complete.tolist() == [row not in (2, 5) for row in range(30)]
 
 

@@ -12,7 +12,9 @@ from formulaic.utils.stateful_transforms import stateful_transform
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from covastats.design import dataset_from_formula, encoder_from_json, formula_variables
+from covastats.design.dataset import dataset_from_formula
+from covastats.design.formula import formula_variables
+from covastats.design.restore import encoder_from_json
 from support_design import dense, table
 
 DATA, NEW = table(), table(24, seed=1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from covastats.design import dataset_from_arrays, dataset_from_formula
+from covastats.design.dataset import dataset_from_arrays, dataset_from_formula
 from covastats.errors import DataError, TooLargeError
 from support_design import table
 
@@ -60,10 +60,10 @@ def test_one_mask_and_every_missing_value_counted():
     data.loc[110, "n"] = 0
     formula = "y ~ scale(x) + g + nullable + maybe + rank"
     dataset = dataset_from_formula(formula, data, freq_weights="n")
-    assert (dataset.n_rows, dataset.n_dropped, dataset.n_zero_weight) == (120, 6, 1)
-    assert dataset.missing == {**dict.fromkeys(gaps, 1), "x": 2}
+    assert (dataset.sample.n_rows, dataset.sample.n_dropped, dataset.sample.n_zero_weight) == (120, 6, 1)
+    assert dataset.sample.missing == {**dict.fromkeys(gaps, 1), "x": 2}
     kept = data.drop([*range(100, 106), 110])
-    assert dataset.index.equals(kept.index)
+    assert dataset.sample.index.equals(kept.index)
     assert_allclose(dataset.matrix, dataset_from_formula(formula, kept).matrix)
     for spec in ("k", data["k"], kept["k"], kept["k"].tolist()):
         assert_array_equal(dataset.column(spec, "groups")[1], kept["k"])
@@ -77,7 +77,7 @@ def test_counts_equal_expanded_rows(right):
     recounted = dataset_from_formula(f"y ~ {right}", DATA).subset(slice(None), freq_weights=counts)
     for dataset in (counted, recounted):
         assert_allclose(
-            dataset.matrix.repeat(dataset.freq_weights.astype(int), 0), expanded.matrix, atol=1e-12
+            dataset.matrix.repeat(dataset.sample.freq_weights.astype(int), 0), expanded.matrix, atol=1e-12
         )
 
 
@@ -99,7 +99,7 @@ def test_subset_keeps_levels_and_without_learns_them_afresh():
     assert (part.labels, part.encoder.names) == (whole.labels, whole.encoder.names)
     rest, expected = whole.without(mask), dataset_from_formula(formula, DATA[~mask])
     assert (rest.labels, rest.encoder.names) == (expected.labels, expected.encoder.names)
-    assert rest.n_dropped == mask.sum()
+    assert rest.sample.n_dropped == mask.sum()
     assert_array_equal(rest.codes, expected.codes)
     assert_allclose(rest.matrix, expected.matrix)
 
@@ -286,7 +286,7 @@ def test_a_null_of_any_type_drops_its_row(values, dtype):
     data = DATA.assign(v=pd.array([None, *(values * 60)[1:]], dtype=dtype))
     second = np.arange(1, 120) % 2
     dataset = dataset_from_formula("y ~ C(v)", data)
-    assert dataset.missing == {"v": 1}
+    assert dataset.sample.missing == {"v": 1}
     assert_array_equal(dataset.matrix[:, 1], second)
     assert_array_equal(dataset_from_formula("v ~ x", data).codes, second)
     assert dataset.encoder.encode(data.head(2)).complete.tolist() == [False, True]
@@ -322,7 +322,7 @@ def test_series_in_different_orders_are_never_paired_by_position(pair):
 
 def test_the_series_of_a_dict_are_aligned():
     dataset = dataset_from_formula("y ~ x", {**SERIES, "w": REVERSED}, freq_weights="w")
-    assert_array_equal(dataset.freq_weights, WEIGHTS)
+    assert_array_equal(dataset.sample.freq_weights, WEIGHTS)
 
 
 def test_zero_is_one_level_without_a_sign():

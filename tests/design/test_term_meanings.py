@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 
-from covastats.design import dataset_from_formula, encoder_from_json
+from covastats.design.dataset import dataset_from_formula
+from covastats.design.restore import encoder_from_json
 from covastats.errors import DataError
 from support_design import table
 

@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 import covastats as cs
 from covastats.distributed.partitions import worth_holding
 from covastats.distributed.rows import DaskRows
+from covastats.results.results import fitted_of
 from support_dask import assert_same_fit, assert_same_table, stop_once, survey
 
 FORMULA = "y ~ x + scale(year) + region"
@@ -46,7 +47,7 @@ def test_a_weighted_and_clustered_fit_with_its_audit(data):
         cs.COVA.from_formula(FORMULA, rows, freq_weights="count").fit(groups="family")
         for rows in (data, FRAME)
     )
-    assert ours.model.rows.held
+    assert fitted_of(ours).model.rows.held
     assert_same_fit(ours, theirs)
     audits = [
         cs.audit(rows["y"], fitted.predict(rows), groups=rows["family"])

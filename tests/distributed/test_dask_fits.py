@@ -11,6 +11,7 @@ import pytest
 from scipy import sparse
 
 import covastats as cs
+from covastats.results.results import fitted_of
 from covastats.rows import pilot_sample
 from support import simulate
 from support_dask import TOLERANCE, assert_same_fit, assert_same_table, from_pieces, partitioned, survey
@@ -41,7 +42,7 @@ def test_models_weights_and_covariances(kind, weights, options):
 def test_rebuilding_each_pass_gives_the_same_fit():
     with dask.config.set({"covastats.persist": False}):
         ours, theirs = (model.fit(groups="family") for model in both(cs.COVA))
-        assert not ours.model.rows.held
+        assert not fitted_of(ours).model.rows.held
         assert_same_fit(ours, theirs)
 
 

@@ -11,6 +11,7 @@ import pytest
 import covastats as cs
 from covastats.distributed import read_parquet_folder
 from covastats.errors import CovastatsError, DataError, MissingExtraError, TooLargeError
+from covastats.results.results import fitted_of
 from support import simulate
 from support_dask import assert_same_fit, forbid_computing, partitioned, survey
 
@@ -76,8 +77,8 @@ def fitted():
         lambda results, data: results.stages[0],
         lambda results, data: results.get_prediction(),
         lambda results, data: results.get_prediction(data),
-        lambda results, data: cs.compare([results, results.model]),
-        lambda results, data: cs.search_tree(results.model),
+        lambda results, data: cs.compare([results, fitted_of(results).model]),
+        lambda results, data: cs.search_tree(fitted_of(results).model),
         lambda results, data: cs.stage_losses(data["y"], results.predict(data)),
         lambda results, data: cs.stage_losses(data["y"], results.predict(FRAME)),
         lambda results, data: cs.regret(results.predict(data), results.predict(data)),

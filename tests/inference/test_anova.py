@@ -6,6 +6,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import NotAvailableError
+from covastats.results.results import fitted_of
 from support import Reference, assert_matches, references, simulate, table
 from support_tests import firth_maximum, frame, quietly
 
@@ -28,10 +29,10 @@ def test_a_firth_stage_keeps_the_tested_columns_in_its_penalty():
     data = frame(60, 2)
     data.loc[data["g"] == "c", "y"] = 0
     results = quietly(cs.COVA.from_formula("y ~ x + g", data))
-    x, y = results.model.dataset.matrix, (data["y"] == 0).to_numpy()
+    x, y = fitted_of(results).model.dataset.matrix, (data["y"] == 0).to_numpy()
     ours = results.anova().query("stage != 'total'").set_index("term")
     assert set(ours["test"]) == {"penalised likelihood ratio"}
-    for term, spec in results.fit.encoder.terms.items():
+    for term, spec in fitted_of(results).fit.encoder.terms.items():
         span = np.delete(np.eye(4), spec.columns, axis=1)
         assert_matches(ours.loc[term, "statistic"], 2 * (firth_maximum(x, y) - firth_maximum(x, y, span)))
 

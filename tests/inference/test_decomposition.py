@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import covastats as cs
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning
+from covastats.results.results import fitted_of
 from support_effects import MODELS, brute_errors, fitted, lacking_level, survey
 
 SCORES = np.array([0.0, 1, 3, 4, 9])
@@ -15,17 +16,17 @@ SCORES = np.array([0.0, 1, 3, 4, 9])
 @pytest.mark.parametrize("name", ["x", "g"])
 def test_pieces_and_errors_against_brute_force(model, name):
     results, data = fitted(model), survey()[:10]
-    fit, between = results.fit, ["p", "r"] if name == "g" else None
+    fit, between = fitted_of(results).fit, ["p", "r"] if name == "g" else None
     ends, length = (between, 1) if between else ([data["x"] - 1e-4, data["x"] + 1e-4], 2e-4)
     before, after = (
         fit.columns.coordinates.shift(fit.encoder.encode(data.assign(**{name: end})).matrix) for end in ends
     )
 
     def brute(results):
-        coef, stage = results.fit.solution.coef, fit.stage_of_vector[:, None]
+        coef, stage = fitted_of(results).fit.solution.coef, fit.structure.stage_of_vector[:, None]
 
         def mean(switched):
-            return np.exp(fit.link.log_class(np.where(switched, coef @ after.T, coef @ before.T))).mean(
+            return np.exp(fit.structure.log_class(np.where(switched, coef @ after.T, coef @ before.T))).mean(
                 axis=1
             )
 

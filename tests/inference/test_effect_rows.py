@@ -130,7 +130,7 @@ def test_a_stage_that_no_row_reaches():
     results = cs.COVA.from_formula(FORMULA, survey(), TREE).fit()
     with pytest.warns(CovastatsWarning, match="No row of data reaches stage 'c vs d vs e'"):
         found = results.get_margeff(survey().query("y < 'c'"), variables="x", of="stage")
-    assert np.isnan(found.estimate).tolist() == [False, False, True, True, True]
+    assert np.isnan(found.summary_frame()["estimate"]).tolist() == [False, False, True, True, True]
     with pytest.raises(DataError, match="'y' has the value 'z'"):
         results.get_margeff(survey().assign(y="z"), of="stage")
 

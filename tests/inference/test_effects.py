@@ -22,7 +22,8 @@ from covastats.errors import (
 )
 from covastats.inference.effects import averages
 from covastats.inference.effects.cases import Cases
-from covastats.results.effect_rows import EffectRows
+from covastats.results.effects import EffectRequest
+from covastats.results.results import fitted_of
 from covastats.rows import add_up
 from support import simulate
 from support_effects import FORMULA, MODELS, TREE, brute_errors, fitted, lacking_level, survey, without_rows
@@ -44,10 +45,14 @@ def test_effects_and_errors_against_brute_force(model):
     results, data = fitted(model), survey()[:12]
     steps = [{name: data[name] + h} for name in ("x", "u", "size") for h in (1e-4, -1e-4)]
     changed = pd.concat([data.assign(**change) for change in [*steps, {"g": "p"}, {"g": "q"}, {"g": "r"}]])
-    matrix = results.fit.columns.coordinates.shift(results.fit.encoder.encode(changed).matrix)
+    matrix = fitted_of(results).fit.columns.coordinates.shift(
+        fitted_of(results).fit.encoder.encode(changed).matrix
+    )
 
     def brute(results):
-        prob = np.exp(results.fit.link.log_class(results.fit.solution.coef @ matrix.T))
+        prob = np.exp(
+            fitted_of(results).fit.structure.log_class(fitted_of(results).fit.solution.coef @ matrix.T)
+        )
         means = prob.reshape(5, 9, -1).mean(axis=2).T
         return np.vstack([(means[0:6:2] - means[1:6:2]) / 2e-4, means[7:] - means[6]])
 
@@ -195,9 +200,11 @@ def test_a_spline_that_refuses_to_extrapolate():
 def test_slopes_at_awkward_values(term, values, slopes):
     data = survey()
     results = cs.COVA.from_formula(f"y ~ {term}", data).fit()
-    plain = cs.COVA(data["y"], results.fit.encoder.encode(data).matrix).fit()
+    plain = cs.COVA(data["y"], fitted_of(results).fit.encoder.encode(data).matrix).fit()
     rows = pd.DataFrame({"size": values})
-    each = [numbers(plain.get_margeff(row))[:, 0] for row in results.fit.encoder.encode(rows).matrix]
+    each = [
+        numbers(plain.get_margeff(row))[:, 0] for row in fitted_of(results).fit.encoder.encode(rows).matrix
+    ]
     for row, slope in enumerate(slopes):
         # The other rows set the scale of the first step, and have next to no weight.
         found = results.get_margeff(rows, weights=np.where(rows.index == row, 1, 1e-300))
@@ -256,7 +263,7 @@ def test_a_sparse_formula(formula):
     y, x = simulate(4000, 2, 2)
     data = pd.DataFrame({"y": y, "x": x[:, 1], "g": np.arange(4000) % 45})
     results = cs.COVA.from_formula(formula, data).fit()
-    assert sparse.issparse(results.training.dataset.matrix)
+    assert sparse.issparse(fitted_of(results).training.dataset.matrix)
     found = results.get_margeff(between={"g": (0, 44)})
     frame = found.summary_frame().set_index("variable")
     assert_allclose(frame.loc["x", "estimate"], differenced(results, data, "x"), rtol=1e-7)
@@ -350,10 +357,11 @@ class Partitions:
 def test_sums_over_partitions_give_the_same_effects(monkeypatch):
     results, loaded = fitted("many-way"), without_rows(fitted("many-way"))
     parts = [
-        Cases.of_table(results.fit.encoder, rows) for rows in (survey()[:200], survey()[:0], survey()[200:])
+        Cases.of_table(fitted_of(results).fit.encoder, rows)
+        for rows in (survey()[:200], survey()[:0], survey()[200:])
     ]
     expected = {at: numbers(results.get_margeff(at=at)) for at in (None, "typical")}
-    monkeypatch.setattr(EffectRows, "source", Partitions(parts))
+    monkeypatch.setattr(EffectRequest, "source", Partitions(parts))
     for at, whole in expected.items():
         assert_allclose(numbers(loaded.get_margeff(at=at)), whole, rtol=1e-7)
 

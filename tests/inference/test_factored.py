@@ -76,3 +76,16 @@ def test_a_joint_covariance_cut_down_for_neighbouring_classes_gives_the_same_err
     assert_allclose(results.get_prediction(x[:2]).se.to_numpy().ravel(), expected, rtol=1e-5)
     curve = results.get_curve("x1", x[:2, 1])
     assert_allclose(curve["std_err"], expected, rtol=1e-5)
+
+
+def test_a_dummy_that_separates_is_found_beside_raw_powers():
+    results = FITS["separated"]("y ~ x + " + " + ".join(RAW))
+    assert set(results.stage_table()["separation"]) == {"quasi"}
+
+
+def test_a_statsmodels_stage_refuses_the_errors_that_it_would_lose():
+    quadratic, quartic = (FITS["chain"]("y ~ " + " + ".join(RAW[:degree])).stages[0] for degree in (2, 4))
+    expected = FITS["chain"]("y ~ poly(year, 2)").stages[0].get_prediction().se
+    assert_allclose(quadratic.get_prediction().se, expected, rtol=1e-4)
+    with pytest.raises(cs.errors.NotAvailableError, match="nearly dependent"):
+        quartic.get_prediction()

@@ -5,6 +5,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import CovastatsError, NotAvailableError
+from covastats.results.results import fitted_of
 from support import assert_matches, references
 from support_tests import frame, loglik, maximum, quietly
 
@@ -67,7 +68,7 @@ def test_shared_slopes_against_a_separated_stage():
     data = frame(90, 3).assign(d=lambda d: 1.0 * ((d["y"] < 2) & (d["id"] < 9)))
     free = fit("y ~ d", data)
     assert free.stage_table()["estimator"].tolist() == ["ml", "firth"]
-    x, y = free.model.dataset.matrix, data["y"].to_numpy()
+    x, y = fitted_of(free).model.dataset.matrix, data["y"].to_numpy()
 
     def objective(theta):
         return loglik(x, y == 0, theta[:2], False) + loglik(x[y > 0], y[y > 0] == 1, theta[2:], True)

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import log_expit
 from scipy.stats import chi2
 
 import covastats as cs
 from covastats.errors import NotAvailableError
+from covastats.results.results import fitted_of
 from support import assert_matches
 from support_tests import frame, loglik, maximum, quietly
 
@@ -31,8 +34,8 @@ def profile(results):
 def test_a_stage_whose_intercept_is_centred(n_classes, method):
     data = frame(50, n_classes).assign(x=lambda d: d["x"] + 9)
     results = cs.Softmax.from_formula("y ~ x", data).fit(method=method)
-    assert results.fit.columns.coordinates.centre.any()
-    x, y = results.model.dataset.matrix, data["y"].to_numpy()
+    assert fitted_of(results).fit.columns.coordinates.centre.any()
+    x, y = fitted_of(results).model.dataset.matrix, data["y"].to_numpy()
     limits = profile(results)
     assert np.isfinite(limits).all()
     check(limits, lambda theta: loglik(x, y if n_classes > 2 else y == 0, theta, method == "firth"))
@@ -56,7 +59,7 @@ def test_quasi_separation(method):
     limits = profile(results)
     assert np.isfinite(limits).sum() == 6 - (method == "ml")
     assert (limits[2, 1] == np.inf) == (method == "ml")
-    x, y = results.model.dataset.matrix, (data["y"] == 0).to_numpy()
+    x, y = fitted_of(results).model.dataset.matrix, (data["y"] == 0).to_numpy()
     check(limits, lambda theta: loglik(x, y, theta, method == "auto"))
 
 
@@ -65,7 +68,7 @@ def test_complete_separation_bounds_only_the_slope_that_causes_it():
     results = quietly(cs.COVA.from_formula("y ~ x + w", data), method="ml")
     limits = profile(results)
     assert np.isfinite(limits).tolist() == [[False, False], [False, True], [False, False]]
-    x, y = results.model.dataset.matrix, (data["y"] == 0).to_numpy()
+    x, y = fitted_of(results).model.dataset.matrix, (data["y"] == 0).to_numpy()
     check(limits, lambda theta: loglik(x, y, theta, False), top=0.0)
 
 
@@ -86,3 +89,26 @@ def test_units_collinearity_and_aliasing(method, parallel):
 def test_refusals(options, message):
     with pytest.raises(NotAvailableError, match=message):
         profile(cs.COVA.from_formula("y ~ x", frame(50, 2)).fit(**options))
+
+
+@pytest.mark.parametrize(("seed", "n", "column"), [(3, 20, 1), (15, 20, 1), (20, 80, 2)])
+def test_under_complete_separation_no_other_ridge_reaches_past_the_limit(seed, n, column):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(n), rng.normal(size=(n, 2))])
+    sign = np.sign(x @ [0.3, 1, 0.5])
+    table = quietly(cs.COVA(-sign, x)).tidy()
+
+    def penalised(coef):
+        weights = np.exp((log_expit(x @ coef) + log_expit(-x @ coef)) / 2)
+        return (
+            log_expit(sign * (x @ coef)).sum()
+            + np.log(np.linalg.svdvals(x * weights[:, None]) + 1e-300).sum()
+        )
+
+    estimate, limit = table["estimate"].to_numpy(), table["conf_high"][column]
+    starts = np.delete(estimate, column) * limit / estimate[column] + 3 * rng.normal(size=(15, 2))
+    heights = [
+        -minimize(lambda free: -penalised(np.insert(free, column, limit)), start, method="Nelder-Mead").fun
+        for start in starts
+    ]
+    assert 2 * (penalised(estimate) - max(heights)) == pytest.approx(chi2.ppf(0.95, 1), abs=1e-3)

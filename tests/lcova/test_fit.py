@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 
 import covastats as cs
+from covastats.design.dataset import Training
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning, TreeError
-from covastats.solver.heads import fitting
 from support import case, simulate, table
 from support_lcova import log_loss, unequal_spreads
 
@@ -81,11 +81,12 @@ def test_blocks_and_views_do_not_matter(monkeypatch, clustered, dear):
     y, x = unequal_spreads(700)
     groups = np.arange(700) // 5 if clustered else None
     if dear:
-        monkeypatch.setattr(fitting, "_DEAR_PASS", 0)
+        monkeypatch.setattr("covastats.solver.heads._DEAR_PASS", 0)
     first = cs.LCOVA(y, x).fit(groups=groups)
     monkeypatch.setattr("covastats.rows.block_rows", lambda entries: 300)
     model = cs.LCOVA(y, x)
-    model.rows = model.rows.mapped(copy)
+    if not clustered:
+        model = model.with_training(Training(model.dataset, model.rows.mapped(copy)))
     second = model.fit(groups=groups)
     pd.testing.assert_frame_equal(first.leverage, second.leverage, atol=1e-10)
     np.testing.assert_allclose(second.params, first.params, atol=1e-8)

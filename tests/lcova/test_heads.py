@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import covastats as cs
-from covastats.solver.heads.objective import HeadObjective, Heads, Whitening
-from covastats.solver.likelihood import Likelihood
+from covastats.solver.heads import HeadLikelihood, HeadObjective
+from covastats.solver.likelihood import Likelihood, Pooled
+from covastats.solver.objective import Quadratic
+from covastats.solver.whitening import Whitening
 from support_lcova import chain_head_loglik, jacobian, unequal_spreads
 
 ONE = np.ones(1, dtype=bool)
@@ -18,10 +20,13 @@ def test_loglik_is_that_of_the_branch_label(width, scale):
     rng = np.random.default_rng(0)
     counts = rng.integers(1, 4, len(y))
     model = cs.LCOVA(y, x, width=width, freq_weights=counts)
-    coefs = [scale * rng.normal(size=(stage.branching.n_free, 4)) for stage in model.problem.stages]
+    coefs = [scale * rng.normal(size=(stage.branching.n_free, 4)) for stage in model.structure.stages]
     z = model.rows.columns.coordinates.shift(x)
     expected = [chain_head_loglik(coef, s, y, z, width) @ counts for s, coef in enumerate(coefs)]
-    found = Heads.of(model.problem.stages).logliks(model.rows, np.concatenate(coefs))
+    whole = model.rows.whole
+    found = (
+        Pooled.of_stages(model.structure.stages).terms(np.concatenate(coefs), whole).loglik @ whole.weights
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
@@ -31,12 +36,16 @@ def test_gradients_and_hessians_match_finite_differences(tree, width):
     y, x = unequal_spreads(200)
     rng = np.random.default_rng(1)
     model = cs.LCOVA(y, x, tree, width=width, sampling_weights=rng.uniform(0.5, 2, len(y)))
-    basis = Whitening.of(model.rows, np.ones(4, dtype=bool), None).basis
-    for stage in model.problem.stages:
+    basis = Whitening.of(model.rows, np.ones(4, dtype=bool), np.arange(4)).directions
+    for stage in model.structure.stages:
         theta = rng.normal(size=(1, stage.branching.n_free * 4))
         centre = rng.normal(size=(1, stage.branching.n_free, 4))
-        objective = HeadObjective(model.rows, [stage], centre, basis, np.array([3.0]), lambda: None)
-        likelihood = Likelihood(model.rows, stage.branching, stage.branch_of_code[None])
+        objective = HeadObjective(
+            HeadLikelihood.about(model.rows, [stage], centre, basis),
+            Quadratic(np.ones(4), np.array([3.0])),
+            lambda: None,
+        )
+        likelihood = Likelihood.of(model.rows, stage.branching, stage.branch_of_code[None])
         for each in (objective, likelihood):
             slope = jacobian(lambda at, each=each: each.evaluate(at, ONE, ~ONE).value, theta)
             np.testing.assert_allclose(each.evaluate(theta, ONE, ~ONE).gradient, slope, atol=1e-6)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import covastats as cs
 from covastats.errors import TooLargeError
-from covastats.solver import firth_limit, solve
+from covastats.solver import solve
 from support import simulate
 
 
@@ -41,7 +41,7 @@ def test_one_stage_of_too_many_parameters_is_refused(model):
 def test_a_joint_covariance_is_refused_before_any_stages_own_is_computed(monkeypatch):
     results = cs.COVA(*wide(6, 4)).fit(cov_type="HC0")
     monkeypatch.setattr(cs.limits, "MAX_JOINT_PARAMETERS", 15)
-    monkeypatch.setattr(results, "covariance", None)
+    monkeypatch.setattr("covastats.inference.covariance.inverse_informations", None)
     with pytest.raises(TooLargeError, match="joint covariance of 20 parameters"):
         results.cov_params()
 
@@ -90,7 +90,7 @@ def test_minutes_of_firth_are_refused_before_any_matrix_is_made(model, data):
 
 def test_the_limit_on_firth_spares_unseparated_data_and_the_method_when_named(monkeypatch):
     y, x = simulate(300, 3, 4)
-    monkeypatch.setattr(firth_limit, "MAX_FIRTH_WORK", 0)
+    monkeypatch.setattr("covastats.penalties.firth.MAX_FIRTH_WORK", 0)
     assert cs.COVA(y, x).fit().converged
     hidden = np.column_stack([x, x[:, 1] + ((y == 0) & (x[:, 2] > 1))])
     with pytest.raises(TooLargeError):

@@ -1,11 +1,13 @@
 """l2="cv", against a search by plain fits on the same folds."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import covastats as cs
 from covastats.errors import DataError
-from covastats.solver.holdout import folds
+from covastats.sample.folds import holdouts
 from support import simulate
 
 MODELS = {
@@ -25,7 +27,7 @@ def test_choice_minimises_the_held_out_loss_of_plain_fits(make):
 
     def loss(l2):
         total = 0.0
-        for fold in folds(model.rows, None, 0):
+        for fold in holdouts(model.rows, 0):
             kept, held = fold.kept.whole.ids, fold.held.whole.ids
             fitted = make(y[kept], x[kept]).fit(l2=l2, standardize=False)
             total -= fitted.predict_log(x[held]).to_numpy()[np.arange(len(held)), y[held]].sum()
@@ -69,9 +71,13 @@ def test_more_columns_than_rows_and_a_class_seen_once(kind):
     assert np.isfinite(results.params).all(axis=None)
 
 
+def test_two_rows_are_enough_to_hold_one_out():
+    assert cs.LCOVA([0, 1], np.ones((2, 1))).fit(l2="cv").converged
+
+
 def test_nothing_to_hold_out():
     model = cs.LCOVA([0, 1], np.ones((2, 1)))
-    seed = next(seed for seed in range(99) if not folds(model.rows, None, seed))
-    with pytest.raises(DataError, match="too few"):
-        model.fit(l2="cv", rng=seed)
-    assert "too few rows" in model.fit(rng=seed).notes[0]
+    with mock.patch("covastats.sample.folds._TUNING_FOLDS", 1):
+        with pytest.raises(DataError, match="too few"):
+            model.fit(l2="cv")
+        assert "too few rows" in model.fit().notes[0]

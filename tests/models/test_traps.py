@@ -12,6 +12,7 @@ from sklearn.datasets import load_iris
 
 import covastats as cs
 from covastats.errors import AliasingWarning, DataError, SeparationWarning, TreeError
+from covastats.results.results import fitted_of
 from support import simulate, table
 
 every_model = pytest.mark.parametrize("kind", [cs.COVA, cs.OVA, cs.Softmax])
@@ -218,7 +219,7 @@ def test_very_unequal_classes(kind):
 def test_one_vs_all_far_in_the_tail():
     x = np.repeat([[0.0], [1.0]], 6, axis=0)
     results = cs.OVA([0, 1, 2] * 4, np.c_[1 - x, x]).fit()
-    results.fit.solution.coef[:, 0] = [-800, -801, -802]
+    fitted_of(results).fit.solution.coef[:, 0] = [-800, -801, -802]
     np.testing.assert_allclose(results.predict([[1.0, 0.0]]).iloc[0], [0.665, 0.245, 0.090], atol=5e-4)
 
 

@@ -87,7 +87,7 @@ def test_every_kind_of_fit_has_a_quiet_report(kind):
         document = (describe if kind in ("wide", "infinite", "aliased") else outline_of)(results)
     assert phrase in prose(document)
     assert " nan" not in prose(document)
-    if not results.has_pvalues:
+    if results.l2:
         assert not any("p" in block.header for block in document.blocks if isinstance(block, Table))
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import pickle
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,7 +15,7 @@ from statsmodels.genmod.generalized_linear_model import GLMResultsWrapper
 
 import covastats as cs
 from covastats.errors import NotAvailableError, TreeError
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 from support import assert_matches, references
 from support_reports import compile_latex
 from support_tests import frame, quietly
@@ -87,7 +88,7 @@ def check_agreement(results):
             with pytest.raises(NotAvailableError, match="infinite"):
                 results.stages[index]
             continue
-        stage, vectors = results.stages[index], results.fit.link.vectors[index]
+        stage, vectors = results.stages[index], fitted_of(results).fit.structure.vectors[index]
         kept = results.params.iloc[:, vectors].dropna().index
         assert list(stage.params.index) == list(kept)
         for name in ("params", "bse", "pvalues"):
@@ -190,4 +191,4 @@ def test_lookup():
     for again in (pickle.loads(pickle.dumps(results)).stages[1], pickle.loads(pickle.dumps(stages[1]))):
         assert again.bse.equals(stages[1].bse) and again.llf == stages[1].llf
     with pytest.raises(NotAvailableError, match="rows of the fit"):
-        Results(results.fit, results.covariance, None, None).stages[0]
+        Results(replace(fitted_of(results), training=None, model=None)).stages[0]

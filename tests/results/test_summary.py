@@ -11,8 +11,8 @@ import pytest
 from statsmodels.iolib.summary import Summary
 
 import covastats as cs
-from covastats.errors import CovastatsError, NotAvailableError
-from covastats.results import Results
+from covastats.errors import CovastatsError
+from covastats.results.results import fitted_of
 from support import Reference, references, simulate
 
 
@@ -23,7 +23,7 @@ def test_shows_every_coefficient_event_and_note(reference):
     assert isinstance(summary, Summary)
     shown = [row for table in summary.tables if "coef" in table.data[0] for row in table.data[1:]]
     tidy = results.tidy()
-    if (shared := results.fit.problem.shared) is not None:
+    if (shared := fitted_of(results).fit.structure.shared) is not None:
         once = tidy["term"].isin(results.params.index[shared])
         tidy = pd.concat([tidy[once].drop_duplicates("term"), tidy[~once]])
     assert [row[0] for row in shown] == tidy["term"].tolist()
@@ -71,20 +71,6 @@ def test_a_long_chain_stays_narrow():
     text = str(cs.COVA(y, simulate(2010, 2, 2)[1]).fit().summary())
     assert "Stage 199: 199 vs 200" in text
     assert max(map(len, text.splitlines())) <= 88
-
-
-def test_a_subclass_can_add_a_table_and_lack_errors():
-    class Bare(Results):
-        @property
-        def bse(self):
-            raise NotAvailableError("None.")
-
-        def _summary_tables(self):
-            return {"Strengths": pd.DataFrame({"l2": [12.5]})}
-
-    source = Reference("womenlf", 0).results
-    text = str(Bare(source.fit, source.covariance, None, None).summary())
-    assert "Strengths" in text and "12.5000" in text and "std err" not in text
 
 
 def test_says_when_the_chain_is_merely_alphabetical():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from covastats.selection.folds import Folds
+from covastats.sample.folds import Folds
 
 
 def dataset(y, counts=None):
@@ -11,7 +11,7 @@ def dataset(y, counts=None):
 
 
 def deal(data, n_folds, seed=0, clusters=None):
-    return Folds.whole(data, clusters).dealt(data, n_folds, np.random.default_rng(seed))
+    return Folds.whole(data.sample.counts, clusters).dealt(data.codes, n_folds, np.random.default_rng(seed))
 
 
 def by_class_and_fold(data, folds):

@@ -7,6 +7,7 @@ from scipy import sparse
 
 import covastats as cs
 from covastats.errors import SeparationWarning, TooLargeError
+from covastats.results.results import fitted_of
 from covastats.rows import pilot_sample
 from support import simulate
 
@@ -52,7 +53,7 @@ def test_separation_and_aliasing_that_few_rows_show():
 def test_wide_softmax_puts_off_its_information_and_is_still_exact():
     y, x = simulate(3000, 20, 45)
     results = cs.Softmax(y, x).fit()
-    assert results.fit.solution.fits[0].inverse is None
+    assert fitted_of(results).fit.solution.problems[0].inverse is None
     model = sm.MNLogit(y, x)
     theta = results.params.to_numpy().ravel(order="F")
     covariance = np.linalg.inv(-model.hessian(theta))

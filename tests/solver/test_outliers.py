@@ -58,3 +58,15 @@ def test_one_code_for_missing_in_two_columns_does_not_alias_them():
     data.loc[0, "w"] = 1e12
     found, expected = (MODELS["COVA"](rows, "x + w").fit() for rows in (data, data[1:]))
     assert_allclose(found.params, expected.params, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["COVA", "Softmax"])
+@pytest.mark.parametrize("terms", ["x + I(x**2)", "x + I(x**2) + I(x**3)"])
+@pytest.mark.parametrize("value", [99_999, -999_999, 99_999_999, 1e15])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_climb_does_not_stall_where_an_outliers_powers_cancel(model, terms, value, seed):
+    data = frame(900, 3)[300 * seed : 300 * seed + 300].reset_index(drop=True)
+    expected = MODELS[model](data[1:], terms).fit()
+    data.loc[0, "x"] = value
+    data.loc[0, "y"] = expected.predict_class(data[:1]).iloc[0]
+    assert_allclose(MODELS[model](data, terms).fit().params, expected.params, rtol=1e-5)

@@ -6,6 +6,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import CovastatsError, DataError, NotAvailableError
+from covastats.results.results import fitted_of
 from support_storage import arrays, fitted, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
@@ -15,7 +16,7 @@ NEEDS_ROWS = {
     "anova": lambda results: results.anova(),
     "effects": lambda results: results.get_margeff().summary_frame(),
     "stage": lambda results: pd.DataFrame(results.stages[0].bse),
-    "refit": lambda results: results.model.fit().params,
+    "refit": lambda results: fitted_of(results).model.fit().params,
 }
 
 

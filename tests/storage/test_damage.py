@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import covastats as cs
 from covastats.errors import CovastatsError, ModelFileError
+from covastats.results.results import fitted_of
 from covastats.storage.writing import write_model
 from support_storage import forge, table
 
@@ -75,7 +76,7 @@ def assert_refused_or_intact(path, name):
     except ModelFileError as error:
         assert str(path) in str(error)
     else:
-        assert write_model(loaded) == write_model(cs.load(FILES / f"{name}.json"))
+        assert write_model(fitted_of(loaded)) == write_model(fitted_of(cs.load(FILES / f"{name}.json")))
 
 
 @SEEDED
@@ -102,7 +103,10 @@ def test_behind_the_checksum_a_field_is_refused_or_usable(path, case):
         loaded = cs.load(forge(path, case[1]))
     except ModelFileError:
         return
-    assert loaded.params.shape == (len(loaded.fit.encoder.names), len(loaded.fit.contrasts))
+    assert loaded.params.shape == (
+        len(fitted_of(loaded).fit.encoder.names),
+        len(fitted_of(loaded).fit.structure.contrasts),
+    )
     try:
         loaded.summary()
         assert len(loaded.get_prediction(table().head(3)).se) == 3

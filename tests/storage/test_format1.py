@@ -15,6 +15,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import ModelFileError
+from covastats.results.results import fitted_of
 from covastats.storage.file import checksum
 from covastats.storage.writing import write_model
 
@@ -99,7 +100,7 @@ def test_a_file_saved_again_has_the_current_format(name, tmp_path):
     first = cs.load(FILES / f"{name}.json")
     first.save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text())["format"] == 2
-    assert write_model(cs.load(tmp_path / "again.json")) == write_model(first)
+    assert write_model(fitted_of(cs.load(tmp_path / "again.json"))) == write_model(fitted_of(first))
 
 
 def test_migration_does_not_bless_a_changed_design(tmp_path):

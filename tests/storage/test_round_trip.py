@@ -12,6 +12,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import CovastatsWarning, ModelFileError, NotAvailableError
+from covastats.results.results import fitted_of
 from covastats.storage import covariance
 from support_storage import CASES, assert_same, fitted, outputs, rows_of, table
 
@@ -29,12 +30,16 @@ def test_same_numbers_with_and_without_rows(case, path):
     json.loads(text, parse_constant=pytest.fail)
     loaded, expected = cs.load(path), outputs(results, new)
     assert type(loaded) is type(results)
-    assert (loaded.tree, loaded.training, loaded.model) == (results.tree, None, None)
+    assert (loaded.tree, fitted_of(loaded).training, fitted_of(loaded).model) == (results.tree, None, None)
     assert_same(outputs(loaded, new), expected)
     attached = cs.load(path, data=data)
     pd.testing.assert_frame_equal(attached.predict(nonestimable="zero"), results.predict(nonestimable="zero"))
-    np.testing.assert_array_equal(attached.model.problem.allowed, results.model.problem.allowed)
-    np.testing.assert_array_equal(attached.model.problem.shared, results.model.problem.shared)
+    np.testing.assert_array_equal(
+        fitted_of(attached).model.structure.allowed, fitted_of(results).model.structure.allowed
+    )
+    np.testing.assert_array_equal(
+        fitted_of(attached).model.structure.shared, fitted_of(results).model.structure.shared
+    )
     loaded.save(path)
     assert path.read_text() == text
 

@@ -16,7 +16,7 @@ from covastats.cli.outputs import Outputs
 from covastats.cli.trees import TreeChoice
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.cells import likeness
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
 
 
@@ -62,7 +62,7 @@ class _Model:
         return self.results.classes
 
     def add_to(self, wanted: tables.Wanted) -> None:
-        wanted.add_variables(self.results.fit.encoder)
+        wanted.add_variables(fitted_of(self.results).fit.encoder)
 
     def probabilities(self, data: Any, *, log: bool) -> Any:
         # Every row needs a loss, so aliased coefficients count as zero, as in cross-validation.
@@ -82,7 +82,11 @@ def run(args: Namespace, outputs: Outputs) -> str:
         classifier.add_to(wanted)
     wanted.classes += first.classes
     data = _complete(tables.read(args, wanted), wanted, choice)
-    if args.tree is None and isinstance(first, _Model) and first.results.fit.kind in ("COVA", "LCOVA"):
+    if (
+        args.tree is None
+        and isinstance(first, _Model)
+        and fitted_of(first.results).fit.kind in ("COVA", "LCOVA")
+    ):
         tree = first.results.tree
     else:
         tree = choice.build(data, args.response, lambda: args.order or first.classes)

@@ -8,7 +8,7 @@ import pandas as pd
 from covastats.cli.outputs import Outputs
 from covastats.cli.study import Study, check_flags
 from covastats.cli.trees import TreeChoice
-from covastats.results import Results
+from covastats.results.results import Results
 
 
 def run(args: Namespace, outputs: Outputs) -> str:

@@ -12,7 +12,7 @@ from covastats.cli import console, tables
 from covastats.cli.outputs import Outputs
 from covastats.errors import CovastatsError
 from covastats.files.writer import to_csv_text, write_csv_parts
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
 
 
@@ -20,7 +20,7 @@ def run(args: Namespace, outputs: Outputs) -> str:
     """Write a line of CSV for each row, a partition at a time."""
     results = cs.load(args.saved)
     wanted = tables.Wanted(copy=args.id)
-    wanted.add_variables(results.fit.encoder)
+    wanted.add_variables(fitted_of(results).fit.encoder)
     parts = _predictions(results, tables.read(args, wanted), args)
     if path := outputs.draft("output"):
         write_csv_parts(parts, path)
@@ -34,7 +34,9 @@ def run(args: Namespace, outputs: Outputs) -> str:
 def _predictions(results: Results, data: Any, args: Namespace) -> Iterator[pd.DataFrame]:
     n_incomplete = 0
     for rows in _partitions(data):
-        n_incomplete += int(rows[list(results.fit.encoder.variables)].isna().any(axis="columns").sum())
+        n_incomplete += int(
+            rows[list(fitted_of(results).fit.encoder.variables)].isna().any(axis="columns").sum()
+        )
         yield _table(results, rows, args)
     if n_incomplete:
         console.note(f"Rows with a missing value, and so with no prediction: {n_incomplete:,}.")

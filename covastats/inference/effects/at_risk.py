@@ -13,9 +13,9 @@ import numpy as np
 from covastats.arrays import Array, Matrix
 from covastats.inference.effects.cases import Cases
 from covastats.inference.fit import Fit
-from covastats.inference.link import TreeLink
 from covastats.inference.targets import BranchTargets, stage_events
 from covastats.linalg import combine, project
+from covastats.structure import TreeStructure
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +37,16 @@ class AtRisk:
     @cached_property
     def stage_of_target(self) -> Array:
         """The stage of each conditional probability."""
-        return np.array([stage for stage, _ in stage_events(self.fit.link)])
+        return np.array([stage for stage, _ in stage_events(self.fit.structure)])
 
     @cached_property
     def _nodes(self) -> BranchTargets:
         """The probability of each target's node, but for the root's targets, which come first."""
-        link = self.fit.link
-        assert isinstance(link, TreeLink)
-        first_branches = np.array([part.start for part in link.branches])
+        structure = self.fit.structure
+        assert isinstance(structure, TreeStructure)
+        first_branches = np.array([part.start for part in structure.branches])
         below_root = self.stage_of_target[self.stage_of_target > 0]
-        return BranchTargets(link, link.above[first_branches[below_root]], link.above)
+        return BranchTargets(structure, structure.above[first_branches[below_root]], structure.above)
 
     @cached_property
     def entries(self) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ class AtRisk:
     def weigh(self, cases: Cases) -> Weighing:
         """The weights of cases whose variables have not been set to anything."""
         assert cases.codes is not None
-        reach = (self.fit.problem.table[self.stage_of_target][:, cases.codes] >= 0).astype(float)
+        reach = (self.fit.structure.table[self.stage_of_target][:, cases.codes] >= 0).astype(float)
         if not self.modelled:
             return Weighing(reach * cases.weights)
         unknown, z = cases.codes < 0, self.fit.columns.coordinates.shift(cases.x)

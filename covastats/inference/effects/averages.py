@@ -1,10 +1,11 @@
-"""Weighted sums over cases of probabilities and their slopes, with gradients in the coefficients.
+"""Averages over cases of probabilities, their slopes and their changes, with their variances.
 
-Each ``add_`` function adds one block to ``Sums``, so memory does not grow with the rows, and sums from
+Each ``add_`` function adds one block to the sums, so memory does not grow with the rows, and sums from
 threads or partitions simply add up. A gradient is held by entry of the targets' Jacobian, and by column.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,26 +13,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.errors import DataError, TooLargeError
-from covastats.inference.doubts import Estimability
+from covastats.design.encoder import Encoder, FormulaEncoder
+from covastats.errors import CovastatsWarning, TooLargeError, warn
+from covastats.inference.covariance import CoefficientCovariance, Piece, gradient_variances
 from covastats.inference.effects.at_risk import AtRisk, Weighing
-from covastats.inference.effects.cases import Cases, CaseSource, Settings
+from covastats.inference.effects.cases import Cases, CaseSource, Settings, check_weight, setting
 from covastats.inference.effects.slopes import design_slope
+from covastats.inference.estimability import ALIASED, INFINITE, Estimability, warn_infinite, warn_nonestimable
 from covastats.inference.fit import Fit
-from covastats.inference.targets import Point, Targets
+from covastats.inference.targets import Targets, TargetValues
 from covastats.linalg import combine, dense, project
 from covastats.tables import Values
 
 # Gradients of one pass, in numbers: what is aimed at, and what is refused. Each thread holds a copy.
 _COMFORTABLE, _MOST = 2**23, 2**27
+_STEPS = re.compile(r"[<>%]|[=!]=|//|\b(floor|ceil|trunc|rint|round|sign|mod|digitize|isin)\(")
 
 
 class Sums(NamedTuple):
-    """For each of some quantities: its value by target, its gradient, and its rows in doubt by kind and stage."""
+    """For each of some quantities: its value by target, its gradient, and its undetermined rows by kind and stage."""
 
     value: Array
     gradient: Array
-    estimability: Array
+    undetermined: Array
 
     def mixed(self, weights: Array) -> "Sums":
         """Linear combinations of the quantities, one for each row of ``weights``."""
@@ -101,8 +105,8 @@ class _Tally:
             first = len(self.estimand.targets.target)
             self.sums.gradient[quantity, first:] += self.estimand.at_risk.gradient(self.weighing, weighted)
 
-    def in_doubt(self, loads: Array) -> Array:
-        """See ``Estimability.count``. A row casts no doubt on a stage in which it has no weight."""
+    def undetermined_rows(self, loads: Array) -> Array:
+        """See ``Estimability.count``. A row does not count in a stage in which it has no weight."""
         if not self.estimand.at_risk or self.weights.ndim == 1:
             return self.estimand.estimability.count(loads)
         _, first_targets = np.unique(self.estimand.at_risk.stage_of_target, return_index=True)
@@ -123,7 +127,7 @@ def average(estimand: Estimand, source: CaseSource, at: Settings, add: Adder, co
             f"{_MOST * 8 / 1e9:.1f} GB. Use fewer columns, levels or classes."
         )
     work = partial(_pass, estimand, at, add, count)
-    value, gradient, estimability, weight, weight_gradient = source.total(
+    value, gradient, undetermined, weight, weight_gradient = source.total(
         work, len(estimand.fit.solution.coef)
     )
     check_weight(weight.sum())
@@ -131,13 +135,7 @@ def average(estimand: Estimand, source: CaseSource, at: Settings, add: Adder, co
     means, target, first = value / weight, estimand.target_of_entry, len(estimand.targets.target)
     gradient[:, first:] -= means[:, target[first:], None] * weight_gradient
     gradient /= weight[target, None]
-    return Sums(means, gradient, estimability)
-
-
-def check_weight(weight: float) -> None:
-    """Refuse to average over nothing."""
-    if not weight:
-        raise DataError("There is no row to average over: each one is incomplete or has zero weight.")
+    return Sums(means, gradient, undetermined)
 
 
 def _pass(
@@ -188,7 +186,7 @@ def add_values(
     z, logits = estimand.locate(cases)
     loads = estimability.loads(z)
 
-    def add(quantity: int, point: Point, move: _Move | None, mask: Array) -> None:
+    def add(quantity: int, point: TargetValues, move: _Move | None, mask: Array) -> None:
         tally.add_values(quantity, point.prob * tally.weights)
         for entries, slopes in targets.jacobian(point, tally.weights):
             part = combine(z, slopes)
@@ -197,10 +195,12 @@ def add_values(
             tally.sums.gradient[quantity, entries] += part
 
     add(0, targets.at(logits), None, switched[0])
-    tally.sums.estimability[0] += tally.in_doubt(loads)
+    tally.sums.undetermined[0] += tally.undetermined_rows(loads)
     for place, move in enumerate(_moves(cases, name, values)):
         first, shift = 1 + place * len(switched), move.logits(estimand)
-        tally.sums.estimability[first : first + len(switched)] += tally.in_doubt(loads + move.loads(estimand))
+        tally.sums.undetermined[first : first + len(switched)] += tally.undetermined_rows(
+            loads + move.loads(estimand)
+        )
         for quantity, mask in enumerate(switched, first):
             add(quantity, targets.at(logits + shift * mask[:, None]), move, mask)
 
@@ -233,9 +233,9 @@ def add_slope(name: str, acting: Array, estimand: Estimand, cases: Cases, tally:
     z, logits = estimand.locate(cases)
     point, rates = targets.at(logits), move.logits(estimand)
     direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, tally.weights)])
-    stages = acting[:, [part.start for part in targets.link.vectors]]
-    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
-    tally.sums.estimability[:] += tally.in_doubt(move.loads(estimand)) * stages[:, None]
+    stages = acting[:, [part.start for part in targets.structure.vectors]]
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(move.loads(estimand)) * stages[:, None]
     for quantity, mask in enumerate(acting):
         entries = np.flatnonzero((targets.stages @ stages[quantity])[targets.target])
         _add_along(targets, point, z, rates * mask[:, None], entries, tally, quantity)
@@ -243,13 +243,13 @@ def add_slope(name: str, acting: Array, estimand: Estimand, cases: Cases, tally:
         tally.sums.gradient[quantity, own[:, None], columns] += direct[own]
 
 
-def add_plain_slopes(columns: Array, estimand: Estimand, cases: Cases, tally: _Tally) -> None:
+def add_column_slopes(columns: Array, estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     """The targets' derivative in each of some columns."""
     targets, coef = estimand.targets, estimand.fit.solution.coef
     z, logits = estimand.locate(cases)
     point, entries = targets.at(logits), np.arange(len(targets.target))
     direct = np.concatenate([slopes.sum(axis=1) for _, slopes in targets.jacobian(point, tally.weights)])
-    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
     for quantity, column in enumerate(columns):
         _add_along(targets, point, z, coef[:, column, None], entries, tally, quantity)
         tally.sums.gradient[quantity, entries, column] += direct
@@ -260,7 +260,7 @@ def add_logit_slopes(estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     targets = estimand.targets
     z, logits = estimand.locate(cases)
     point = targets.at(logits)
-    tally.sums.estimability[:] += tally.in_doubt(estimand.estimability.loads(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
     for vector, unit in enumerate(np.eye(len(logits))):
         entries = np.flatnonzero((targets.vector <= vector) & (targets.sides[targets.target, vector] != 0))
         _add_along(targets, point, z, unit[:, None], entries, tally, vector)
@@ -268,7 +268,7 @@ def add_logit_slopes(estimand: Estimand, cases: Cases, tally: _Tally) -> None:
 
 def _add_along(
     targets: Targets,
-    point: Point,
+    point: TargetValues,
     z: Matrix,
     rates: Array,
     entries: Array,
@@ -279,3 +279,176 @@ def _add_along(
     tally.add_values(quantity, slope)
     for part, values in curvatures:
         tally.sums.gradient[quantity, part] += combine(z, values)
+
+
+class Averages(NamedTuple):
+    """Quantities by targets. ``undetermined`` has a further axis, for aliased and infinite."""
+
+    value: Array
+    variance: Array
+    undetermined: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Averages"]) -> "Averages":
+        """The quantities of several, in order."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def settle(cls, value: Array, variance: Array, undetermined: Array, acts: Array) -> "Averages":
+        """With NaN for what is undetermined, and exact zeros where the model lets nothing act."""
+        undetermined = undetermined & acts[..., None]
+        value = np.where(undetermined[..., ALIASED], np.nan, np.where(acts, value, 0.0))
+        variance = np.where(
+            undetermined.any(axis=-1) | np.isnan(value), np.nan, np.where(acts, variance, 0.0)
+        )
+        return cls(value, variance, undetermined)
+
+    def warn(self, fit: Fit, what: str) -> None:
+        """Give the reasons for any NaN."""
+        aliased = self.undetermined[..., ALIASED]
+        if aliased.any():
+            warn_nonestimable(fit, f"{aliased.sum():,} of the {aliased.size:,} {what}")
+        if (self.undetermined[..., INFINITE] & ~aliased).any():
+            warn_infinite(fit, f"some {what}")
+
+
+@dataclass(frozen=True, eq=False)
+class Averager:
+    """Averages over the rows of ``source()``, with the variables in ``held`` set in each row."""
+
+    estimand: Estimand
+    covariance: CoefficientCovariance
+    source: Callable[[], CaseSource]
+    held: Mapping[str, Any]
+
+    @cached_property
+    def _pieces(self) -> list[Piece] | None:
+        return self.covariance.pieces(self.estimand.entries >= 0)
+
+    def rows(self, varied: Mapping[str, Any] | None = None) -> tuple[CaseSource, Settings]:
+        """The rows, and what to set in them. If every variable is set, one row stands for all."""
+        encoder = self.estimand.fit.encoder
+        values = {**self.held, **(varied or {})}
+        at = {name: setting(encoder, name, [value]) for name, value in values.items()}
+        return (
+            (Cases.of_settings(encoder, at), {}) if len(at) == len(encoder.variables) else (self.source(), at)
+        )
+
+    def mean(self, add: Adder, count: int, varied: Mapping[str, Any] | None = None) -> Sums:
+        """See ``average``."""
+        return average(self.estimand, *self.rows(varied), add, count)
+
+    def using(self, name: str) -> Array:
+        """The stages whose formula has a variable."""
+        fit = self.estimand.fit
+        return np.asarray(fit.structure.allowed[:, list(fit.encoder.variables[name].columns)].any(axis=1))
+
+    def finish(self, sums: Sums, acting: Array) -> Averages:
+        """Averages by target, of quantities that come from the ``acting`` stages (quantities by stages)."""
+        targets = self.estimand.targets
+        undetermined = (sums.undetermined > 0) @ targets.stages.T
+        variance = gradient_variances(sums.gradient, self.estimand.entries, self._pieces)
+        return Averages.settle(sums.value, variance, undetermined.swapaxes(1, 2), acting @ targets.stages.T)
+
+    def at_values(self, name: str, values: Sequence[Any], switched: Array) -> Sums:
+        """See ``add_values``."""
+        add = partial(add_values, name, setting(self.estimand.fit.encoder, name, values), switched)
+        return self.mean(add, 1 + (len(values) - 1) * len(switched), {name: values[0]})
+
+    def _in_batches(self, name: str, values: Sequence[Any]) -> Iterator[Sums]:
+        """The means at the first value and at some later ones, until all are done."""
+        every = np.ones((1, len(self.estimand.fit.solution.coef)), dtype=bool)
+        for start in range(1, max(len(values), 2), self.estimand.capacity):
+            yield self.at_values(name, [values[0], *values[start : start + self.estimand.capacity]], every)
+
+    def probabilities(self, name: str, values: Sequence[Any]) -> Averages:
+        """The mean targets, with a variable set to each value in turn."""
+        every = np.ones((1, len(self.estimand.fit.stages)), dtype=bool)
+        found = [self.finish(sums, every) for sums in self._in_batches(name, values)]
+        return Averages.join([found[0], *(Averages(*(field[1:] for field in later)) for later in found[1:])])
+
+    def changes(self, name: str, values: Sequence[Any]) -> Averages:
+        """The mean change in the targets as a variable goes from its first value to each later one."""
+        differences = (
+            Sums(value[1:] - value[0], gradient[1:] - gradient[0], undetermined[1:] + undetermined[0])
+            for value, gradient, undetermined in self._in_batches(name, values)
+        )
+        return Averages.join([self.finish(sums, self.using(name)[None]) for sums in differences])
+
+    def slopes(self, names: Sequence[str]) -> dict[str, Averages]:
+        """The mean derivative of the targets in each numeric variable."""
+        fit, found = self.estimand.fit, {}
+        linear = {
+            name: column for name in names if (column := fit.encoder.variables[name].own_column) is not None
+        }
+        if linear:
+            columns = np.array(list(linear.values()))
+            batches = self._column_slopes(columns)
+            joined = Averages.join(
+                [self.finish(sums, fit.structure.allowed[:, part].T) for part, sums in batches]
+            )
+            found = {name: Averages(*(field[i : i + 1] for field in joined)) for i, name in enumerate(linear)}
+        every = np.ones((1, len(fit.solution.coef)), dtype=bool)
+        for name in names:
+            if name not in linear:
+                found[name] = self.finish(self.slope(name, every), self.using(name)[None])
+        return found
+
+    def slope(self, name: str, acting: Array) -> Sums:
+        """See ``add_slope``. It is NaN, with a warning, where a derivative would mislead."""
+        sums = self.mean(partial(add_slope, name, acting), len(acting))
+        has_steps = _has_steps(self.estimand.fit.encoder, name)
+        if np.isnan(sums.value[:, 0] if self.estimand.at_risk else sums.value).any():
+            finding = "is NaN: one of its terms has an infinite slope in some row"
+        elif has_steps and not sums.gradient.any() and name not in self.held:
+            finding = "is NaN: it acts only by steps, which have no slope"
+            sums.value[:] = np.nan
+        elif has_steps:
+            finding = "is a derivative, which leaves out any steps in its terms"
+        else:
+            return sums
+        warn(
+            f"The effect of {name!r} {finding}. For the change from one value to another, use between=.",
+            CovastatsWarning,
+        )
+        return sums
+
+    def _column_slopes(self, columns: Array) -> Iterator[tuple[Array, Sums]]:
+        """Batches of columns with their sums.
+
+        A column's slope is the slopes in the logits times its coefficients. Where there are fewer logits
+        than columns, one pass for the logits therefore serves all the columns.
+        """
+        estimand, estimability = self.estimand, self.estimand.estimability
+        n_vectors = len(estimand.fit.solution.coef)
+        by_logit = self._logit_slopes() if n_vectors <= min(len(columns), estimand.capacity) else None
+        for start in range(0, len(columns), estimand.capacity):
+            part = columns[start : start + estimand.capacity]
+            if by_logit is None:
+                sums = self.mean(partial(add_column_slopes, part), len(part))
+            else:
+                sums = by_logit.mixed(estimand.fit.solution.coef[:, part].T)
+                sums.undetermined[:] = by_logit.undetermined[0]
+                direct = by_logit.value[estimand.targets.vector, estimand.targets.target]
+                sums.gradient[np.arange(len(part)), : len(direct), part] += direct
+            sums.undetermined[:, estimability.kinds, estimability.stages] += (
+                estimability.directions[:, part].T != 0
+            )
+            yield part, sums
+
+    def _logit_slopes(self) -> Sums:
+        targets = self.estimand.targets
+        sums = self.mean(add_logit_slopes, targets.sides.shape[1])
+        for vector, own in enumerate(targets.entries.T):
+            later = np.flatnonzero((targets.vector > vector) & (own[targets.target] >= 0))
+            sums.gradient[vector, later] = sums.gradient[targets.vector[later], own[targets.target[later]]]
+        return sums
+
+
+def _has_steps(encoder: Encoder, name: str) -> bool:
+    """Whether a numeric variable enters a categorical factor, or one written with a comparison or rounding."""
+    return isinstance(encoder, FormulaEncoder) and any(
+        name in factor.expression.columns and (factor.coding or _STEPS.search(factor.expression.text))
+        for factor in encoder.factors.values()
+        if not factor.expression.is_column
+    )

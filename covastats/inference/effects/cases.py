@@ -1,28 +1,36 @@
-"""Rows to average over, which keep their original variables so that those can be set or varied."""
+"""Rows to average over, and the values at which their variables are held.
+
+Cases keep their original variables, so that those can be set or varied.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from numbers import Real
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array, Matrix
-from covastats.design import ArrayEncoder, Dataset, Encoder, FormulaEncoder
+from covastats.design.arrays import ArrayEncoder
+from covastats.design.dataset import MemoryDataset
+from covastats.design.encoder import Encoder, FormulaEncoder
 from covastats.design.factors import ModelFrame
 from covastats.design.response import Response
-from covastats.design.rows import read_weights, take
-from covastats.errors import DataError, listing
+from covastats.errors import CovastatsError, DataError, listing
 from covastats.linalg import dense
 from covastats.rows import add_up, block_rows
-from covastats.tables import Labels, Table, Values, read_column
+from covastats.sample.sample import read_weights
+from covastats.tables import Labels, Table, Values, as_labels, read_column, take
 from covastats.threads import map_shares, row_slices
 
 # For each variable, one value for all rows or one for each, as ``setting`` gives them.
 Settings: TypeAlias = Mapping[str, Values]
 Work: TypeAlias = Callable[[Iterator["Cases"]], tuple[Any, ...]]
+At: TypeAlias = Literal["mean", "typical"] | Mapping[str, Any] | None
 
 
 class CaseSource(Protocol):
@@ -48,10 +56,15 @@ class Cases:
     codes: Array | None = None
 
     @classmethod
-    def of_dataset(cls, dataset: Dataset) -> "Cases":
+    def of_dataset(cls, dataset: MemoryDataset) -> "Cases":
         """The rows of a fit, with their frequency and sampling weights."""
         return cls(
-            dataset.encoder, dataset.matrix, dataset.values, dataset.index, dataset.weights(), dataset.codes
+            dataset.encoder,
+            dataset.matrix,
+            dataset.values,
+            dataset.sample.index,
+            dataset.sample.weights,
+            dataset.codes,
         )
 
     @classmethod
@@ -160,3 +173,95 @@ def setting(encoder: Encoder, name: str, given: Sequence[Any]) -> Values:
         column = replace(column, levels=tuple(dict.fromkeys([*column.levels, *given])))
     series = pd.Series(list(given))
     return column.conform(name, read_column(name, series)[0], series.index)
+
+
+def check_weight(weight: float) -> None:
+    """Refuse to average over nothing."""
+    if not weight:
+        raise DataError("There is no row to average over: each one is incomplete or has zero weight.")
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A numeric variable's weighted mean and range, and whether it holds only 0 and 1."""
+
+    mean: float
+    low: float
+    high: float
+    is_dummy: bool
+
+
+def check_variables(encoder: Encoder, names: Any) -> list[str]:
+    """One name or several, as a list of the model's variables."""
+    names = [str(name) for name in as_list(names, "variables")]
+    if unknown := [name for name in names if name not in encoder.variables]:
+        raise DataError(
+            f"The model has no variable {listing(unknown)}. Its variables, which are columns of the data "
+            f"and not terms, are {listing(encoder.variables, 20) or 'none'}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def as_list(given: Any, what: str) -> list[Any]:
+    """One value or several, as a list that is not empty."""
+    values = list(given) if pd.api.types.is_list_like(given) else [given]
+    if not values or not all(map(pd.api.types.is_scalar, values)):
+        raise CovastatsError(f"Give one value or a flat list of them for {what}, not {given!r}.")
+    return [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in values]
+
+
+def scenarios(encoder: Encoder, source: Callable[[], CaseSource], at: At) -> list[dict[str, Any]]:
+    """Each combination of the values that ``at`` asks for."""
+    if at is None:
+        return [{}]
+    if isinstance(at, str) and at in ("mean", "typical"):
+        numbers = [name for name in encoder.variables if is_number(encoder, name)]
+        held: dict[str, Any] = {name: each.mean for name, each in extents(source(), numbers).items()}
+        if at == "typical":
+            factors = {name: each.levels for name, each in encoder.variables.items() if each.levels}
+            weights = source().total(partial(_level_pass, factors))
+            held |= {
+                name: factors[name][weight.argmax()] for name, weight in zip(factors, weights, strict=True)
+            }
+        return [held]
+    if not isinstance(at, Mapping):
+        raise CovastatsError(
+            f'at must be "mean", "typical" or a dict such as {{"age": [30, 60]}}, not {at!r}.'
+        )
+    given = {check_variables(encoder, key)[0]: as_list(value, repr(key)) for key, value in at.items()}
+    if at_mean := [name for name, values in given.items() if is_number(encoder, name) and "mean" in values]:
+        for name, extent in extents(source(), at_mean).items():
+            given[name] = [extent.mean if value == "mean" else value for value in given[name]]
+    return [dict(zip(given, values, strict=True)) for values in product(*given.values())]
+
+
+def extents(source: CaseSource, names: Sequence[str]) -> dict[str, Extent]:
+    """A description of some numeric variables."""
+    weight, sums, others, lows, highs = source.total(partial(_extent_pass, names))
+    check_weight(weight)
+    fields = sums / weight, np.min(lows, axis=0), np.max(highs, axis=0), others == 0
+    return {
+        name: Extent(*row) for name, *row in zip(names, *(field.tolist() for field in fields), strict=True)
+    }
+
+
+def _extent_pass(names: Sequence[str], blocks: Iterator[Cases]) -> tuple[Any, ...]:
+    weight, sums, others = 0.0, np.zeros(len(names)), np.zeros(len(names))
+    low, high = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    for cases in blocks:
+        x = cases.numbers(names)
+        weight += cases.weights.sum()
+        sums += cases.weights @ x
+        others += ((x != 0) & (x != 1)).sum(axis=0)
+        low, high = np.minimum(low, x.min(axis=0)), np.maximum(high, x.max(axis=0))
+    return weight, sums, others, [low], [high]
+
+
+def _level_pass(factors: Mapping[str, tuple[Any, ...]], blocks: Iterator[Cases]) -> tuple[Array, ...]:
+    totals = tuple(np.zeros(len(levels)) for levels in factors.values())
+    for cases in blocks:
+        for total, (name, levels) in zip(totals, factors.items(), strict=True):
+            total += np.bincount(
+                as_labels(cases.values[name]).recode(levels, name), cases.weights, len(levels)
+            )
+    return totals

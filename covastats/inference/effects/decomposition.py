@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.inference.delta import gradient_errors
-from covastats.inference.doubts import ALIASED
-from covastats.inference.effects.averages import Estimand, Sums
+from covastats.inference.covariance import gradient_variances
+from covastats.inference.effects.averages import Averager, Averages, Estimand, Sums
 from covastats.inference.effects.cases import Cases, Settings
-from covastats.inference.effects.estimates import Averager, Estimates
-from covastats.inference.link import TreeLink
-from covastats.solver.stage import LOGIT
+from covastats.inference.estimability import ALIASED
+from covastats.kernels.likelihood import add_along_paths
+from covastats.structure import LOGIT, TreeStructure
 
 
-def decompose(averager: Averager, name: str, values: Sequence[Any] | None, scores: Array | None) -> Estimates:
+def decompose(averager: Averager, name: str, values: Sequence[Any] | None, scores: Array | None) -> Averages:
     """The stages' pieces and then their total: of the slope, or of the change to each later value in turn.
 
     The targets are the classes, or else the one expected score.
@@ -31,47 +30,48 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
     with_total = np.vstack([np.eye(n_stages), np.ones(n_stages)])
     acting = (with_total > 0) & averager.using(name)
 
-    def finish(sums: Sums) -> Estimates:
+    def finish(sums: Sums) -> Averages:
         return averager.finish(sums, acting) if scores is None else _scored(averager, sums, acting, scores)
 
     if values is None:
-        own = fit.stage_of_vector == np.arange(n_stages)[:, None]
+        own = fit.structure.stage_of_vector == np.arange(n_stages)[:, None]
         return finish(averager.slope(name, own).mixed(with_total))
     # After the start come the means with stages 0..s switched, then those with stages s.. switched.
     turns = np.arange(n_stages)[:, None]
-    switched = np.vstack([fit.stage_of_vector <= turns, fit.stage_of_vector >= turns])
+    switched = np.vstack([fit.structure.stage_of_vector <= turns, fit.structure.stage_of_vector >= turns])
     pieces, s = np.zeros((n_stages, 1 + 2 * n_stages)), np.arange(n_stages)
     for after, before in ((1 + s, s), (1 + n_stages + s, (2 + n_stages + s) % pieces.shape[1])):
         pieces[s, after] += 0.5
         pieces[s, before] -= 0.5
 
-    def change_to(value: Any) -> Estimates:
+    def change_to(value: Any) -> Averages:
         means = averager.at_values(name, [values[0], value], switched)
         sums = means.mixed(with_total @ pieces)
-        sums.estimability[:] = means.estimability.sum(axis=0)
+        sums.undetermined[:] = means.undetermined.sum(axis=0)
         return finish(sums)
 
-    return Estimates.join([change_to(value) for value in values[1:]])
+    return Averages.join([change_to(value) for value in values[1:]])
 
 
-def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Estimates:
+def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Averages:
     """The estimates for sum_k score_k P(k). A stage below which all scores are equal plays no part."""
     targets = averager.estimand.targets
     below = targets.stages
     matters = np.array([np.ptp(scores[classes]) > 0 for classes in below.T])
     acting = acting & matters
     related = (acting @ below.T @ below) & matters
-    doubtful = ((sums.estimability > 0) & related[:, None]).any(axis=2)
+    undetermined = ((sums.undetermined > 0) & related[:, None]).any(axis=2)
     gradient = np.stack(
         [scores[own >= 0] @ sums.gradient[:, own[own >= 0]] for own in targets.entries.T], axis=1
     )
-    error = gradient_errors(gradient, np.arange(gradient.shape[1])[None], averager.parts)
-    return Estimates.settle(
-        sums.value @ scores[:, None], error, doubtful[:, None], acting.any(axis=1)[:, None]
+    entries = np.arange(gradient.shape[1])[None]
+    variance = gradient_variances(gradient, entries, averager.covariance.pieces(entries >= 0))
+    return Averages.settle(
+        sums.value @ scores[:, None], variance, undetermined[:, None], acting.any(axis=1)[:, None]
     )
 
 
-def reading(averager: Averager, name: str, pieces: Estimates) -> dict[str, Array]:
+def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) -> dict[str, Array]:
     """A slope's pieces as coefficient times weight, and the weight as at_risk times variance times gain.
 
     It applies to the two-way stages of a tree, for a variable that enters only as itself; the rest is NaN.
@@ -80,7 +80,7 @@ def reading(averager: Averager, name: str, pieces: Estimates) -> dict[str, Array
     """
     fit = averager.estimand.fit
     column = fit.encoder.variables[name].own_column
-    if column is None or fit.tree is None:
+    if column is None or not isinstance(fit.structure, TreeStructure):
         return {}
     applies = np.array(
         [
@@ -91,13 +91,13 @@ def reading(averager: Averager, name: str, pieces: Estimates) -> dict[str, Array
     if not applies.any():
         return {}
     source, at = averager.rows()
-    total, reached, spread, estimability = source.total(
+    total, reached, spread, n_aliased = source.total(
         partial(_risk_pass, averager.estimand, at), len(fit.stages)
     )
     below = averager.estimand.targets.stages
     # Stages run depth first, so those that share a class with a stage and precede it lie above it.
-    unknown = np.tril(below.T @ below) @ (estimability > 0)
-    coefficient = fit.solution.coef[[part.start for part in fit.link.vectors], column]
+    unknown = np.tril(below.T @ below) @ (n_aliased > 0)
+    coefficient = fit.solution.coef[[part.start for part in fit.structure.vectors], column]
 
     def by_stage(values: Array, known: Array) -> Array:
         return np.append(np.where(known, values, np.nan), np.nan)[:, None]
@@ -120,13 +120,15 @@ def _aliased_slope(estimand: Estimand, column: int) -> Array:
 
 def _risk_pass(estimand: Estimand, at: Settings, blocks: Iterator[Cases]) -> tuple[Any, ...]:
     """The total weight; by stage, the sums of P(node) and of P(node) q (1 - q), and the aliased rows."""
-    link = estimand.fit.link
-    assert isinstance(link, TreeLink)
-    first = np.array([part.start for part in link.branches])
+    structure = estimand.fit.structure
+    assert isinstance(structure, TreeStructure)
+    first = np.array([part.start for part in structure.branches])
     total, sums = 0.0, np.zeros((3, len(first)))
     for cases in blocks:
         z, logits = estimand.locate(cases.fix(at))
-        log_branch, log_mass = link.log_branch(logits), link.log_mass(logits)
+        log_branch, _ = structure.branch_probabilities(logits)
+        log_mass = log_branch.copy()
+        add_along_paths(log_mass, structure.above)
         total += cases.weights.sum()
         sums[0] += np.exp(log_mass[first] - log_branch[first]) @ cases.weights
         sums[1] += np.exp(log_mass[first] + log_branch[first + 1]) @ cases.weights

@@ -13,8 +13,7 @@ from functools import partial
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.design import FormulaEncoder
-from covastats.design.encoder import assemble
+from covastats.design.encoder import FormulaEncoder, assemble
 from covastats.design.factors import Factor, ModelFrame, split_fields
 from covastats.errors import DataError
 from covastats.inference.effects.cases import Cases

@@ -9,14 +9,13 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.design.encoder import Term
-from covastats.inference.covariance import Covariance
-from covastats.inference.fit import Fit, Training
-from covastats.inference.hypotheses.outcome import WALD, ChiSquare, has_sandwich, total
-from covastats.inference.hypotheses.units import FittedProblem, fitted_problems, objective, reclimb
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.hypotheses.chi_square import WALD, ChiSquare, total
+from covastats.inference.hypotheses.constrained import FittedProblem, fitted_problems, objective, reclimb
 from covastats.inference.hypotheses.wald import ORTHOGONAL, UntestableError, Wald
 from covastats.linalg import cholesky
+from covastats.penalties.firth import safe_start, stabilised
 from covastats.progress import progress_bar
-from covastats.solver.firth import Firth, settled, stabilised
 from covastats.threads import single_threaded_blas
 
 
@@ -27,36 +26,30 @@ class _Drop(NamedTuple):
     above: Array
 
 
-def type_two_tests(
-    fit: Fit, covariance: Covariance, training: Training | None
-) -> Iterator[tuple[str, int | None, ChiSquare]]:
-    """For each term, its test in each stage whose formula has it, then in all of them (stage None).
-
-    Only under a sandwich can ``training`` be None.
-    """
+def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]]:
+    """For each term, its test in each stage whose formula has it, then in all of them (stage None)."""
+    fit, structure = fitted.fit, fitted.fit.structure
     drops = _drops(fit.encoder.terms, len(fit.encoder.names))
     everywhere = range(len(fit.stages))
-    tied = fit.problem.shared is not None
     with single_threaded_blas():
-        if has_sandwich(fit):
-            walds = {} if tied else {s: Wald(fit, covariance, training, [s]) for s in everywhere}
+        if fit.variance.trusts_likelihood:
+            tests = _ratios(fit, fitted_problems(fit, fitted.require_training("anova()").rows), drops)
+        else:
+            walds = {s: Wald(fitted, [s]) for s in everywhere if structure.is_separable}
             tests = {
                 term: {s: _wald(wald, drop) for s, wald in walds.items() if _has(fit, [s], drop)}
                 for term, drop in drops.items()
             }
-        else:
-            assert training is not None
-            tests = _ratios(fit, fitted_problems(fit, training.rows), drops)
-    joint = Wald(fit, covariance, training, everywhere)
+    joint = Wald(fitted, everywhere)
     for term, by_stage in tests.items():
-        if not tied and fit.kind != "Softmax":
-            yield from ((term, stage, outcome) for stage, outcome in by_stage.items())
-        if has_sandwich(fit):
+        if structure.is_separable and fit.kind != "Softmax":
+            yield from ((term, stage, test) for stage, test in by_stage.items())
+        if not fit.variance.trusts_likelihood:
             yield term, None, _wald(joint, drops[term])
-        elif fit.tree is None:
-            yield term, None, _across_logits(joint, drops[term])
-        else:
+        elif structure.has_joint_likelihood:
             yield term, None, total(list(by_stage.values()))
+        else:
+            yield term, None, _across_logits(joint, drops[term])
 
 
 def _drops(terms: Mapping[str, Term], n_columns: int) -> dict[str, _Drop]:
@@ -81,12 +74,12 @@ def _drops(terms: Mapping[str, Term], n_columns: int) -> dict[str, _Drop]:
 
 
 def _has(fit: Fit, stages: Sequence[int], drop: _Drop) -> bool:
-    return bool((fit.problem.allowed[list(stages)] & drop.own).any())
+    return bool((fit.structure.allowed[list(stages)] & drop.own).any())
 
 
 def _wald(wald: Wald, drop: _Drop) -> ChiSquare:
     """The statistic of the term and those above it, less that of those above it."""
-    allowed = wald.fit.problem.allowed[wald.fit.stage_of_vector[wald.vectors]]
+    allowed = wald.fit.structure.allowed[wald.fit.structure.stage_of_vector[wald.vectors]]
     outcomes = []
     for columns in (drop.own | drop.above, drop.above):
         places = np.flatnonzero(allowed & columns)
@@ -134,7 +127,7 @@ class _Submodel:
         return cls(problem, free.tobytes() + penalised.tobytes(), free, penalised)
 
     def conditioned(self) -> "_Submodel":
-        if self.problem.rank.basis is None or not self.penalised.any():
+        if self.problem.rank.whitening is None or not self.penalised.any():
             return self
         order = np.r_[np.flatnonzero(self.free), np.flatnonzero(self.penalised & ~self.free)]
         problem = self.problem.conditioned(order)[0]
@@ -165,7 +158,7 @@ def _pair(problem: FittedProblem, drop: _Drop) -> tuple[_Submodel, _Submodel]:
     Dropping a column can free one that was aliased with it, so aliasing is charged first to the dropped ones.
     """
     kept = problem.rank.estimated.copy()
-    own, above = (mask[problem.likelihood.column_of_parameter[: len(kept)]] for mask in drop)
+    own, above = (mask[problem.likelihood.layout.column_of_parameter[: len(kept)]] for mask in drop)
     if len(problem.rank.null_space):
         null = problem.rank.null_space * problem.scale[: len(kept)]
         null /= np.abs(null).max(axis=1, keepdims=True)
@@ -217,7 +210,7 @@ def _climb(models: Sequence[_Submodel]) -> Array:
     start = np.array([problem.information @ problem.anchor for problem in problems]) * free
     guide.solve(start, np.ones(len(problems), dtype=bool))
     starts = [start]
-    if isinstance(goal, Firth):  # it can have several maxima, so it is also climbed from zero
-        steady, rows = stabilised(goal.likelihood, start), goal.likelihood.rows
-        starts = [settled(steady, rows, each, free) for each in (start, np.zeros(start.shape))]
+    if problems[0].firth:  # it can have several maxima, so it is also climbed from zero
+        stable, rows = stabilised(goal.likelihood, start), goal.likelihood.rows
+        starts = [safe_start(stable, rows, each, free) for each in (start, np.zeros(start.shape))]
     return np.fmax.reduce([reclimb(problems, goal, each, free, guide).value for each in starts])

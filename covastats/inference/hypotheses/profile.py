@@ -7,22 +7,30 @@ r is nearly linear, and l'(t) is the score in t at the constrained maximum, so N
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.linalg import solve_triangular
+from scipy.special import chdtrc
 
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, NotAvailableError, warn
-from covastats.inference.fit import Fit, Training
-from covastats.inference.hypotheses.constrained import Reparameterised
-from covastats.inference.hypotheses.outcome import has_sandwich, require_unshrunken
-from covastats.inference.hypotheses.units import FittedProblem, fitted_problems, objective, reclimb
+from covastats.inference.estimates import critical_value
+from covastats.inference.fit import Fit, Fitted, Profiles
+from covastats.inference.hypotheses.chi_square import require_unshrunken
+from covastats.inference.hypotheses.constrained import (
+    FittedProblem,
+    Reparameterised,
+    fitted_problems,
+    objective,
+    reclimb,
+)
 from covastats.limits import MAX_PROFILE_WORK
 from covastats.linalg import CholeskyFactors, cholesky, inverse
+from covastats.penalties.firth import pass_work, safe_start, stabilised
 from covastats.progress import progress_bar
-from covastats.solver.firth import Firth, settled, stabilised
-from covastats.solver.firth_limit import pass_work
-from covastats.solver.likelihood import Likelihood
+from covastats.rows import Rows
+from covastats.solver.likelihood import batches
 from covastats.threads import row_slices, single_threaded_blas
 
 # Newton's last step, from an r this close, leaves an error of about its square.
@@ -30,67 +38,100 @@ _CLOSE = 1e-5
 # A profile that loses less than this at zero is level throughout: the coefficient can run off either way.
 _LEVEL = 1e-7
 _MOST_STEPS = 80
+_RESTARTS = 8
 # The constrained climbs behind one coefficient's p-value and limits, and a pass's fixed cost in multiplications.
 _CLIMBS, _PASS_OVERHEAD = 10, 2e6
 
 
-def plan_profiles(fit: Fit, training: Training) -> tuple[Array, Array]:
-    """Which coefficients of separated Firth stages have profile inference by default, and which can afford it.
+def plan_profiles(fit: Fit, rows: Rows) -> Profiles:
+    """Which coefficients of a fit that ``needs_profiles`` have them by default.
 
-    All of them do, unless that is too slow. Then only the separating ones do, since the others are
-    determined by rows that are not separated, and Wald's intervals serve them.
+    All of a separated problem's do, unless that is too slow. Then only the separating ones do, since the
+    others are determined by rows that are not separated, and Wald's intervals serve them.
     """
-    problem, fits, shape = fit.problem, fit.solution.fits, fit.solution.coef.shape
-    separated = np.array([own.separation != "none" for own in fits])
-    everything, separating, work = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool), np.zeros(shape)
-    for stage, (own, vectors) in enumerate(zip(fits, fit.link.vectors, strict=True)):
-        likelihood = Likelihood(training.rows, fit.stages[stage].branching, problem.table[[stage]])
-        work[vectors] = (pass_work(likelihood)[0] + _PASS_OVERHEAD) * _CLIMBS * (own.passes / 2 + 5)
-        everything[vectors] = own.estimated & (separated[stage] or problem.shared is not None)
-        if own.infinite is not None:
-            separating[vectors] = (own.infinite != 0) & own.estimated
-    if problem.shared is not None:  # every climb is of all the stages, and a shared slope is profiled once
-        work = work.sum(axis=0) / np.where(problem.shared, len(fits), 1) * np.ones(shape)
+    structure, fits = fit.structure, fit.solution.fits
+    work = np.zeros(fit.solution.coef.shape)
+    for batch in batches(rows, structure):
+        for index, one_pass in zip(batch.problems, pass_work(batch.likelihood), strict=True):
+            stages = structure.problems[index]
+            if any(fits[s].is_kept_finite for s in stages):
+                own = fits[stages[0]]
+                n_passes = (
+                    _CLIMBS * (own.passes / 2 + 5) * (_RESTARTS / 2 if own.separation == "complete" else 1)
+                )
+                work[np.isin(structure.stage_of_vector, stages)] = (one_pass + _PASS_OVERHEAD) * n_passes
+    work[:, structure.shared] /= len(fits)  # a shared slope is profiled once
+    everything = (work > 0) & ~np.isnan(fit.params)
+    is_infinite = [np.zeros(own.coef.shape) if own.infinite is None else own.infinite for own in fits]
+    separating = everything & (np.concatenate(is_infinite) != 0)
     for wanted in (everything, separating):
         if work[wanted].sum() <= MAX_PROFILE_WORK:
-            return wanted, wanted
-    return separating, np.zeros(shape, dtype=bool)
+            return Profiles(wanted, wanted)
+    return Profiles(separating, np.zeros(work.shape, dtype=bool))
 
 
-def profile_limits(fit: Fit, training: Training, alpha: float, wanted: Array | None = None) -> Array:
+def default_pvalues(fitted: Fitted) -> Array:
+    """Vectors by raw columns: Wald's p-values, but for the coefficients that have profile ones by default."""
+    if (profiles := fitted.profiles) is None:
+        return fitted.coefficients.pvalues
+    return np.where(profiles.wanted, planned_pvalues(fitted, profiles), fitted.coefficients.pvalues)
+
+
+def default_limits(fitted: Fitted, alpha: float) -> Array:
+    """The same for the lower and upper limits of 1 - alpha intervals, which are stacked."""
+    wald = fitted.coefficients.conf_int(alpha)
+    if (profiles := fitted.profiles) is None:
+        return wald
+    return np.where(profiles.wanted, planned_limits(fitted, profiles, alpha), wald)
+
+
+def planned_pvalues(fitted: Fitted, profiles: Profiles) -> Array:
+    """The p-values of the affordable coefficients, which are computed once."""
+    if profiles.pvalues is None:
+        profiles.pvalues = profile_pvalues(fitted, profiles.affordable)
+    return profiles.pvalues
+
+
+def planned_limits(fitted: Fitted, profiles: Profiles, alpha: float) -> Array:
+    """Their limits, likewise."""
+    if alpha not in profiles.limits:
+        fitted.require_training("A separated stage's interval, at a level other than the 95% that was saved,")
+        profiles.limits[alpha] = profile_limits(fitted, alpha, profiles.affordable)
+    return profiles.limits[alpha]
+
+
+def profile_limits(fitted: Fitted, alpha: float, wanted: Array | None = None) -> Array:
     """Lower and upper limits, vectors by raw columns, of all the coefficients or of those ``wanted``.
 
     A limit is infinite on a side to which its coefficient runs off.
     """
-    require_unshrunken(fit, "A profile interval")
-    if has_sandwich(fit):
+    fit, quantile = fitted.fit, critical_value(alpha)
+    require_unshrunken(fit, 'method="profile"')
+    if not fit.variance.trusts_likelihood:
         raise NotAvailableError(
-            f"A profile interval trusts the likelihood, which cov_type={fit.options.cov_type!r} does not. "
+            f"A profile interval trusts the likelihood, which cov_type={fit.variance.name!r} does not. "
             'Use method="wald".'
         )
 
     def both_sides(problem: FittedProblem, weights: Array, runs_off: Array) -> Array:
         sides = np.outer([-1, 1], np.ones(len(weights)))
-        return np.array(
-            [_search(_Profiles(problem, weights, -ndtri(alpha / 2)), side, runs_off) for side in sides]
-        )
+        return np.array([_search(_Copies(problem, weights, quantile), side, runs_off) for side in sides])
 
-    return _by_coefficient(fit, training, wanted, both_sides, 2)
+    return _by_coefficient(fitted, wanted, both_sides, 2)
 
 
-def profile_pvalues(fit: Fit, training: Training, wanted: Array) -> Array:
+def profile_pvalues(fitted: Fitted, wanted: Array) -> Array:
     """Vectors by raw columns: the likelihood-ratio test that each ``wanted`` coefficient is zero."""
 
     def at_zero(problem: FittedProblem, weights: Array, _: Array) -> Array:
-        loss = _Profiles(problem, weights, np.inf).loss_at_zero()
+        loss = _Copies(problem, weights, np.inf).loss_at_zero()
         return chdtrc(1, 2 * np.maximum(loss, 0))[None]
 
-    return _by_coefficient(fit, training, wanted, at_zero, 1)[0]
+    return _by_coefficient(fitted, wanted, at_zero, 1)[0]
 
 
 def _by_coefficient(
-    fit: Fit,
-    training: Training,
+    fitted: Fitted,
     wanted: Array | None,
     find: Callable[[FittedProblem, Array, Array], Array],
     count: int,
@@ -99,11 +140,12 @@ def _by_coefficient(
 
     ``find`` takes a problem, the weights of some coefficients on its parameters, and the signs in which they run off.
     """
+    fit, rows = fitted.fit, fitted.require_training("A profile interval").rows
     wanted = np.ones(fit.solution.coef.shape, dtype=bool) if wanted is None else wanted
     out = np.full((count, *wanted.shape), np.nan)
     with single_threaded_blas(), progress_bar("Profiling", wanted.sum(), "coefficient") as bar:
-        for problem in fitted_problems(fit, training.rows) if wanted.any() else ():
-            vectors = np.isin(fit.stage_of_vector, problem.stages)
+        for problem in fitted_problems(fit, rows) if wanted.any() else ():
+            vectors = np.isin(fit.structure.stage_of_vector, problem.stages)
             parameters = np.unique(problem.parameters[wanted[vectors].ravel()])
             parameters = parameters[problem.estimated[parameters]]
             sound, _, back = problem.conditioned()
@@ -130,44 +172,44 @@ def _raw_coefficients(fit: Fit, problem: FittedProblem) -> tuple[Array, Array]:
     return weights * problem.estimated, signs
 
 
-class _Profiles:
+class _Copies:
     """Copies of a problem, in each of which c'theta takes the place of the parameter that it loads on most."""
 
     def __init__(self, problem: FittedProblem, weights: Array, quantile: float) -> None:
         n, p = weights.shape
         self.quantile = quantile
-        self.problem, self.copies = problem, np.arange(n)
-        self.pinned = self.copies, np.abs(weights / problem.scale).argmax(axis=1)
+        self.problem, self.numbers = problem, np.arange(n)
+        self.pinned = self.numbers, np.abs(weights / problem.scale).argmax(axis=1)
         self.maps = np.tile(np.eye(p), (n, 1, 1))
         self.maps[self.pinned] = -weights / weights[self.pinned][:, None]
         self.maps[*self.pinned, self.pinned[1]] = 1 / weights[self.pinned]
         self.free = np.tile(problem.estimated, (n, 1))
         self.free[self.pinned] = False
         self.guide = cholesky(self.maps.mT @ problem.information @ self.maps, self.free)
-        factors = cholesky(problem.information[None], problem.estimated[None])
-        covariances = weights @ inverse(factors.lower[0], problem.estimated)
+        self.lower = cholesky(problem.information[None], problem.estimated[None]).lower[0]
+        covariances = weights @ inverse(self.lower, problem.estimated)
         variance = np.vecdot(covariances, weights)
         self.estimate, self.error = weights @ problem.theta, np.sqrt(variance)
         # How the other parameters follow t in the quadratic approximation.
         self.path = covariances / variance[:, None]
         self.path[self.pinned] = 1.0
-        self.point = np.tile(problem.anchor, (n, 1))
-        self.point[self.pinned] = weights @ problem.anchor
+        self.centre = np.tile(problem.anchor, (n, 1))
+        self.centre[self.pinned] = weights @ problem.anchor
+        self.point = self.centre.copy()
 
     def loss_at_zero(self) -> Array:
         """l* - l(0) for a Firth problem. Zero can be far off, so it is climbed to with care, and from two starts."""
-        problems, rows = [self.problem] * len(self.copies), self.problem.likelihood.rows
+        problems, rows = [self.problem] * len(self.numbers), self.problem.likelihood.rows
         firth = objective(problems)
-        assert isinstance(firth, Firth)
         start = self.point - self.path * self.point[self.pinned][:, None]
-        steady = Reparameterised(
+        stable = Reparameterised(
             [stabilised(firth.likelihood, (self.maps @ start[:, :, None])[:, :, 0])], [self.maps]
         )
         values = [
             reclimb(
                 problems,
                 Reparameterised([firth], [self.maps]),
-                settled(steady, rows, each, self.free),
+                safe_start(stable, rows, each, self.free),
                 self.free,
                 self.guide,
             ).value
@@ -177,29 +219,54 @@ class _Profiles:
 
     def loss(self, t: Array, chosen: Array) -> tuple[Array, Array]:
         """l* - l(t) and its derivative, for the ``chosen`` copies (a mask)."""
-        start = (self.point + self.path * (t - self.point[self.pinned])[:, None])[chosen]
-        goal = Reparameterised([objective([self.problem] * len(start))], [self.maps[chosen]])
+        problem, point, value = self.problem, self.point.copy(), np.full(len(t), np.nan)
+        point[chosen], value[chosen] = self._climb(self.point, t, chosen)
+        if problem.firth and problem.completely_separated:
+            # Firth's objective then has a ridge for each way to lay the boundary against the rows. Before t is
+            # taken to lie outside, the highest is sought from starts scattered about the estimate.
+            distance = np.abs((t - self.estimate) / self.error)[:, None]
+            for shift in self._scatter:
+                if (outside := 2 * (problem.top - value) > 0.99 * self.quantile**2).any():
+                    rival, height = self._climb(self.centre + shift * distance, t, outside)
+                    is_higher = height > value[outside]
+                    higher = np.flatnonzero(outside)[is_higher]
+                    point[higher], value[higher] = rival[is_higher], height[is_higher]
+        loss = problem.top - value
+        if not problem.unbounded:
+            # Only points inside the interval start the next climb, so that it keeps to a high ridge.
+            kept = chosen & ((2 * loss < self.quantile**2) | (not problem.firth))
+            self.point[kept] = point[kept]
+        everyone = np.ones(np.count_nonzero(chosen), dtype=bool)
+        score = self._goal(chosen).evaluate(point[chosen], everyone, ~everyone).gradient
+        return loss[chosen], -score[np.arange(len(score)), self.pinned[1][chosen]]
+
+    @cached_property
+    def _scatter(self) -> Array:
+        """Draws by copies by parameters: pairs of opposite draws of the estimate's error."""
+        normal = np.random.default_rng(0).normal(size=(len(self.problem.theta), _RESTARTS // 2))
+        draws = solve_triangular(self.lower, normal * self.problem.estimated[:, None], trans="T", lower=True)
+        return np.moveaxis(np.linalg.solve(self.maps, np.hstack([draws, -draws])), 2, 0)
+
+    def _goal(self, chosen: Array) -> Reparameterised:
+        return Reparameterised([objective([self.problem] * np.count_nonzero(chosen))], [self.maps[chosen]])
+
+    def _climb(self, near: Array, t: Array, chosen: Array) -> tuple[Array, Array]:
+        """The constrained maxima that are reached from the points ``near``, and their values."""
+        start = (near + self.path * (t - near[self.pinned])[:, None])[chosen]
         guide = CholeskyFactors(self.guide.lower[chosen], self.guide.pivots[chosen])
-        optimum = reclimb([self.problem], goal, start, self.free[chosen], guide)
-        loss = self.problem.top - optimum.value
-        if not self.problem.unbounded:
-            # Firth's objective can have several ridges; points inside the interval keep to the estimate's own.
-            kept = (2 * loss < self.quantile**2) | (not self.problem.firth)
-            self.point[self.copies[chosen][kept]] = optimum.theta[kept]
-        everyone = np.ones(len(start), dtype=bool)
-        score = goal.evaluate(optimum.theta, everyone, ~everyone).gradient
-        return loss, -score[np.arange(len(start)), self.pinned[1][chosen]]
+        optimum = reclimb([self.problem], self._goal(chosen), start, self.free[chosen], guide)
+        return optimum.theta, optimum.value
 
 
-def _search(profiles: _Profiles, side: Array, runs_off: Array) -> Array:
+def _search(copies: _Copies, side: Array, runs_off: Array) -> Array:
     """The limit on each ``side`` (-1 or 1), at a distance u from the estimate, or from zero if that is infinite."""
-    finite, quantile = runs_off == 0, profiles.quantile
-    origin = np.where(finite, profiles.estimate, 0.0)
+    finite, quantile = runs_off == 0, copies.quantile
+    origin = np.where(finite, copies.estimate, 0.0)
     bracket = _Bracket(
-        np.where(finite, quantile * profiles.error, 0.0),
+        np.where(finite, quantile * copies.error, 0.0),
         np.where(finite, 0.0, -np.inf),
         np.full(len(side), np.inf),
-        profiles.error,
+        copies.error,
     )
     distance = np.where(runs_off == side, np.inf, np.nan)
     pending = runs_off != side
@@ -207,7 +274,7 @@ def _search(profiles: _Profiles, side: Array, runs_off: Array) -> Array:
         if not pending.any():
             break
         loss, slope = np.full((2, len(side)), np.nan)
-        loss[pending], slope[pending] = profiles.loss(origin + side * bracket.at, pending)
+        loss[pending], slope[pending] = copies.loss(origin + side * bracket.at, pending)
         root = np.sqrt(2 * np.maximum(loss, 0))
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             newton = bracket.at + (quantile - root) * root / (side * slope)

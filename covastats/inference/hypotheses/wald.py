@@ -12,16 +12,14 @@ from scipy.linalg import block_diag, qr, solve_triangular
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
-from covastats.inference.covariance import Covariance
-from covastats.inference.fit import Fit, Training, sizes
-from covastats.inference.hypotheses.outcome import WALD, ChiSquare
-from covastats.inference.hypotheses.units import fitted_problems
-from covastats.linalg import cholesky
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.hypotheses.chi_square import WALD, ChiSquare
+from covastats.inference.hypotheses.constrained import fitted_problems
+from covastats.linalg import nonzero
 
 # Between directions of length one, in units of each column's size, a smaller product is rounding.
 ORTHOGONAL = 1e-7
 _REDUNDANT = 1e-10
-_SINGULAR = 1e-12
 
 
 class UntestableError(NotAvailableError):
@@ -36,32 +34,32 @@ class UntestableError(NotAvailableError):
 class Wald:
     """Tests on the coefficients of the ``stages``, end to end. With shared slopes, these must be all the stages."""
 
-    fit: Fit
-    covariance: Covariance
-    training: Training | None
+    fitted: Fitted
     stages: Sequence[int]
+
+    @property
+    def fit(self) -> Fit:
+        """The fit that is tested."""
+        return self.fitted.fit
 
     @cached_property
     def vectors(self) -> Array:
         """The positions of the stages' vectors among the fit's."""
-        return np.flatnonzero(np.isin(self.fit.stage_of_vector, self.stages))
+        return np.flatnonzero(np.isin(self.fit.structure.stage_of_vector, self.stages))
 
     @cached_property
     def scale(self) -> Array:
         """The size of each coefficient's column."""
-        return np.tile(sizes(self.fit.columns.max_abs), len(self.vectors))
+        return np.tile(self.fit.columns.scale, len(self.vectors))
 
     @cached_property
     def null_space(self) -> Array:
         """Directions that change no logit on the training rows."""
         fits = [self.fit.solution.fits[s] for s in self.stages]
-        if self.fit.problem.shared is None or not self.fit.solution.aliased_stages:
+        if self.fit.structure.is_separable or not self.fit.solution.aliased_stages:
             return block_diag(*(np.kron(np.eye(len(each.coef)), each.null_space) for each in fits))
-        if self.training is None:
-            raise NotAvailableError(
-                "With shared slopes and aliasing, this test needs the rows of the fit: cs.load(path, data=table)."
-            )
-        (problem,) = fitted_problems(self.fit, self.training.rows)
+        rows = self.fitted.require_training("With shared slopes and aliasing, this test").rows
+        (problem,) = fitted_problems(self.fit, rows)
         return problem.rank.null_space[:, problem.parameters]
 
     @cached_property
@@ -103,78 +101,51 @@ class Wald:
         if not (df := len(values)):
             return ChiSquare(0.0, 0, WALD)
         self._check(basis, used)
-        rows = np.zeros((df, len(self.scale)))
-        rows[:, used] = basis.T * self.scale[used]
-        gap = rows @ self.fit.solution.coef[self.vectors].ravel() - values
-        matrix, gap = self._covariance(rows, gap)
-        lower, pivots = cholesky(matrix[None], np.ones((1, df), bool), _SINGULAR)
-        if not pivots.min() > _SINGULAR:
+        estimates = self.fitted.estimates
+        jacobian = np.zeros((df, *estimates.value.shape))
+        vectors, columns = np.divmod(used, jacobian.shape[2])
+        jacobian[:, self.vectors[vectors], columns] = basis.T * self.scale[used]
+        jacobian = jacobian.reshape(df, -1)
+        statistic = estimates.map(jacobian @ estimates.value.ravel() - values, jacobian).wald_statistic()
+        if np.isnan(statistic):
             raise UntestableError(
                 "singular covariance",
                 df,
                 "A stage may have too few clusters, or columns may be almost collinear. "
                 "Test fewer restrictions, or centre the variables.",
             )
-        statistic = float(np.sum(solve_triangular(lower[0], gap, lower=True) ** 2))
-        return ChiSquare.wald(statistic, df, self.fit.sample.n_clusters)
+        return ChiSquare.wald(statistic, df, self.fit.variance)
 
     def _check(self, basis: Array, used: Array) -> None:
-        df, n_clusters = basis.shape[1], self.fit.sample.n_clusters
+        df, error_df = basis.shape[1], self.fit.variance.df
         if (np.abs(self._unit_rows(self._infinite_directions)[:, used] @ basis) > ORTHOGONAL).any():
             raise UntestableError(
                 "infinite coefficient", df, 'Fit with method="auto", which keeps them finite.'
             )
-        if n_clusters is not None and df >= n_clusters:
+        if error_df is not None and df > error_df:
             raise UntestableError(
-                "too few clusters", df, f"{n_clusters} clusters can support at most {n_clusters - 1}."
+                "too few clusters", df, f"{error_df + 1} clusters can support at most {error_df}."
             )
 
     def _unit_rows(self, directions: Array) -> Array:
         scaled = directions * self.scale
-        return scaled / sizes(np.linalg.norm(scaled, axis=1, keepdims=True))
+        return scaled / nonzero(np.linalg.norm(scaled, axis=1, keepdims=True))
 
     def _folded(self, restrictions: Array) -> Array:
         """The restrictions, with all the weight of a shared slope on its copy in the first stage."""
-        if (shared := self.fit.problem.shared) is None:
-            return restrictions
+        shared = self.fit.structure.shared
         folded = restrictions.reshape(len(restrictions), len(self.vectors), len(shared)).copy()
         sums, bound = folded.sum(axis=1), np.abs(folded).sum(axis=1)
         folded[..., shared] = 0.0
         folded[:, 0, shared] = np.where(np.abs(sums) > _REDUNDANT * bound, sums, 0.0)[:, shared]
         return folded.reshape(restrictions.shape)
 
-    def _covariance(self, rows: Array, gap: Array) -> tuple[Array, Array]:
-        """The covariance of some combinations of the restrictions, and the same combinations of their ``gap``.
-
-        Within one stage, it is the covariance behind that stage's errors.
-        """
-        by_vector = rows.reshape(len(rows), len(self.vectors), -1)
-        stage_of = self.fit.stage_of_vector[self.vectors]
-        stages = np.unique(stage_of[by_vector.any(axis=(0, 2))])
-        if len(stages) > 1 and (joint := self.covariance.joint) is not None:
-            everywhere = np.zeros((len(rows), *self.fit.solution.coef.shape))
-            everywhere[:, self.vectors] = by_vector
-            parts = [(joint, everywhere)]
-        else:
-            parts = [(self.covariance.blocks[s], by_vector[:, stage_of == s]) for s in stages]
-        turned = [covariance.times_factor(own.reshape(len(rows), -1)) for covariance, own in parts]
-        if any(basis is not None for covariance, _ in parts for basis in covariance.bases):
-            # The factor has made the restrictions nearly dependent, as the columns were.
-            orthonormal, triangle = np.linalg.qr(np.hstack(turned).T)
-            gap = solve_triangular(triangle, gap, trans="T")
-            turned = np.split(orthonormal.T, np.cumsum([each.shape[1] for each in turned])[:-1], axis=1)
-        matrix = np.zeros((len(rows), len(rows)))
-        for (covariance, _), own in zip(parts, turned, strict=True):
-            used = np.flatnonzero(own.any(axis=0))
-            matrix += own[:, used] @ covariance.core[np.ix_(used, used)] @ own[:, used].T
-        return matrix, gap
-
 
 def _independent(rows: Array, values: Array) -> tuple[Array, Array]:
     """Restrictions without those that follow from the others."""
     scaled = rows[:, rows.any(axis=0)]
     scaled = scaled / np.abs(scaled).max(axis=0, initial=0)
-    length = sizes(np.linalg.norm(scaled, axis=1))
+    length = nonzero(np.linalg.norm(scaled, axis=1))
     triangle, order = qr(scaled.T / length, mode="r", pivoting=True)
     rank = np.count_nonzero(np.abs(np.diagonal(triangle)) > _REDUNDANT)
     given = (values / length)[order]

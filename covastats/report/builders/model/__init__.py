@@ -6,7 +6,7 @@ from covastats.report.builders.dispatch import describe
 from covastats.report.builders.model import coefficients, effects, held_out, overview, term_tests
 from covastats.report.builders.model.section import Section, attempt
 from covastats.report.content import Bullets, Document, Heading
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 
@@ -24,7 +24,9 @@ def _model(results: Results) -> Document:
         *parts.methods_section((text for section in sections for text in section.methods), _LIBRARIES),
     ]
     return Document(
-        f"{results.fit.kind} model of {results.fit.sample.response}", blocks, overview.subtitle(results)
+        f"{fitted_of(results).fit.kind} model of {fitted_of(results).fit.response}",
+        blocks,
+        overview.subtitle(results),
     )
 
 

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array
-from covastats.design import Dataset
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import TooLargeError
-from covastats.inference.effects.cases import Cases, CaseSource
-from covastats.inference.hypotheses.outcome import has_sandwich
-from covastats.results import Results
+from covastats.inference.effects.cases import Cases
+from covastats.results.effects import cases_of
+from covastats.results.results import Results, fitted_of
 from covastats.tables import to_pandas
 
 # Multiplications in one pass for the information matrices; a fit takes several such passes.
@@ -28,7 +28,7 @@ _FIRTH = 30
 
 def n_rows(results: Results) -> float:
     """The rows that a pass visits."""
-    return float(results.fit.sample.totals.rows.sum())
+    return float(fitted_of(results).fit.totals.rows.sum())
 
 
 def row_cost(n_coefficients: Any, *, firth: Any = False) -> Any:
@@ -38,8 +38,8 @@ def row_cost(n_coefficients: Any, *, firth: Any = False) -> Any:
 
 def fit_cost(results: Results) -> tuple[float, float]:
     """Multiplications in a pass of a fit's own stages: for each row, and for the matrices' factors."""
-    fit = results.fit
-    reach = (fit.problem.table >= 0) @ fit.sample.totals.rows / n_rows(results)
+    fit = fitted_of(results).fit
+    reach = (fit.structure.table >= 0) @ fit.totals.rows / n_rows(results)
     sizes = np.array([stage.coef.size for stage in fit.solution.fits], dtype=float)
     separated = [stage.estimator == "firth" or stage.separation != "none" for stage in fit.solution.fits]
     return float(reach @ row_cost(sizes, firth=separated)), float((sizes**3).sum())
@@ -47,25 +47,27 @@ def fit_cost(results: Results) -> tuple[float, float]:
 
 def has_slow_covariance(results: Results) -> bool:
     """Whether the covariance between stages would take a long pass over all the rows."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     size = fit.solution.coef.size
-    is_joint = fit.tree is None or has_sandwich(fit)
+    is_joint = fit.structure.tree is None or (not fit.variance.trusts_likelihood)
     return (
-        is_joint and results.training is not None and size**2 * (n_rows(results) + size) > _JOINT_COVARIANCE
+        is_joint
+        and fitted_of(results).training is not None
+        and size**2 * (n_rows(results) + size) > _JOINT_COVARIANCE
     )
 
 
 def require_joint_covariance(results: Results, what: str, call: str) -> None:
     """Refuse what combines stages, if their covariance is slow."""
     if has_slow_covariance(results):
-        size = results.fit.solution.coef.size
+        size = fitted_of(results).fit.solution.coef.size
         raise TooLargeError(
             f"{what} need the joint covariance of {size:,} coefficients over {n_rows(results):,.0f} rows, which "
             f"is too slow for a report. Call {call} for them."
         )
 
 
-def some_rows(dataset: Dataset, size: int) -> Array:
+def some_rows(dataset: MemoryDataset, size: int) -> Array:
     """The positions of about ``size`` rows drawn at random, among them a row of every label."""
     n = len(dataset.codes)
     if size >= n:
@@ -77,14 +79,7 @@ def some_rows(dataset: Dataset, size: int) -> Array:
 
 def some_cases(results: Results, size: int) -> tuple[Any, Array]:
     """The predictors of about ``size`` random rows, as the model takes new ones, and their weights."""
-    dataset = results.require_training("Averaging effects").dataset
-    source: CaseSource
-    if isinstance(dataset, Dataset):
-        source = Cases.of_dataset(dataset)
-    else:
-        from covastats.distributed.cases import DaskCases
-
-        source = DaskCases.of_dataset(dataset)
+    source = cases_of(fitted_of(results).require_training("Averaging effects").dataset)
     (pieces,) = source.total(partial(_draw, min(size / n_rows(results), 1.0)))
     tables, weights = zip(*pieces, strict=True)
     if isinstance(tables[0], pd.DataFrame):

@@ -9,14 +9,13 @@ import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
+from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.section import LEVEL, Section, grouped_table, in_words
 from covastats.report.content import Block, Heading, Paragraph
 from covastats.report.numbers import number
-from covastats.results import Results
-from covastats.results.coefficients import normal_quantile
-from covastats.results.notes import event
+from covastats.results.results import Results, fitted_of
 
 _TABLE_ROWS = 120
 _FIGURE_ROWS = 36
@@ -42,17 +41,17 @@ _READING_HEADS = (
 
 def _weighted_coefficients(results: Results) -> Array:
     """Vectors by columns, each vector times the root of the share of rows at its stage."""
-    fit = results.fit
-    reach = np.array([weights.sum() for weights in fit.branch_weights])[fit.stage_of_vector]
+    fit = fitted_of(results).fit
+    reach = ((fit.structure.table >= 0) @ fit.totals.weight)[fit.structure.stage_of_vector]
     coef = np.nan_to_num(results.params.to_numpy().T, posinf=1e3, neginf=-1e3)
     return np.asarray(coef * np.sqrt(reach / reach.max())[:, None])
 
 
 def centred_coefficients(results: Results) -> Array:
     """Branches by columns: each stage's weighted coefficients about their mean, which has no reference branch."""
-    fit, coef = results.fit, _weighted_coefficients(results)
+    fit, coef = fitted_of(results).fit, _weighted_coefficients(results)
     stages = []
-    for stage, vectors in zip(fit.stages, fit.link.vectors, strict=True):
+    for stage, vectors in zip(fit.stages, fit.structure.vectors, strict=True):
         branches = np.zeros((sum(stage.branching.vectors), coef.shape[1]))
         branches[stage.branching.free] = coef[vectors]
         stages.append(branches - branches.mean(axis=0))
@@ -61,12 +60,14 @@ def centred_coefficients(results: Results) -> Array:
 
 def column_sizes(results: Results) -> Array:
     """The variance that each column gives the logits. It only decides what a large model's report has room for."""
-    return np.asarray((centred_coefficients(results) ** 2).sum(axis=0) * results.fit.columns.variance)
+    return np.asarray(
+        (centred_coefficients(results) ** 2).sum(axis=0) * fitted_of(results).fit.columns.variance
+    )
 
 
 def section(results: Results) -> Section:
     """All the coefficients if they fit a few pages, else those of the stages and terms that weigh most."""
-    fit, tidy = results.fit, results.tidy(odds_ratios=True)
+    fit, tidy = fitted_of(results).fit, results.tidy(odds_ratios=True)
     has_heads = fit.kind == "LCOVA"
     blocks: list[Block] = [Heading("Coefficients"), Paragraph(_READING_HEADS if has_heads else _READING)]
     slopes = _chosen(results, tidy, _FIGURE_ROWS, intercept=False)
@@ -103,23 +104,25 @@ def _left_out(shown: int, total: int) -> str:
 
 
 def _headings(results: Results) -> dict[str, str]:
-    fit = results.fit
+    fit = fitted_of(results).fit
     headings = {}
-    for contrast, stage in zip(fit.contrasts, fit.stage_of_vector.tolist(), strict=True):
+    for contrast, stage in zip(fit.structure.contrasts, fit.structure.stage_of_vector.tolist(), strict=True):
         as_event = fit.stages[stage].branching.n_free == 1 and parts.fits_in_prose(contrast)
-        headings[contrast] = f"[{stage}] {event(fit, stage) if as_event else contrast}"
+        headings[contrast] = f"[{stage}] {fit.structure.event(stage) if as_event else contrast}"
     return headings
 
 
 def _chosen(results: Results, tidy: pd.DataFrame, most: int, *, intercept: bool) -> pd.DataFrame:
     """At most ``most`` rows: some terms in some contrasts."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     weights = _weighted_coefficients(results) ** 2 * fit.columns.variance
     terms = pd.Series(weights.sum(axis=0), fit.encoder.names)
     if not intercept and (constant := fit.columns.coordinates.intercept) is not None:
         terms = terms.drop(terms.index[constant])
     n_terms = max(min(len(terms), max(most // len(weights), round(most**0.5))), 1)
-    contrasts = [fit.contrasts[i] for i in parts.largest(pd.Series(weights.sum(axis=1)), most // n_terms)]
+    contrasts = [
+        fit.structure.contrasts[i] for i in parts.largest(pd.Series(weights.sum(axis=1)), most // n_terms)
+    ]
     return tidy[
         tidy["term"].isin(terms.index[parts.largest(terms, n_terms)]) & tidy["contrast"].isin(contrasts)
     ]
@@ -127,7 +130,7 @@ def _chosen(results: Results, tidy: pd.DataFrame, most: int, *, intercept: bool)
 
 def clearest(results: Results) -> list[str]:
     """Findings from the coefficients alone, for a report that has no effects."""
-    if results.fit.kind == "LCOVA":
+    if fitted_of(results).fit.kind == "LCOVA":
         return []
     slopes = sorted([*_two_way_slopes(results), *_many_way_slopes(results)], key=lambda slope: -slope.z)
     texts: dict[str, str] = {}
@@ -155,14 +158,16 @@ class _Slope(NamedTuple):
 def _plain_columns(results: Results) -> dict[str, int]:
     return {
         name: each.own_column
-        for name, each in results.fit.encoder.variables.items()
+        for name, each in fitted_of(results).fit.encoder.variables.items()
         if each.own_column is not None
     }
 
 
 def _two_way_slopes(results: Results) -> Iterator[_Slope]:
     branches = {
-        stage.name: stage.branch_names for stage in results.fit.stages if len(stage.branch_names) == 2
+        stage.name: stage.branch_names
+        for stage in fitted_of(results).fit.stages
+        if len(stage.branch_names) == 2
     }
     tidy = results.tidy()
     wanted = (
@@ -180,10 +185,10 @@ def _two_way_slopes(results: Results) -> Iterator[_Slope]:
 
 def _many_way_slopes(results: Results) -> Iterator[_Slope]:
     """Wald intervals of differences, so none for a separated stage, or where the covariance is too large."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     stages = [
         (stage.branch_names, vectors)
-        for stage, vectors, estimate in zip(fit.stages, fit.link.vectors, fit.solution.fits, strict=True)
+        for stage, vectors, estimate in zip(fit.stages, fit.structure.vectors, fit.solution.fits, strict=True)
         if len(stage.branch_names) > 2 and estimate.separation == "none"
     ]
     if not stages or fit.solution.coef.size > _LARGEST_COVARIANCE or budget.has_slow_covariance(results):
@@ -198,5 +203,5 @@ def _many_way_slopes(results: Results) -> Iterator[_Slope]:
         variance = block[top, top] + block[bottom, bottom] - 2 * block[top, bottom]
         if variance > 0:
             gap, error = slopes[top] - slopes[bottom], np.sqrt(variance)
-            margin = normal_quantile(LEVEL) * error
+            margin = critical_value(LEVEL) * error
             yield _Slope(term, names[top], names[bottom], gap, gap - margin, gap + margin, gap / error)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Encoder
+from covastats.design.encoder import Encoder
 from covastats.errors import DataError, NotAvailableError, TooLargeError
 from covastats.inference.effects.cases import is_number
 from covastats.linalg import dense
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.coefficients import centred_coefficients, column_sizes
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 _MOST_VARIABLES = 10
 _MOST_LEVELS = 6
@@ -45,12 +45,16 @@ class Contrasts:
 
 def choose(results: Results) -> Contrasts:
     """The variables that move the logits most: numbers between their quartiles, factors between levels."""
-    fit, variables = results.fit, results.fit.encoder.variables
+    fit, variables = fitted_of(results).fit, fitted_of(results).fit.encoder.variables
     names = [name for name, each in variables.items() if each.levels or is_number(fit.encoder, name)]
     if not names:
         raise NotAvailableError("The model has no variable with an effect.")
     budget.require_joint_covariance(results, "The errors of effects", "get_margeff()")
-    depth = (fit.problem.table >= 0)[fit.stage_of_vector].sum() if fit.tree else len(fit.classes) ** 2
+    depth = (
+        (fit.structure.table >= 0)[fit.structure.stage_of_vector].sum()
+        if fit.structure.tree
+        else len(fit.classes) ** 2
+    )
     gradient = depth * len(fit.encoder.names)
     if gradient > _LARGEST_GRADIENT:
         raise TooLargeError("The effects of so large a model are too slow for a report. Call get_margeff().")
@@ -94,7 +98,11 @@ def _ranking(results: Results, names: list[str], data: Any, weights: Array) -> p
     """The variance that each variable gives the logits, if there are too many variables to cover."""
     if len(names) <= _MOST_VARIABLES:
         return pd.Series(0.0, names)
-    encoder, sizes, coef = results.fit.encoder, column_sizes(results), centred_coefficients(results)
+    encoder, sizes, coef = (
+        fitted_of(results).fit.encoder,
+        column_sizes(results),
+        centred_coefficients(results),
+    )
 
     def size(name: str) -> float:
         if (column := encoder.variables[name].own_column) is not None:

@@ -15,7 +15,7 @@ from covastats.report.builders.model.findings import change_in_words, variable_f
 from covastats.report.builders.model.headlines import Headline, headlines
 from covastats.report.builders.model.section import Section, grouped_table
 from covastats.report.content import Block, Export, Note, Paragraph
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 _FIGURE_ROWS = 42
 _TABLE_ROWS = 80
@@ -85,7 +85,7 @@ def _scope(results: Results, chosen: Contrasts) -> str:
     )
     if len(chosen.values) < chosen.n_variables:
         text += f" Of {chosen.n_variables:,} variables, the {len(chosen.values)} that move the logits most are covered."
-    variables = results.fit.encoder.variables
+    variables = fitted_of(results).fit.encoder.variables
     if any(len(variables[name].levels or ()) > len(values) for name, values in chosen.candidates.items()):
         text += " Of a factor with many levels, only the commonest are covered."
     return text + " Over all the classes, the effects of a variable sum to zero."
@@ -125,7 +125,7 @@ def _change_figures(chosen: Contrasts, changes: pd.DataFrame) -> Sequence[Block]
 
 
 def _marginal_table(results: Results, chosen: Contrasts) -> Block:
-    variables = results.fit.encoder.variables
+    variables = fitted_of(results).fit.encoder.variables
     steps = {
         name: values
         for name, values in chosen.values.items()
@@ -155,19 +155,19 @@ def _curve(results: Results, chosen: Contrasts, headline: Headline) -> Block:
     caption = f"Average probabilities with {name} set to each value in every row."
     caption += parts.left_out(len(classes), len(results.classes), "classes")
     curve = in_reading_order(results.get_curve(name, chosen.grids[name], **chosen.rows), "class", results)
-    if results.fit.encoder.variables[name].levels:
+    if fitted_of(results).fit.encoder.variables[name].levels:
         curve["value"] = curve["value"].map(str)
     return parts.figure(plots.probabilities, curve, caption, classes=classes)
 
 
 def _split(results: Results, chosen: Contrasts, headline: Headline) -> Sequence[Block]:
-    if len(results.fit.stages) > _MOST_STAGES_SPLIT:
+    if len(fitted_of(results).fit.stages) > _MOST_STAGES_SPLIT:
         return [
             Note("With so many stages, an effect's split is too slow for a report. Call decompose_effect().")
         ]
     name, ends = headline.variable, [headline.start, headline.stop]
     pieces = results.decompose_effect(name, between=ends, **chosen.rows).summary_frame()
-    numbers = {stage.name: index for index, stage in enumerate(results.fit.stages)}
+    numbers = {stage.name: index for index, stage in enumerate(fitted_of(results).fit.stages)}
     change = f"{name} {change_in_words(*ends)}"
     pieces = pieces.assign(variable=change, level=None, stage_number=pieces["stage"].map(numbers))
     pieces = pieces[(pieces["estimate"] != 0) | (pieces["stage"] == "total")]

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model.contrasts import Contrasts
 from covastats.report.builders.model.headlines import TIE_DECIMALS, Headline
 from covastats.report.builders.model.section import LEVEL, in_words, stage_phrase
 from covastats.report.numbers import number, p_value, percentage
-from covastats.results import Results
-from covastats.results.coefficients import normal_quantile
+from covastats.results.results import Results, fitted_of
 
 _MOST_VARIABLES = 4
 
@@ -67,7 +67,7 @@ def variable_findings(
 
 def _pvalue(results: Results, name: str, pvalues: pd.Series) -> float:
     """The p-value of the one term that uses a variable; NaN if it has none, or several terms do."""
-    encoder = results.fit.encoder
+    encoder = fitted_of(results).fit.encoder
     columns = set(encoder.variables[name].columns)
     terms = [term for term, each in encoder.terms.items() if columns & set(each.columns)]
     return float(pvalues.get(terms[0], np.nan)) if len(terms) == 1 else np.nan
@@ -81,7 +81,7 @@ def _is_unclear(headline: Headline, pvalue: float) -> bool:
     """By the term's test if there is one. Else by the largest z, allowing for how many there are."""
     if not np.isnan(pvalue):
         return pvalue >= LEVEL
-    return headline.largest_z < normal_quantile(LEVEL / headline.n_comparisons)
+    return headline.largest_z < critical_value(LEVEL / headline.n_comparisons)
 
 
 def _points(effect: pd.Series, unit: str = "points") -> str:
@@ -114,6 +114,8 @@ def _stages(results: Results, effects: pd.DataFrame) -> str:
     text = f" It acts most clearly at {stage_phrase(results, top['stage'])}"
     text += f", where {top['class']} {_points(top)}" * parts.fits_in_prose(str(top["class"]))
     others = [
-        f"[{results.fit.stage_index(stage)}]" for stage in clear["stage"].unique() if stage != top["stage"]
+        f"[{fitted_of(results).fit.structure.stage_index(stage)}]"
+        for stage in clear["stage"].unique()
+        if stage != top["stage"]
     ]
     return text + (f"; also at {in_words(others)}." if others else ".")

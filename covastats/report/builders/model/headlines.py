@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.report.builders.model.contrasts import Contrasts
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 # Sizes that agree to so many decimals are ties, which rounding error must not decide.
 TIE_DECIMALS = 9
@@ -41,7 +41,7 @@ def headlines(results: Results, chosen: Contrasts) -> list[Headline]:
     trials = _effects(results, chosen, several)
     pairs = chosen.candidates | {name: _furthest_apart(several[name], trials[name]) for name in several}
     effects = _effects(results, chosen, pairs)
-    has_stages = results.tree is not None and len(results.fit.stages) > 1
+    has_stages = results.tree is not None and len(fitted_of(results).fit.stages) > 1
     on_stages = _effects(results, chosen, pairs, of="stage") if has_stages else {}
     found = [
         Headline(

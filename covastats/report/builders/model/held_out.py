@@ -13,7 +13,7 @@ from covastats.report.builders.model.section import Section, in_words
 from covastats.report.builders.model.validation import Validation, describe_tree, validate, validate_in_full
 from covastats.report.content import Block, Export, Note, Paragraph, Table
 from covastats.report.numbers import at_least, count, number, percent, with_error
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 _MOST_PANELS = 12
 _METHODS = (
@@ -50,7 +50,7 @@ def exports(results: Results) -> list[Export]:
 
 def in_sample(results: Results) -> list[str]:
     """The finding about prediction when no rows can be held out."""
-    weight = results.fit.sample.totals.weight.sum()
+    weight = fitted_of(results).fit.totals.weight.sum()
     return [
         f"On the rows it was fitted to, the model's log-loss is {number(-results.llf / weight)} nats, against "
         f"{number(-results.llnull / weight)} for the class frequencies alone. That flatters it: this report has "
@@ -62,14 +62,14 @@ def section(results: Results) -> Section:
     """The held-out loss of the model and its rival."""
     found = validate(results)
     blocks: list[Block] = [*map(Note, [" ".join(found.notes)] if found.notes else []), _totals(found)]
-    if found.audit.tree.stage_names != tuple(stage.name for stage in results.fit.stages):
+    if found.audit.tree.stage_names != tuple(stage.name for stage in fitted_of(results).fit.stages):
         text = (
             f"This model has no class tree of its own, but any classifier's loss splits exactly on any tree. "
             f"Stages in this section are those of {describe_tree(found.audit.tree)} in class order."
         )
         blocks.insert(0, Paragraph(text))
     if len(found.audit.stages) > 1:
-        blocks += _by_stage(found, results.fit.kind)
+        blocks += _by_stage(found, fitted_of(results).fit.kind)
     rows = found.audit.stages["rows"]
     shown = list(rows.index[parts.largest(rows, _MOST_PANELS)])
     caption = (

@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from covastats.inference.hypotheses.outcome import has_sandwich
 from covastats.plots.inputs import in_reading_order
 from covastats.report.builders import parts
 from covastats.report.builders.model.section import Section, in_words
 from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
 from covastats.report.numbers import count, percent
-from covastats.results import Results
 from covastats.results.lcova import LCOVAResults
+from covastats.results.results import Results, fitted_of
 
 _MODELS = {
     "COVA": "COVA (nested dichotomies; on a chain, the sequential logit) fits one logit at each node of the class "
@@ -49,7 +48,7 @@ _LEVERAGE_COLUMNS = {
 
 def subtitle(results: Results) -> str:
     """The size of the model."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     shape = f"{count(len(fit.classes), 'class', 'classes')} in {count(len(fit.stages), 'stage')}"
     clusters = "" if fit.sample.n_clusters is None else f" in {count(fit.sample.n_clusters, 'cluster')}"
     return (
@@ -59,8 +58,8 @@ def subtitle(results: Results) -> str:
 
 def section(results: Results) -> Section:
     """The formula, the tree and each stage's fit."""
-    fit, stages = results.fit, results.stage_table()
-    has_tree = fit.tree is not None and len(stages) > 1
+    fit, stages = fitted_of(results).fit, results.stage_table()
+    has_tree = fit.structure.tree is not None and len(stages) > 1
     caption = "The stages, each with the rows that reach it and its log-loss on them, in nats."
     table = parts.stage_table(
         stages.assign(estimator=stages["estimator"].replace(_ESTIMATORS)),
@@ -79,25 +78,25 @@ def section(results: Results) -> Section:
 
 def _intervals(results: Results) -> str:
     text = "Intervals are 95% Wald intervals."
-    fits = results.fit.solution.fits
+    fits = fitted_of(results).fit.solution.fits
     has_profiles = any(stage.estimator == "firth" and stage.separation != "none" for stage in fits)
-    if has_profiles and not has_sandwich(results.fit):
+    if has_profiles and fitted_of(results).fit.variance.trusts_likelihood:
         text += " A separated stage's coefficients have intervals and p-values from the penalised profile likelihood."
     return text
 
 
 def _specification(results: Results) -> str:
-    fit = results.fit
+    fit = fitted_of(results).fit
     if fit.encoder.formula is None:
         text = f"The model was built from arrays, with {count(len(fit.encoder.names), 'column')}."
     else:
         text = f"The formula is {fit.encoder.formula}."
-    if (fit.problem.allowed != fit.problem.allowed[0]).any():
+    if (fit.structure.allowed != fit.structure.allowed[0]).any():
         text += " Some stages have a formula of their own."
     for kind, name in fit.sample.weight_names.items():
         text += f" Rows have {'frequency' if kind == 'freq_weights' else 'sampling'} weights"
         text += "." if name == kind else f", from “{name}”."
-    return text + (f" Clusters are given by “{fit.sample.clusters}”." if fit.sample.clusters else "")
+    return text + (f" Clusters are given by “{fit.sample.cluster_name}”." if fit.sample.cluster_name else "")
 
 
 def _leverage(results: LCOVAResults) -> Table:
@@ -115,14 +114,12 @@ def _leverage_finding(results: LCOVAResults) -> str:
     moved = [f"[{stage}]" for stage in np.flatnonzero(np.isfinite(results.leverage["strength"]))]
     if not moved:
         return "No head moved from its start, so this model predicts exactly as Softmax does."
-    return (
-        f"{len(moved):,} of {count(len(results.fit.stages), 'head')} moved from Softmax: {in_words(moved)}."
-    )
+    return f"{len(moved):,} of {count(len(results.stages), 'head')} moved from Softmax: {in_words(moved)}."
 
 
 def cautions(results: Results) -> list[Block]:
     """A warning to stand under the findings, if they rest on a fit that is not an ordinary one."""
-    fit, fits = results.fit, results.fit.solution.fits
+    fit, fits = fitted_of(results).fit, fitted_of(results).fit.solution.fits
     troubles = {
         "did not converge": [not stage.converged for stage in fits],
         "had infinite coefficients (separation)": [stage.infinite_directions is not None for stage in fits],
@@ -140,14 +137,14 @@ def cautions(results: Results) -> list[Block]:
     ]
     if results.n_dropped:
         texts.append(f"Missing values removed {results.n_dropped:,} of {count(fit.sample.n_rows, 'row')}.")
-    if fit.searched:
+    if fit.structure.is_searched:
         texts.append("These data chose the tree, which p-values and intervals ignore.")
     return [Note(" ".join([*texts, "See Diagnostics."]), "warning")] if texts else []
 
 
 def diagnostics(results: Results) -> Section:
     """The fit's notes, what was checked and found sound, and the classes' counts."""
-    fit, sound = results.fit, []
+    fit, sound = fitted_of(results).fit, []
     if not results.n_dropped:
         sound.append("No row was dropped for missing values.")
     if results.converged:
@@ -161,14 +158,17 @@ def diagnostics(results: Results) -> Section:
 
 
 def _counts(results: Results) -> Table:
-    sample = results.fit.sample
-    index = pd.Index(sample.labels, name="class", tupleize_cols=False)
-    share = sample.totals.weight / sample.totals.weight.sum()
-    data = pd.DataFrame({"nobs": sample.totals.nobs, "share": share}, index)
+    fit = fitted_of(results).fit
+    index = pd.Index(fit.structure.labels, name="class", tupleize_cols=False)
+    share = fit.totals.weight / fit.totals.weight.sum()
+    data = pd.DataFrame({"nobs": fit.totals.nobs, "share": share}, index)
     data = in_reading_order(data.assign(label=index), "label", results).drop(columns="label")
     shown = data.iloc[parts.largest(-data["nobs"], parts.FIGURE_ROWS)].rename_axis("Class")
     cut = "" if len(shown) == len(data) else f" Of {len(data):,}, the {len(shown)} rarest are shown."
-    columns = {"nobs": "Observations", "share": "Weighted share" if sample.has_sampling_weights else "Share"}
+    columns = {
+        "nobs": "Observations",
+        "share": "Weighted share" if fit.sample.has_sampling_weights else "Share",
+    }
     return replace(
         Table.from_frame(shown, f"The classes.{cut}", columns=columns, formats={"share": percent}), data=data
     )

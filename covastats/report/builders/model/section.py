@@ -11,7 +11,7 @@ from covastats.plots.labels import wrap
 from covastats.report.builders import parts
 from covastats.report.content import Block, Export, Heading, Note, Table
 from covastats.report.numbers import Format, p_value, shared_format
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 LEVEL = 0.05
 _NAME_WIDTH = 70
@@ -70,13 +70,13 @@ def grouped_table(
 
 def stage_numbers(results: Results) -> dict[str, str]:
     """Each stage's name after its number, shortened as in the figures, for a table that repeats it."""
-    names = [stage.name for stage in results.fit.stages]
+    names = [stage.name for stage in fitted_of(results).fit.stages]
     return {name: wrap(f"[{index}] {name}", _NAME_WIDTH, 1) for index, name in enumerate(names)}
 
 
 def stage_phrase(results: Results, name: str) -> str:
     """A stage as a sentence names it."""
-    return parts.stage_in_prose(results.fit.stage_index(name), name)
+    return parts.stage_in_prose(fitted_of(results).fit.structure.stage_index(name), name)
 
 
 def in_words(items: Sequence[str], most: int = 6) -> str:

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.inference.hypotheses.outcome import WALD_F, ChiSquare, has_sandwich, require_unshrunken
+from covastats.inference.hypotheses.chi_square import WALD_F, ChiSquare, require_unshrunken
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.coefficients import column_sizes
 from covastats.report.builders.model.section import Section, grouped_table, in_words, stage_numbers
 from covastats.report.content import Block, Export, Heading, Note
 from covastats.report.numbers import at_least
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 
 _TABLE_ROWS = 60
 _MOST_WALD_TESTS = 100
@@ -53,15 +53,15 @@ def _evidence(table: pd.DataFrame) -> pd.Series:
 
 
 def _tests(results: Results) -> tuple[pd.DataFrame, list[str]]:
-    fit = results.fit
+    fit = fitted_of(results).fit
     if not fit.encoder.terms:
         raise NotAvailableError("The model has no terms to test.")
     require_unshrunken(fit, "A chi-square test")
     budget.require_joint_covariance(results, "Tests", "anova()")
     row, factors = budget.fit_cost(results)
     n_terms = len(fit.encoder.terms)
-    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.contrasts)
-    cost = 0 if has_sandwich(fit) else n_terms * (row * budget.n_rows(results) + factors)
+    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.structure.contrasts)
+    cost = 0 if (not fit.variance.trusts_likelihood) else n_terms * (row * budget.n_rows(results) + factors)
     if _lacks_rows(results):
         reason = "Likelihood-ratio tests need the rows of the fit, which a saved model does not hold"
     elif cost > budget.ALL_TESTS or n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
@@ -76,13 +76,15 @@ def _tests(results: Results) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _lacks_rows(results: Results) -> bool:
-    return results.training is None and not has_sandwich(results.fit)
+    return fitted_of(results).training is None and bool(fitted_of(results).fit.variance.trusts_likelihood)
 
 
 def _all_tests(results: Results) -> pd.DataFrame:
     """``anova()``, or for a model that lacks the rows for it, Wald tests of any number and size."""
     if _lacks_rows(results):
-        return _wald_tests(results, list(results.fit.encoder.terms), results.fit.solution.coef.size)
+        return _wald_tests(
+            results, list(fitted_of(results).fit.encoder.terms), fitted_of(results).fit.solution.coef.size
+        )
     return results.anova()
 
 
@@ -92,14 +94,14 @@ def _weightiest_terms(results: Results) -> list[str]:
     sizes = pd.Series(
         {
             name: by_column[term.columns[0]] if len(term.columns) == 1 else np.inf
-            for name, term in results.fit.encoder.terms.items()
+            for name, term in fitted_of(results).fit.encoder.terms.items()
         }
     )
     return list(sizes.index[parts.largest(sizes, _MOST_WALD_TESTS)])
 
 
 def _wald_tests(results: Results, names: list[str], most_restrictions: int) -> pd.DataFrame:
-    terms = results.fit.encoder.terms
+    terms = fitted_of(results).fit.encoder.terms
     rows = [
         (name, "total", outcome.statistic, outcome.df, outcome.pvalue, outcome.test)
         for name in names
@@ -111,11 +113,13 @@ def _wald_tests(results: Results, names: list[str], most_restrictions: int) -> p
 
 def _wald(results: Results, term: str, most_restrictions: int) -> ChiSquare | None:
     """A term's test. Where stages are independent their statistics add, which keeps the matrices small."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     columns = list(fit.encoder.terms[term].columns)
-    stages = np.flatnonzero(fit.problem.allowed[:, columns].any(axis=1)).tolist()
+    stages = np.flatnonzero(fit.structure.allowed[:, columns].any(axis=1)).tolist()
     sizes = [len(columns) * fit.stages[stage].branching.n_free for stage in stages]
-    independent = fit.tree is not None and fit.problem.shared is None and not has_sandwich(fit)
+    independent = (
+        fit.structure.tree is not None and fit.structure.is_separable and bool(fit.variance.trusts_likelihood)
+    )
     if sum(sizes) <= (_MOST_RESTRICTIONS if independent else most_restrictions):
         batches = [stages]
     elif independent and sum(size**3 for size in sizes) <= 4 * most_restrictions**3:
@@ -126,11 +130,15 @@ def _wald(results: Results, term: str, most_restrictions: int) -> ChiSquare | No
         found = pd.DataFrame([results.wald_test(term, stages=batch) for batch in batches])
     except NotAvailableError:
         return ChiSquare(np.nan, 0, "none possible")
-    return ChiSquare.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.sample.n_clusters)
+    return ChiSquare.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.variance)
 
 
 def _table(results: Results, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
-    by_stage = len(results.fit.stages) > 1 and len(table) <= _TABLE_ROWS and (table["stage"] != "total").any()
+    by_stage = (
+        len(fitted_of(results).fit.stages) > 1
+        and len(table) <= _TABLE_ROWS
+        and (table["stage"] != "total").any()
+    )
     kinds = table["test"].unique()
     columns = {name: header for name, header in _COLUMNS.items() if name != "test" or len(kinds) > 1}
     caption = "Tests that a term has no effect" + (f" ({kinds[0]})." if len(kinds) == 1 else ".")
@@ -142,6 +150,6 @@ def _table(results: Results, table: pd.DataFrame, data: pd.DataFrame | Export) -
         shown = totals.iloc[parts.largest(totals["statistic"] - totals["df"], _TABLE_ROWS // 2)]
         shown = shown.assign(group="", label=shown["term"])
         columns["label"] = "Term"
-        caption += " Each covers all stages." * (len(results.fit.stages) > 1)
+        caption += " Each covers all stages." * (len(fitted_of(results).fit.stages) > 1)
         caption += parts.left_out(len(shown), len(totals), "terms")
     return grouped_table(data, shown, caption, columns, {"statistic": at_least(2)})

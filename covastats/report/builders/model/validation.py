@@ -1,21 +1,19 @@
 """The cross-validation behind a model's report: its rival, its rows and its tree."""
 
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design import Dataset
+from covastats.design.dataset import MemoryDataset
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.inference.fit import Training
 from covastats.loss import Audit, audit
 from covastats.models import COVA
+from covastats.models.model import Model
 from covastats.report.builders.model import budget
 from covastats.report.numbers import count
-from covastats.results import Results
+from covastats.results.results import Results, fitted_of
 from covastats.selection import Comparison, compare
 from covastats.tree import Tree
 
@@ -57,7 +55,9 @@ def validate(results: Results) -> Validation:
     _in_memory(results)
     rival, size, notes = _plan(results)
     tree = _tree(results)
-    holds_tree = results.fit.searched and (tree.search is None or len(tree.leaves) > _MOST_CLASSES_SEARCHED)
+    holds_tree = fitted_of(results).fit.structure.is_searched and (
+        tree.search is None or len(tree.leaves) > _MOST_CLASSES_SEARCHED
+    )
     return _cross_validate(results, rival, size, holds_tree, notes)
 
 
@@ -67,47 +67,47 @@ def validate_in_full(results: Results) -> Validation:
         rival, _, notes = _plan(results)
     except TooLargeError:
         rival, notes = None, []
-    return _cross_validate(results, rival, len(_in_memory(results).dataset.codes), False, notes)
+    return _cross_validate(results, rival, len(_in_memory(results).codes), False, notes)
 
 
-def _in_memory(results: Results) -> Training:
-    training = results.require_training("Cross-validation")
-    if not isinstance(training.dataset, Dataset):
+def _in_memory(results: Results) -> MemoryDataset:
+    dataset = fitted_of(results).require_training("Cross-validation").dataset
+    if not isinstance(dataset, MemoryDataset):
         raise NotAvailableError(
             "Cross-validation needs the rows in memory, and these are in a Dask collection. "
             "Use cs.compare on a sample of them."
         )
-    return training
+    return dataset
 
 
 def _cross_validate(
     results: Results, rival: str | None, size: int, holds_tree: bool, notes: list[str]
 ) -> Validation:
-    training = _in_memory(results)
-    rows = budget.some_rows(training.dataset, size)
-    is_sample = len(rows) < len(training.dataset.codes)
+    whole = _in_memory(results)
+    rows = budget.some_rows(whole, size)
+    is_sample = len(rows) < len(whole.codes)
     # Positions as row labels tell which row each held-out piece came from.
-    dataset = replace(training.dataset.subset(rows), index=pd.RangeIndex(len(rows)))
-    groups = None if training.groups is None else training.groups[rows]
-    model, tree = results.model.on(dataset), _tree(results)
+    dataset = whole.subset(rows)
+    dataset = replace(dataset, sample=replace(dataset.sample, index=pd.RangeIndex(len(rows))))
+    model, tree = fitted_of(results).model.with_training(dataset.arrange()), _tree(results)
     if holds_tree:
         tree = Tree(tree.to_nested())
         model = model.with_tree(tree)
         notes.append("The tree was chosen on these rows and is held fixed here, which flatters the model.")
-    models = {results.fit.kind: model}
+    models = {fitted_of(results).fit.kind: model}
     if rival is not None:
-        plain = COVA.from_dataset(replace(dataset, stage_columns=dataset.stage_columns[:1]))
+        plain = COVA(replace(dataset, stage_keys=()).arrange(), None)
         models[rival] = plain.with_tree(Tree.flat(results.classes) if rival == "Softmax" else tree)
-    units = int(np.ceil(results.nobs)) if groups is None else len(np.unique(groups))
-    entrants = {name: _with_options(results, each, groups) for name, each in models.items()}
+    units = dataset.sample.n_clusters or int(np.ceil(results.nobs))
+    entrants = {name: _with_options(results, each) for name, each in models.items()}
     comparison = compare(entrants, cv=max(min(_FOLDS, units), 2), tree=tree)
     if is_sample:
         notes.append(
             f"To keep the report quick, this section uses {len(rows):,} rows drawn at random from "
-            f"{len(training.dataset.codes):,}. Fits on fewer rows predict worse, so it understates the model. "
+            f"{len(whole.codes):,}. Fits on fewer rows predict worse, so it understates the model. "
             "cs.compare uses them all."
         )
-    scores = _scores(results, comparison, dataset, groups, rival)
+    scores = _scores(results, comparison, dataset, dataset.sample.clusters, rival)
     return Validation(
         comparison, scores[0], rival, *scores[1:], is_sample, holds_tree, [*notes, *comparison.notes]
     )
@@ -119,7 +119,7 @@ def describe_tree(tree: Tree) -> str:
 
 
 def _is_softmax(results: Results) -> bool:
-    return len(results.fit.stages) == 1 and results.fit.kind != "LCOVA"
+    return len(fitted_of(results).fit.stages) == 1 and fitted_of(results).fit.kind != "LCOVA"
 
 
 def _tree(results: Results) -> Tree:
@@ -131,7 +131,7 @@ def _tree(results: Results) -> Tree:
 
 def _plan(results: Results) -> tuple[str | None, int, list[str]]:
     """The rival, the number of rows to use, and why there is no rival."""
-    fit = results.fit
+    fit = fitted_of(results).fit
     n_classes, n_columns = len(fit.classes), len(fit.encoder.names)
     order = (n_classes - 1) * n_columns
     repeats = _PATH if fit.options.l2_by_cv or fit.kind == "LCOVA" else 1
@@ -150,7 +150,7 @@ def _plan(results: Results) -> tuple[str | None, int, list[str]]:
         )
     if n_classes == 2:
         return None, alone, []
-    if len(fit.sample.labels) > n_classes:
+    if len(fit.structure.labels) > n_classes:
         return None, alone, ["Softmax cannot use partly known labels, so it is not compared."]
     if _is_softmax(results):
         return f"COVA on {describe_tree(_tree(results))}", alone, []
@@ -159,7 +159,7 @@ def _plan(results: Results) -> tuple[str | None, int, list[str]]:
     softmax = budget.row_cost(order, firth=firth) + _PAIR * n_classes**2
     both = affordable(max(row, softmax), max(factors, order**3))
     # A class with few rows is apt to be separated in some fold, and a large Firth fit is slow.
-    rarest = fit.sample.totals.rows.min() * min(both / budget.n_rows(results), 1)
+    rarest = fit.totals.rows.min() * min(both / budget.n_rows(results), 1)
     if both and (order <= _LARGEST_FIRTH or rarest >= _ROWS_PER_COLUMN * n_columns):
         return "Softmax", both, []
     reason = (
@@ -168,20 +168,17 @@ def _plan(results: Results) -> tuple[str | None, int, list[str]]:
     return None, alone, [reason]
 
 
-def _with_options(results: Results, model: Any, groups: Array | None) -> Results:
-    """What ``compare`` reads from a result, its options and clusters, on another model."""
-    stand_in = copy(results)
-    stand_in.model = model
-    stand_in.training = replace(results.require_training("Cross-validation"), groups=groups)
-    return stand_in
+def _with_options(results: Results, model: Model) -> Results:
+    """What ``compare`` reads from a result, which is its options, on another model."""
+    return Results(replace(fitted_of(results), model=model, training=model.training))
 
 
 def _scores(
-    results: Results, comparison: Comparison, dataset: Dataset, groups: Array | None, rival: str | None
+    results: Results, comparison: Comparison, dataset: MemoryDataset, groups: Array | None, rival: str | None
 ) -> tuple[Audit, float | None, float | None]:
     held, log_prob = comparison.held_out, comparison.log_probabilities
-    rows, counts, own = held.index.to_numpy(), held["count"].to_numpy(), log_prob[results.fit.kind]
-    sampling = None if dataset.sampling_weights is None else dataset.sampling_weights[rows]
+    rows, counts, own = held.index.to_numpy(), held["count"].to_numpy(), log_prob[fitted_of(results).fit.kind]
+    sampling = None if dataset.sample.sampling_weights is None else dataset.sample.sampling_weights[rows]
     audited = audit(
         held["label"],
         own,

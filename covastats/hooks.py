@@ -1,0 +1,48 @@
+"""What results can do through a layer above them: write a report, or a model file.
+
+Those layers import the results, so the results cannot import them. The package's ``__init__`` says where each
+function lives, and it is loaded on first use, which also keeps matplotlib out of a plain fit.
+"""
+
+from os import PathLike
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+
+class Hook:
+    """A function that a higher layer provides."""
+
+    _name: str
+
+    def provide(self, name: str) -> None:
+        """Name the function, as ``"module:function"``."""
+        self._name = name
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return resolve_name(self._name)(*args, **options)
+
+
+report_writer = Hook()
+model_writer = Hook()
+
+
+class Reportable:
+    """A result for which ``covastats.report`` has a builder."""
+
+    def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
+        """Write a self-contained report.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. Its suffix, ``.html`` or ``.pdf``, chooses the format.
+        title : str, optional
+            The report's title.
+
+        Returns
+        -------
+        pathlib.Path
+            The file written.
+        """
+        return Path(report_writer(self, path, title=title))

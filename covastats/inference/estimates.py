@@ -1,0 +1,154 @@
+"""Estimates with their covariance, and all that follows from the two: errors, intervals and tests.
+
+A covariance is kept as F C F', and is never multiplied out for the delta method. On nearly dependent columns,
+such as powers of a year, the entries of the matrix V are enormous and cancel, so g' V g has no correct digit.
+The factor F turns g into orthonormal columns first, where the core C is well conditioned.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import expit, stdtr, stdtrit
+
+from covastats.arrays import Array
+from covastats.errors import CovastatsError, NotAvailableError
+from covastats.linalg import cholesky
+
+_SINGULAR = 1e-12
+
+
+class Covariance(ABC):
+    """The covariance of some values, laid end to end."""
+
+    @abstractmethod
+    def variances(self) -> Array:
+        """Its diagonal."""
+
+    @abstractmethod
+    def propagate(self, jacobian: Array) -> "Factored":
+        """The covariance of J times the values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Factored(Covariance):
+    """F C F', with a row of the ``factor`` F for each value."""
+
+    factor: Array
+    core: Array
+
+    def variances(self) -> Array:
+        return np.vecdot(self.factor @ self.core, self.factor)
+
+    def propagate(self, jacobian: Array) -> "Factored":
+        return Factored(jacobian @ self.factor, self.core)
+
+    def squared_distance(self, values: Array) -> float:
+        """v' V^-1 v, or NaN if V is singular."""
+        varying = np.flatnonzero(np.diagonal(self.core) > 0)
+        if len(varying) < len(values):
+            return np.nan
+        deviations = np.sqrt(np.diagonal(self.core)[varying])
+        correlation = self.core[np.ix_(varying, varying)] / np.outer(deviations, deviations)
+        # Orthonormal combinations of the values say the same, and their covariance keeps its digits.
+        basis, triangle = np.linalg.qr((self.factor[:, varying] * deviations).T)
+        lower, pivots = cholesky(
+            (basis.T @ correlation @ basis)[None], np.ones((1, len(values)), bool), _SINGULAR
+        )
+        if not (pivots.min() > _SINGULAR and np.diagonal(triangle).all()):
+            return np.nan
+        return float(
+            np.sum(solve_triangular(lower[0], solve_triangular(triangle, values, trans="T"), lower=True) ** 2)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal(Covariance):
+    """Only the variances, of values too many for their covariances to be kept."""
+
+    diagonal: Array
+
+    def variances(self) -> Array:
+        return self.diagonal
+
+    def propagate(self, jacobian: Array) -> NoReturn:
+        raise NotAvailableError("The covariances between these estimates were not kept.")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Values of any shape, with their covariance. Each one's error over its standard error follows t on ``df``.
+
+    Shrunken estimates are biased, and so have no p-values.
+    """
+
+    value: Array
+    covariance: Covariance
+    df: float = np.inf
+    has_pvalues: bool = True
+
+    def map(self, value: Array, jacobian: Array) -> "Estimates":
+        """A function of these estimates, by the delta method, given its ``value`` and its Jacobian."""
+        return replace(self, value=value, covariance=self.covariance.propagate(jacobian))
+
+    def with_variances(self, value: Array, variances: Array) -> "Estimates":
+        """The same for a function whose Jacobian is too large to hold, and has already given the variances."""
+        return replace(self, value=value, covariance=Diagonal(variances))
+
+    @cached_property
+    def std_err(self) -> Array:
+        """The standard errors."""
+        return np.sqrt(np.maximum(self.covariance.variances(), 0)).reshape(self.value.shape)
+
+    @property
+    def statistic(self) -> Array:
+        """Each value over its standard error."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.value / self.std_err
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided p-values, accurate in the tails."""
+        if not self.has_pvalues:
+            return np.full(self.value.shape, np.nan)
+        return 2 * stdtr(self.df, -np.abs(self.statistic))
+
+    def conf_int(self, alpha: float) -> Array:
+        """The lower and the upper limits of Wald's 1 - alpha intervals, stacked."""
+        margin = critical_value(alpha, self.df) * self.std_err
+        return np.array([self.value - margin, self.value + margin])
+
+    def probability_limits(self, alpha: float) -> Array:
+        """For estimates of log-probabilities: limits of the probabilities, symmetric in their logits."""
+        rest = np.maximum(-np.expm1(self.value), np.finfo(float).tiny)
+        with np.errstate(over="ignore"):
+            logits = self.with_variances(self.value - np.log(rest), (self.std_err / rest) ** 2)
+        return expit(logits.conf_int(alpha))
+
+    def wald_statistic(self) -> float:
+        """The statistic of the test that all the values are zero, or NaN if their covariance is singular."""
+        return self.covariance.propagate(np.eye(self.value.size)).squared_distance(self.value.ravel())
+
+    def table(self, alpha: float) -> dict[str, Array]:
+        """The columns of a tidy table."""
+        low, high = self.conf_int(alpha)
+        return {
+            "estimate": self.value,
+            "std_err": self.std_err,
+            "statistic": self.statistic,
+            "pvalue": self.pvalues,
+            "conf_low": low,
+            "conf_high": high,
+        }
+
+
+def critical_value(alpha: float, df: float = np.inf) -> float:
+    """The half-width, in standard errors, of a 1 - alpha interval."""
+    if not 0 < alpha < 1:
+        raise CovastatsError(
+            f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}."
+        )
+    return float(-stdtrit(df, alpha / 2))

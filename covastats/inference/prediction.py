@@ -1,0 +1,102 @@
+"""Probabilities for rows of a design, and their errors row by row."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from covastats.arrays import Array, Matrix
+from covastats.inference.covariance import Piece
+from covastats.inference.estimability import (
+    INFINITE,
+    Estimability,
+    Nonestimable,
+    check_nonestimable,
+    logits_at,
+    warn_infinite,
+    warn_nonestimable,
+)
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.targets import Targets
+from covastats.linalg import project
+from covastats.rows import block_rows
+from covastats.threads import map_shares, row_slices
+
+
+def class_probabilities(fit: Fit, x: Matrix, nonestimable: Nonestimable, *, log: bool = False) -> Array:
+    """Rows by classes, for a design in its own (raw) columns."""
+    check_nonestimable(nonestimable)
+    out = np.empty((len(fit.classes), x.shape[0]))
+
+    def fill(rows: slice, z: Matrix) -> None:
+        logs = fit.structure.log_class(logits_at(fit, z, nonestimable))
+        out[:, rows] = logs if log else np.exp(logs, out=logs)
+
+    if x.shape[0]:
+        _for_blocks(fit, x, fill, len(fit.classes))
+    if fit.solution.aliased_stages and (n_rows := np.count_nonzero(np.isnan(out).any(axis=0))):
+        warn_nonestimable(fit, f"Some probabilities of {n_rows:,} of the rows")
+    return out.T
+
+
+def _for_blocks(fit: Fit, x: Matrix, work: Callable[[slice, Matrix], None], width: int = 0) -> None:
+    """Call ``work(rows, z)`` on blocks of a design, on all threads; ``width`` is its numbers per row."""
+
+    def run(share: Iterator[slice]) -> None:
+        for rows in share:
+            work(rows, fit.columns.coordinates.shift(x[rows]))
+
+    size = min(block_rows(x.size / max(x.shape[0], 1)), max(2**17 // max(width, 1), 16))
+    if x.shape[0] <= size:
+        work(slice(0, x.shape[0]), fit.columns.coordinates.shift(x[:]))
+    else:
+        map_shares(run, row_slices(x.shape[0], size))
+
+
+def log_probabilities(fit: Fit, targets: Targets, x: Matrix, nonestimable: Nonestimable) -> Array:
+    """Targets by rows, for a design in its own columns."""
+    out = np.empty((len(targets), x.shape[0]))
+
+    def fill(rows: slice, z: Matrix) -> None:
+        out[:, rows] = targets.at(logits_at(fit, z, nonestimable)).log_prob
+
+    if x.shape[0]:
+        _for_blocks(fit, x, fill, len(targets))
+    return out
+
+
+def log_variances(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
+    """Targets by rows: the variance of log q, with aliased coefficients taken as zero."""
+    fit, pieces = fitted.fit, fitted.covariance.pieces(targets.sides != 0)
+    out = np.full((len(targets), x.shape[0]), np.nan)
+    if pieces is None or not x.shape[0]:
+        return out
+    estimability = Estimability(fit, "zero")
+
+    def fill(rows: slice, z: Matrix) -> None:
+        variances = _block_variances(targets, pieces, z, targets.at(project(z, fit.solution.coef)).residuals)
+        if estimability:
+            variances[targets.stages @ estimability.by_row(estimability.loads(z))[INFINITE]] = np.nan
+        out[:, rows] = variances
+
+    # Blocks may outgrow the cache, since each one must also read the whole covariance.
+    widest = max(len(piece.vectors) for piece in pieces)
+    _for_blocks(fit, x, fill, max(len(targets), widest * (len(targets) + x.shape[1]) // 16))
+    if estimability and np.isnan(out).any():
+        warn_infinite(fit, "some probabilities")
+    return out
+
+
+def _block_variances(targets: Targets, pieces: list[Piece], z: Matrix, residuals: Array) -> Array:
+    """The sum over the pieces of r' S r, with r a target's residuals and S the covariance of the row's logits."""
+    n_vectors, n_rows = len(residuals) // 2, z.shape[0]
+    by_side = np.concatenate([np.zeros((n_vectors, n_rows)), residuals]).reshape(3, n_vectors, n_rows)
+    out, lone = np.zeros((len(targets), n_rows)), np.zeros((n_vectors, n_rows))
+    for touched, vectors, covariance in pieces:
+        spread = covariance.of_logits(z)
+        if len(spread) == 1:
+            lone[vectors] = spread[0]
+            continue
+        taken = by_side[targets.sides[np.ix_(touched, vectors)], vectors]
+        taken, spread = (np.ascontiguousarray(np.moveaxis(item, 2, 0)) for item in (taken, spread))
+        out[touched] += np.einsum("ntv,ntv->tn", taken @ spread, taken)
+    return out + targets.incidence @ (by_side[1:] ** 2 * lone).reshape(residuals.shape)

@@ -1,1 +1,0 @@
-"""Leveraged conditional one-vs-all: a Softmax start, and heads shrunk toward it."""

@@ -1,0 +1,1 @@
+"""The penalties that a fit can ask for. ``solver.objective`` says what a penalty is."""

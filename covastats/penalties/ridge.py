@@ -1,0 +1,111 @@
+"""The ridge, and the choice of its strength by held-out log-loss."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.errors import DataError
+from covastats.linalg import nonzero
+from covastats.progress import progress_bar
+from covastats.rows import Columns, Rows
+from covastats.sample.folds import Holdout, holdouts
+from covastats.solver.likelihood import batches
+from covastats.solver.objective import Objective, Preconditioner, Quadratic
+from covastats.solver.optimiser import maximise
+from covastats.structure import Structure
+from covastats.threads import single_threaded_blas
+
+_TOLERANCE = 1e-2
+# The path ends after this many steps in a row that gain less than _NEGLIGIBLE nats per observation.
+_PATIENCE = 2
+_NEGLIGIBLE = 1e-6
+# The first steps shrink nearly everything, so they may gain nothing whatever comes later.
+_FEWEST_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge(Quadratic):
+    """A quadratic penalty on every column but the intercept. Its strength may have been ``chosen`` by the data."""
+
+    chosen: bool = False
+
+    @classmethod
+    def on(cls, columns: Columns, strength: float, *, standardize: bool, chosen: bool = False) -> "Ridge":
+        """With each coefficient in standard deviations of its column, or else in the column's own units."""
+        metric = nonzero(columns.variance) if standardize else np.ones(len(columns.variance))
+        if columns.coordinates.intercept is not None:
+            metric[columns.coordinates.intercept] = 0.0
+        return cls(metric, strength, chosen=chosen)
+
+    def notes(self, *, is_sandwich: bool) -> list[str]:
+        how = ", chosen by held-out log-loss" if self.chosen else ""
+        meaning = (
+            "Errors give the sampling spread of the shrunken estimates, not their bias"
+            if is_sandwich
+            else "Errors are posterior standard deviations under the normal prior that the penalty stands for"
+        )
+        return [
+            f"Ridge penalty l2 = {self.strength:.4g}{how}. {meaning}, at this strength; there are no p-values."
+        ]
+
+
+def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize: bool) -> float:
+    """The strength with the least held-out log-loss, along a falling path in steps of sqrt(10).
+
+    Clusters are held out whole. One strength serves all the stages.
+    """
+    with single_threaded_blas():
+        paths = [_Path(holdout, structure) for holdout in holdouts(rows, seed)]
+        if not paths:
+            raise DataError("There are too few rows or clusters to hold any out. Give l2 as a number.")
+        weight = sum(path.held.totals.weight.sum() for path in paths)
+        strengths, stalled = _strengths(rows, standardize), 0
+        losses: list[float] = []
+        with progress_bar("Choosing l2", len(strengths)) as bar:
+            for strength in strengths:
+                ridge = Ridge.on(rows.columns, strength, standardize=standardize)
+                loss = -sum(path.held_out_loglik(ridge) for path in paths) / weight
+                stalled = stalled + 1 if loss > min(losses, default=np.inf) - _NEGLIGIBLE else 0
+                losses.append(loss)
+                bar.update()
+                if stalled >= _PATIENCE and len(losses) > _FEWEST_STEPS:
+                    break
+    return float(strengths[np.argmin(losses)])
+
+
+class _Path:
+    """One fold's fits, each started from the one before."""
+
+    def __init__(self, holdout: Holdout, structure: Structure) -> None:
+        self.structure, self.held = structure, holdout.held
+        self.batches = list(batches(holdout.kept, structure))
+        self.free = [batch.likelihood.free(structure.allowed[batch.stages]) for batch in self.batches]
+        self.thetas = [batch.likelihood.null_fit() for batch in self.batches]
+        self.preconditioners: dict[int, Preconditioner] = {}
+
+    def held_out_loglik(self, ridge: Ridge) -> float:
+        """Move to the optimum under ``ridge``, and judge it."""
+        coef, logliks = np.empty((len(self.structure.stage_of_vector), self.held.n_columns)), []
+        for b, (_, stages, likelihood) in enumerate(self.batches):
+            objective = Objective(likelihood, (ridge,), self.preconditioners.get(b))
+            self.preconditioners[b] = objective.preconditioner
+            start = self.thetas[b] * self.free[b]
+            theta = maximise(objective, start, self.free[b], end_exact=False, tolerance=_TOLERANCE).theta
+            self.thetas[b] = theta
+            coef[np.isin(self.structure.stage_of_vector, stages)] = np.concatenate(
+                likelihood.layout.expand(theta)
+            )
+            logliks.append(replace(likelihood, rows=self.held).values(theta))
+        return self.structure.loglik(self.held, coef, np.concatenate(logliks))
+
+
+def _strengths(rows: Rows, standardize: bool) -> Array:
+    """From where every column is shrunk to almost nothing, down to where none is shrunk at all."""
+    columns = rows.columns
+    metric = Ridge.on(columns, 1.0, standardize=standardize).metric
+    varying = (metric > 0) & (columns.variance > 0)
+    scales = columns.variance[varying] / metric[varying] if varying.any() else np.ones(1)
+    top = np.ceil(2 * np.log10(rows.totals.weight.sum() * scales.max()) + 2)
+    bottom = np.floor(2 * np.log10(1e-3 * np.median(scales)))
+    return 10 ** (np.arange(top, bottom - 1, -1) / 2)

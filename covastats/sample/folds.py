@@ -1,0 +1,167 @@
+"""Observations dealt into folds, or resampled. Counts are split as their expanded rows; clusters stay whole."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.errors import CovastatsError, DataError
+from covastats.rows import Block, MemoryRows, Rows, hashed_uniform
+
+# NumPy draws without replacement only from fewer items than this.
+_MOST_ITEMS = 10**9
+_TUNING_FOLDS = 5
+# On the summed loss a penalty acts as a prior, whose best strength hardly moves with more rows than these.
+_TUNING_ROWS = 200_000
+# Every fold is held out in turn while that takes no more than this many entries of the design in all.
+_AFFORDABLE_ENTRIES = 2.5e6
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Piece i holds ``counts[i]`` observations of row ``rows[i]``, and is held out in fold ``fold[i]``.
+
+    A row is one piece, unless its count is shared between folds. ``clusters`` has a code for each piece.
+    """
+
+    n_folds: int
+    rows: Array
+    counts: Array
+    fold: Array
+    clusters: Array | None
+
+    @classmethod
+    def whole(cls, counts: Array, clusters: Array | None) -> "Folds":
+        """Rows with these counts and clusters, all in one fold."""
+        return cls(1, np.arange(len(counts)), counts, np.zeros(len(counts), dtype=np.intp), clusters)
+
+    @property
+    def n_units(self) -> float:
+        """How many clusters, or else observations, there are to deal."""
+        return float(np.ceil(self.counts).sum() if self.clusters is None else len(np.unique(self.clusters)))
+
+    def counts_by_row(self, n_rows: int) -> Array:
+        """The observations that these pieces hold of each row."""
+        return np.bincount(self.rows, self.counts, n_rows)
+
+    def dealt(self, strata: Array, n_folds: int, rng: np.random.Generator) -> "Folds":
+        """These whole rows dealt at random, so that each fold has its share of each of the rows' ``strata``."""
+        codes, n_units = strata[self.rows], self.n_units
+        if n_units < n_folds:
+            units = "observations" if self.clusters is None else "clusters"
+            raise DataError(f"There are {n_units:,.0f} {units}, too few for {n_folds} folds. Lower cv.")
+        if self.clusters is not None:
+            fold = _deal_clusters(codes, self.counts, self.clusters, n_folds, rng)
+        elif n_units == len(codes):
+            fold = _deal(codes, n_folds, rng)
+        else:
+            # A fractional count is split as the next whole number of equal parts.
+            parts = np.ceil(self.counts)
+            shares = _deal_counts(codes, parts.astype(np.int64), n_folds, rng)
+            piece, fold = np.nonzero(shares)
+            counts = shares[piece, fold] * (self.counts / parts)[piece]
+            return Folds(n_folds, self.rows[piece], counts, fold, None)
+        return replace(self, n_folds=n_folds, fold=fold)
+
+    def resampled(self, rng: np.random.Generator) -> "Folds":
+        """A bootstrap sample of the observations or clusters. Copies stay in their original's fold."""
+        if self.clusters is None:
+            parts = np.ceil(self.counts)
+            counts = rng.multinomial(int(parts.sum()), parts / parts.sum()) * (self.counts / parts)
+        else:
+            distinct, cluster = np.unique(self.clusters, return_inverse=True)
+            n = len(distinct)
+            counts = self.counts * rng.multinomial(n, np.full(n, 1 / n))[cluster]
+        return replace(self, counts=counts).take(counts > 0)
+
+    def take(self, pieces: Array) -> "Folds":
+        """Some of the pieces."""
+        clusters = None if self.clusters is None else self.clusters[pieces]
+        return Folds(self.n_folds, self.rows[pieces], self.counts[pieces], self.fold[pieces], clusters)
+
+
+class Holdout(NamedTuple):
+    """The rows to fit on, and the rows to judge that fit by."""
+
+    kept: Rows
+    held: Rows
+
+
+def holdouts(rows: Rows, seed: int) -> list[Holdout]:
+    """The folds on which a penalty is chosen: all five of small data, and fewer, down to one, of large.
+
+    They are dealt in memory, from at most some 200,000 rows drawn by a hash of their ids, so they do not
+    depend on how the rows are partitioned. A single observation or cluster gives none.
+    """
+    n_rows = rows.totals.rows.sum()
+    whole = MemoryRows.collect(rows.by_cluster(), partial(_drawn, seed, _TUNING_ROWS / n_rows)).whole
+    counts = np.ones(len(whole.codes)) if whole.counts is None else whole.counts
+    folds = Folds.whole(counts, whole.groups)
+    if (n_folds := int(min(folds.n_units, _TUNING_FOLDS))) < 2:
+        return []
+    folds = folds.dealt(whole.codes, n_folds, np.random.default_rng(seed))
+
+    def rows_of(pieces: Array) -> Rows:
+        own = folds.take(pieces).counts_by_row(len(counts))
+        block = (
+            whole
+            if whole.counts is None
+            else replace(whole, weights=whole.weights * (own / counts), counts=own)
+        )
+        return MemoryRows(block.take(np.flatnonzero(own)), rows.columns, len(rows.totals.rows))
+
+    wanted = int(np.clip(_AFFORDABLE_ENTRIES // (n_rows * rows.n_columns), 1, n_folds))
+    return [Holdout(rows_of(folds.fold != fold), rows_of(folds.fold == fold)) for fold in range(wanted)]
+
+
+def _drawn(seed: int, share: float, block: Block) -> Block:
+    return block if share >= 1 else block.take(np.flatnonzero(hashed_uniform(block.ids, seed, 0) < share))
+
+
+def seed_from(rng: Any) -> int:
+    """A whole number that stands for ``rng``: a seed, a ``Generator``, or None for a fresh one."""
+    if isinstance(rng, int | np.integer) and 0 <= rng < 2**63:
+        return int(rng)
+    try:
+        return int(np.random.default_rng(rng).integers(2**63))
+    except (TypeError, ValueError):
+        raise CovastatsError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}.") from None
+
+
+def _deal(strata: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """Shuffle each stratum, then deal all the items round the folds in turn."""
+    shuffled = rng.permutation(len(strata))
+    fold = np.empty(len(strata), dtype=np.intp)
+    fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % n_folds
+    return fold
+
+
+def _deal_clusters(
+    codes: Array, counts: Array, clusters: Array, n_folds: int, rng: np.random.Generator
+) -> Array:
+    """A cluster's stratum is its rarest class, which spreads the rare classes over the folds."""
+    rarity = np.argsort(np.argsort(np.bincount(codes, counts), kind="stable"))
+    distinct, cluster = np.unique(clusters, return_inverse=True)
+    strata = np.full(len(distinct), len(rarity))
+    np.minimum.at(strata, cluster, rarity[codes])
+    return _deal(strata, n_folds, rng)[cluster]
+
+
+def _deal_counts(codes: Array, counts: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """Rows by folds: what ``_deal`` would give the expanded rows, without expanding them."""
+    shares = np.zeros((len(codes), n_folds), dtype=np.int64)
+    turn = 0
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code)
+        left, total = counts[rows], int(counts[rows].sum())
+        for fold in range(n_folds):
+            if total < _MOST_ITEMS:
+                quota = total // n_folds + ((fold - turn) % n_folds < total % n_folds)
+                shares[rows, fold] = rng.multivariate_hypergeometric(left, quota)
+            else:
+                shares[rows, fold] = rng.binomial(left, 1 / (n_folds - fold))
+            left -= shares[rows, fold]
+        turn += total
+    return shares

@@ -1,0 +1,158 @@
+"""The sandwich B M B', whose meat M is a sum of squares of the scores of independent units: rows, or clusters."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+from scipy import sparse
+
+from covastats.arrays import Array
+from covastats.linalg import (
+    PAIRS_AT_ONCE,
+    add_grams,
+    block_matrix,
+    check_matrices,
+    dense,
+    pair_products,
+    pairs,
+    symmetrise,
+)
+from covastats.rows import Block, Rows
+from covastats.sample.variance import Equations, Residuals, Variance
+from covastats.threads import row_slices
+
+_FEW_CLUSTERS = 30
+
+
+class Robust(Variance):
+    """Each observation is a unit, and there is no small-sample factor."""
+
+    name = "HC0"
+
+    def covariances(self, equations: Equations) -> list[Array]:
+        check_matrices(
+            max(equations.sizes) * equations.rows.n_columns, "A robust covariance", len(equations.sizes)
+        )
+        meats = self.meats(equations)
+        return [bread @ (bread @ meat).T for bread, meat in zip(equations.breads, meats, strict=True)]
+
+    def meats(self, equations: Equations) -> list[Array]:
+        """The meat of each set of equations."""
+        if any(basis is not None for basis in equations.bases):
+            # Scores must change basis before they are squared, as clusters' scores do.
+            return _unit_meats(equations.rows.mapped(_as_own_units), equations)
+        return _row_meats(equations)
+
+
+class Clustered(Robust):
+    """Each of G clusters is a unit, and the meat has the factor G / (G - 1)."""
+
+    name = "cluster"
+    uses_clusters = True
+
+    def meats(self, equations: Equations) -> list[Array]:
+        factor = small_sample_factor(self.df + 1)
+        return [meat * factor for meat in _unit_meats(equations.rows.by_cluster(), equations)]
+
+    @property
+    def df(self) -> int:
+        assert self.design.n_clusters is not None
+        return self.design.n_clusters - 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.design.n_clusters:,} of {self.design.cluster_name})"
+
+    @property
+    def notes(self) -> list[str]:
+        if self.df + 1 >= _FEW_CLUSTERS:
+            return []
+        return [f"With only {self.df + 1} clusters, cluster-robust errors tend to be too small."]
+
+
+def small_sample_factor(n_units: float) -> float:
+    """G / (G - 1), which makes up for scores that sum to zero at the estimate."""
+    return n_units / (n_units - 1)
+
+
+def _row_meats(equations: Equations) -> list[Array]:
+    """A Gram matrix for each pair of vectors, which keeps a sparse design sparse."""
+    sizes, d = equations.sizes, equations.rows.n_columns
+    starts = accumulate(sizes, initial=0)
+    first, second = np.hstack(
+        [np.add(pairs(size), start) for size, start in zip(sizes, starts, strict=False)]
+    )
+    (grams,) = equations.rows.total(partial(_row_pass, equations.residuals, first, second, d))
+    parts = np.split(symmetrise(grams), np.cumsum([size * (size + 1) // 2 for size in sizes])[:-1])
+    return list(map(block_matrix, parts, sizes))
+
+
+def _row_pass(
+    residuals_of: Residuals, first: Array, second: Array, d: int, blocks: Iterator[Block]
+) -> tuple[Array]:
+    grams = np.zeros((len(first), d, d))
+    for block in blocks:
+        touched, residuals = residuals_of(block)
+        if block.counts is not None:  # a row with a count stands for that many units
+            residuals /= np.sqrt(block.counts)
+        place = np.cumsum(touched) - 1
+        needed = np.flatnonzero(touched[first] & touched[second])
+        for some in row_slices(len(needed), PAIRS_AT_ONCE):
+            slots = needed[some]
+            add_grams(
+                block.z, pair_products(residuals, place[first[slots]], place[second[slots]]), slots, grams
+            )
+    return (grams,)
+
+
+def _as_own_units(block: Block) -> Block:
+    weights = block.weights if block.counts is None else block.weights / np.sqrt(block.counts)
+    return replace(block, weights=weights, groups=block.ids)
+
+
+def _unit_meats(units: Rows, equations: Equations) -> list[Array]:
+    """The meats of rows whose ``groups`` are the units."""
+    work = partial(_unit_pass, equations.residuals, equations.bases, equations.sizes, units.n_columns)
+    return list(units.total(work))
+
+
+def _unit_pass(
+    residuals_of: Residuals,
+    bases: Sequence[Array | None],
+    sizes: Sequence[int],
+    d: int,
+    blocks: Iterator[Block],
+) -> tuple[Array, ...]:
+    meats = tuple(np.zeros((size * d, size * d)) for size in sizes)
+    for scores in _unit_scores(residuals_of, (len(bases), d), blocks):
+        for vector, basis in enumerate(bases):
+            if basis is not None:
+                scores[:, vector] = scores[:, vector] @ basis
+        for meat, own in zip(meats, np.split(scores, np.cumsum(sizes)[:-1], axis=1), strict=True):
+            flat = own.reshape(len(own), len(meat))
+            meat += flat.T @ flat
+    return meats
+
+
+def _unit_scores(residuals_of: Residuals, shape: tuple[int, int], blocks: Iterator[Block]) -> Iterator[Array]:
+    """Units by vectors by columns, a few units at a time. A block's last unit waits, as it may run on."""
+    waiting, waiting_group = np.zeros((0, *shape)), None
+    for block in blocks:
+        assert block.groups is not None
+        n = len(block.groups)
+        bounds = np.concatenate([[0], np.flatnonzero(block.groups[1:] != block.groups[:-1]) + 1, [n]])
+        summing = sparse.csr_array((np.ones(n), np.arange(n), bounds))
+        touched, residuals = residuals_of(block)
+        scores = np.zeros((len(bounds) - 1, *shape))
+        for vector, own in zip(np.flatnonzero(touched), residuals, strict=True):
+            summing.data = own
+            scores[:, vector] = dense(summing @ block.z)
+        if block.groups[0] == waiting_group:
+            scores[0] += waiting[0]
+        else:
+            yield waiting
+        yield scores[:-1]
+        waiting, waiting_group = scores[-1:], block.groups[-1]
+    yield waiting

@@ -1,0 +1,97 @@
+"""What a kind of covariance is, and the model-based one.
+
+An estimate solves some equations, each a sum of the rows' scores. To first order its error is B times that sum,
+where B is the bread. A kind of covariance is a way to estimate the variance of the sum.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+from covastats.arrays import Array
+from covastats.errors import CovastatsError
+from covastats.rows import Block, Rows
+
+Residuals: TypeAlias = Callable[[Block], tuple[Array, Array]]
+
+
+class Design(Protocol):
+    """What a kind of covariance may ask of a sample."""
+
+    @property
+    def has_sampling_weights(self) -> bool: ...
+
+    @property
+    def cluster_name(self) -> str | None: ...
+
+    @property
+    def n_clusters(self) -> int | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Estimating equations over some ``rows``, in sets that each have a bread and so many vectors (``sizes``).
+
+    A row's score in a vector is r z, with r its weighted residual. ``residuals`` takes a block, and returns
+    the vectors that it touches (a mask) and their residuals. A vector with a basis has the score r z basis.
+    A bread is a matrix, or anything else that can multiply one with ``@``.
+    """
+
+    rows: Rows
+    residuals: Residuals
+    bases: Sequence[Array | None]
+    sizes: Sequence[int]
+    breads: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Variance(ABC):
+    """A kind of covariance, for a sample of this ``design``. It refuses a design that it does not suit."""
+
+    design: Design
+
+    # The value of ``cov_type`` that asks for it.
+    name: ClassVar[str]
+    # Whether the likelihood is taken at its word, so that its ratios are chi-square.
+    trusts_likelihood: ClassVar[bool] = False
+    uses_clusters: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.uses_clusters != (self.design.n_clusters is not None):
+            raise CovastatsError(
+                "cov_type='cluster' and groups= (a column name, or one id for each row) go together."
+            )
+        if self.trusts_likelihood and self.design.has_sampling_weights:
+            raise CovastatsError(
+                "Sampling weights need a sandwich: use cov_type='HC0' or 'cluster', or leave it out."
+            )
+
+    @abstractmethod
+    def covariances(self, equations: Equations) -> list[Array]:
+        """The covariance of the estimates of each set of equations."""
+
+    @property
+    def df(self) -> int | None:
+        """The degrees of freedom on which it is estimated, if they may be few."""
+        return None
+
+    @property
+    def label(self) -> str:
+        """Its name in a summary."""
+        return self.name
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about it, in sentences."""
+        return []
+
+
+class ModelBased(Variance):
+    """The variance of the scores is the information, so the covariance is the bread itself."""
+
+    name = "nonrobust"
+    trusts_likelihood = True
+
+    def covariances(self, equations: Equations) -> list[Array]:
+        return list(equations.breads)
