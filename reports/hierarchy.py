@@ -19,8 +19,8 @@ from tqdm import tqdm
 
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
+from covastats.formatting import with_error
 from covastats.report import Block, Bullets, Document, Figure, Heading, Paragraph, Table, describe
-from covastats.report.numbers import with_error
 
 FORMULA = (
     "party ~ ideology + clinton_ideology + dole_ideology + age + education + income + tv_news"

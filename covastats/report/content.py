@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import pandas as pd
 
 from covastats.errors import CovastatsError, check_option, listing
-from covastats.report.numbers import Format, format_column, holds_numbers
+from covastats.formatting import Format, format_column, holds_numbers
 
 _DEEPEST_HEADING = 4
 

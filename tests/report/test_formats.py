@@ -8,8 +8,8 @@ from pypdf import PdfReader
 
 from covastats import Tree, write_report
 from covastats.errors import CovastatsError
+from covastats.formatting import format_column, percent, with_error
 from covastats.report import Bullets, Document, Figure, Heading, Note, Paragraph, Table
-from covastats.report.numbers import format_column, percent, with_error
 from support_plots import HOSTILE, PLOTS, long_labels
 from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_pages, pdf_text, visit
 

@@ -10,8 +10,8 @@ import pytest
 from scipy.special import softmax
 
 import covastats as cs
+from covastats.formatting import with_error
 from covastats.report import Bullets, Document, Figure, Heading, Paragraph, Table, describe
-from covastats.report.numbers import with_error
 from support_plots import HOSTILE
 from support_reports import pdf_text
 

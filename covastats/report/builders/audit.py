@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
+from covastats.formatting import count, percentage, with_error
 from covastats.loss import Audit
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Heading, Note
-from covastats.report.numbers import count, percentage, with_error
 
 _COLUMNS = {
     "rows": "Rows",

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from covastats import plots
+from covastats.formatting import at_least, count, with_error
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Export, Heading, Note
-from covastats.report.numbers import at_least, count, with_error
 from covastats.selection import Comparison
 
 _COLUMNS = {

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from covastats import plots
+from covastats.formatting import count, with_error
 from covastats.loss import OVABound
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Bullets, Document, Heading, Table
-from covastats.report.numbers import count, with_error
 
 _METHODS = [
     "One-versus-all (OVA) models each class against the rest, and divides the probabilities by their sum. "

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
+from covastats.formatting import Format, count, percent
 from covastats.plots.forest import LABEL_WIDTH
 from covastats.report.content import Block, Figure, Heading, Note, Paragraph, Table
-from covastats.report.numbers import Format, count, percent
 from covastats.tree import Tree
 from covastats.version import __version__
 

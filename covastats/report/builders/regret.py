@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from covastats import plots
+from covastats.formatting import count, number, with_error
 from covastats.loss import Regret, Regrets
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.builders.simulation import convergence_section
 from covastats.report.content import Bullets, Document, Heading
-from covastats.report.numbers import count, number, with_error
 
 _COLUMNS = {
     "weight": "Weight",

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from covastats.formatting import Format, at_least, count, number
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Heading, Note, Table
-from covastats.report.numbers import Format, at_least, count, number
 from covastats.selection import Search
 from covastats.selection.search import CRITERIA
 from covastats.tree import Tree

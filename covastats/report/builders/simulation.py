@@ -3,11 +3,11 @@
 from typing import Any
 
 from covastats import plots
+from covastats.formatting import count, with_error
 from covastats.loss import Estimate
 from covastats.report.builders import parts
 from covastats.report.builders.dispatch import describe
 from covastats.report.content import Block, Bullets, Document, Heading
-from covastats.report.numbers import count, with_error
 
 
 def convergence_section(result: Any) -> list[Block]:

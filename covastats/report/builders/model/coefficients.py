@@ -9,12 +9,12 @@ import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
+from covastats.formatting import number
 from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.section import LEVEL, Section, grouped_table, in_words
 from covastats.report.content import Block, Heading, Paragraph
-from covastats.report.numbers import number
 from covastats.results.results import Results, fitted_of
 
 _TABLE_ROWS = 120

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covastats.formatting import number, p_value, percentage
 from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model.contrasts import Contrasts
 from covastats.report.builders.model.headlines import TIE_DECIMALS, Headline
 from covastats.report.builders.model.section import LEVEL, in_words, stage_phrase
-from covastats.report.numbers import number, p_value, percentage
 from covastats.results.results import Results, fitted_of
 
 _MOST_VARIABLES = 4

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
+from covastats.formatting import at_least, count, number, percent, with_error
 from covastats.report.builders import parts
 from covastats.report.builders.model.section import Section, in_words
 from covastats.report.builders.model.validation import Validation, describe_tree, validate, validate_in_full
 from covastats.report.content import Block, Export, Note, Paragraph, Table
-from covastats.report.numbers import at_least, count, number, percent, with_error
 from covastats.results.results import Results, fitted_of
 
 _MOST_PANELS = 12

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from covastats.formatting import count, percent
 from covastats.plots.inputs import in_reading_order
 from covastats.report.builders import parts
 from covastats.report.builders.model.section import Section, in_words
 from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
-from covastats.report.numbers import count, percent
 from covastats.results.lcova import LCOVAResults
 from covastats.results.results import Results, fitted_of
 

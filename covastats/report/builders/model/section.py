@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import Format, p_value, shared_format
 from covastats.plots.labels import wrap
 from covastats.report.builders import parts
 from covastats.report.content import Block, Export, Heading, Note, Table
-from covastats.report.numbers import Format, p_value, shared_format
 from covastats.results.results import Results, fitted_of
 
 LEVEL = 0.05

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import at_least
 from covastats.inference.hypotheses.chi_square import WALD_F, ChiSquare, require_unshrunken
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
 from covastats.report.builders.model.coefficients import column_sizes
 from covastats.report.builders.model.section import Section, grouped_table, in_words, stage_numbers
 from covastats.report.content import Block, Export, Heading, Note
-from covastats.report.numbers import at_least
 from covastats.results.results import Results, fitted_of
 
 _TABLE_ROWS = 60

@@ -8,11 +8,11 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import count
 from covastats.loss import Audit, audit
 from covastats.models import COVA
 from covastats.models.model import Model
 from covastats.report.builders.model import budget
-from covastats.report.numbers import count
 from covastats.results.results import Results, fitted_of
 from covastats.selection import Comparison, compare
 from covastats.tree import Tree
