@@ -20,8 +20,10 @@ import pandas as pd
 from tqdm import tqdm
 
 import covastats as cs
+from covastats.inference.fit import Fitted
 from covastats.loss import Regrets
 from covastats.report import Bullets, Document, Figure, Heading, Note, Paragraph, Table
+from covastats.results.results import fitted_of
 
 MODELS: dict[str, Callable[..., Any]] = {
     "Softmax": cs.Softmax,
@@ -92,10 +94,8 @@ def run_case(scenario: str, size: int, draws: int, bar: tqdm) -> Case:
         results = make(y, x).fit()
         seconds = time.process_time() - began
         training = cs.audit(y, results.predict_log(x), baseline=truth, log=True)
-        # Without these, five copies of the rows would stay in memory.
-        for each in (results, getattr(results, "start", results)):
-            each.training = each.model = each.covariance = None
-        fits[name] = results
+        # Only the coefficients are kept, or five copies of the rows would stay in memory.
+        fits[name] = cs.Results(Fitted(fitted_of(results).fit, covariance=None))
         rows[name] = {
             "train": training.difference,
             "train_std_err": training.difference_std_err,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.special import expit
 from sklearn.datasets import load_iris
 
 import covastats as cs
@@ -125,23 +126,39 @@ def test_a_dummy_within_one_class_touches_only_its_stage():
     assert np.isfinite(limit.predict(data)).all(axis=None)
 
 
+def rare_dummy(rng):
+    """Five rows have a dummy with a coefficient of 3.5, so they usually all stop at the first stage."""
+    x = np.c_[np.ones(150), rng.normal(size=150), np.arange(150) < 5]
+    first, second = rng.random((2, 150)) < expit(x @ [0.0, 0.5, 3.5])
+    return np.where(first, 0, 2 - second), x
+
+
 @pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
 @pytest.mark.parametrize("parallel", [False, True])
-def test_a_sandwich_on_a_separated_stage_still_covers(parallel):
+def test_a_sandwich_gains_the_model_based_variance_along_a_separating_dummy(parallel):
+    y, x = rare_dummy(np.random.default_rng(0))
+    results = cs.COVA(y, x, parallel=parallel).fit(cov_type="HC0")
+    assert results.stage_table()["separation"].iloc[0] == "quasi"
+    coef, reached = results.params.to_numpy(), np.array([y >= 0, y >= 1])
+    prob = expit(x @ coef).T
+    # Stages by rows by parameters. The dummy comes last, and a second intercept first if the slopes are shared.
+    designs = np.array([np.c_[0 * y, x], np.c_[1 + 0 * y, 0 * y, x[:, 1:]]]) if parallel else x[None]
+    own = slice(len(designs))
+    scores = np.einsum("si,sip->ip", (reached * ((y == [[0], [1]]) - prob))[own], designs)
+    information = np.einsum("si,sip,siq->pq", (reached * prob * (1 - prob))[own], designs, designs)
+    bread = np.linalg.inv(information)
+    sandwich = bread @ scores.T @ scores @ bread
+    expected = sandwich.copy()
+    expected[-1, -1] += 1 / information[-1, -1]
+    np.testing.assert_allclose(results.cov_params().iloc[:3, :3], expected[-3:, -3:], rtol=1e-6)
+    assert expected[-1, -1] > 5 * sandwich[-1, -1]
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
+def test_sandwich_intervals_for_a_dummy_that_often_separates_keep_their_level():
     rng = np.random.default_rng(0)
-    x = np.c_[np.ones(150), rng.normal(size=150), np.arange(150) < 5]
-    stops = 1 / (1 + np.exp(-x @ [0.0, 0.5, 3.5]))
-    covered = []
-    for _ in range(40):
-        first, second = rng.random((2, 150)) < stops
-        results = cs.COVA(np.where(first, 0, 2 - second), x, parallel=parallel).fit(cov_type="HC0")
-        if results.stage_table().estimator.iloc[0] == "firth":
-            errors = results.bse.iloc[:, 0]
-            covered.append(abs(results.params.iloc[2, 0] - 3.5) < 1.96 * errors.iloc[2])
-            np.testing.assert_allclose(np.diagonal(results.cov_params())[:3], errors**2)
-            assert errors.iloc[2] < 2
-    assert len(covered) > 25
-    assert all(covered)
+    limits = np.array([cs.COVA(*rare_dummy(rng)).fit(cov_type="HC0").conf_int().iloc[2] for _ in range(300)])
+    assert np.mean((limits[:, 0] < 3.5) & (limits[:, 1] > 3.5)) > 0.92
 
 
 @pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
