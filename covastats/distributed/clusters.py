@@ -1,20 +1,24 @@
 """Brings together the rows of each cluster, wherever they lie, without listing the clusters anywhere."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
 from math import isfinite
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from covastats.arrays import Array
+from covastats.distributed.inputs import join_rows
 from covastats.distributed.partitions import Partitions
+
+# Some pandas objects with the same rows, by name.
+Frames: TypeAlias = Mapping[str, Any]
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -99,3 +103,29 @@ def _deal(
 def _unpack(cells: pd.DataFrame) -> list[Any]:
     # Cells arrive in any order; sorting them makes every run add up alike.
     return [pickle.loads(cells["piece"].iloc[at]) for at in np.argsort(cells["source"].to_numpy())]
+
+
+def frames_by_cluster(partitions: Partitions, empty: Frames) -> Partitions:
+    """The same for ``Frames`` whose cluster ids are ``"groups"``. A partition that gets no rows is ``empty``."""
+    return by_cluster(partitions.map(_with_keys), _frame_keys, _take_frames).map(partial(_join_frames, empty))
+
+
+def _with_keys(frames: Frames) -> Frames:
+    """With each cluster's key in place of its id, which other partitions may hold as another type."""
+    ids = frames["groups"]
+    keys = pd.arrays.IntegerArray(cluster_keys(ids), ids.isna().to_numpy())
+    return {**frames, "groups": pd.Series(keys, ids.index, name=ids.name)}
+
+
+def _frame_keys(frames: Frames) -> Array:
+    """Rows without a cluster are spread over the partitions, which will drop them, lest one get them all."""
+    keys = frames["groups"]
+    return np.where(keys.isna(), np.arange(len(keys), dtype=np.uint64), keys.to_numpy(np.uint64, na_value=0))
+
+
+def _take_frames(frames: Frames, rows: Array) -> Frames:
+    return {name: item.iloc[rows] for name, item in frames.items()}
+
+
+def _join_frames(empty: Frames, pieces: Sequence[Frames]) -> Frames:
+    return {name: join_rows([piece[name] for piece in pieces]) for name in pieces[0]} if pieces else empty

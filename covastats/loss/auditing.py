@@ -1,7 +1,9 @@
 """Any classifier's log-loss on observed labels, split exactly by stage."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -49,23 +51,25 @@ def audit(
     >>> round(audit(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c"))).total, 4)
     1.0397
     """
-    summing: Callable[..., AuditSums] = audit_sums
-    if is_lazy(y, q, baseline):
-        from covastats.distributed.auditing import streamed_sums
+    rows = {
+        "q": q,
+        "y": y,
+        "baseline": baseline,
+        "groups": groups,
+        "freq_weights": freq_weights,
+        "sampling_weights": sampling_weights,
+    }
+    if not is_lazy(y, q, baseline):
+        return audit_sums(**rows, tree=tree, classes=classes, log=log, bins=bins).result()
+    from covastats.loss.partitioned import audit_partitions
 
-        summing = streamed_sums
-    return summing(
-        y,
-        q,
-        tree,
-        baseline=baseline,
-        classes=classes,
-        log=log,
-        freq_weights=freq_weights,
-        sampling_weights=sampling_weights,
-        groups=groups,
-        bins=bins,
-    ).result()
+    tree, partitions = audit_partitions(rows, tree, classes)
+    sums = partitions.map(partial(_partition_sums, tree, log, bins))
+    return sums.reduce(partial(reduce, add)).result()
+
+
+def _partition_sums(tree: Tree, log: bool, bins: int, rows: Mapping[str, Any]) -> "AuditSums":
+    return audit_sums(**rows, tree=tree, log=log, bins=bins)
 
 
 def audit_sums(
