@@ -20,7 +20,7 @@ from covastats.linalg import check_matrices, dense, logit_covariances
 from covastats.rows import Coordinates, Rows
 from covastats.sample.variance import Equations, Variance
 from covastats.solver.likelihood import Pooled, batches
-from covastats.solver.objective import Penalty
+from covastats.solver.objective import Objective, Penalty
 from covastats.solver.solve import Solution, inverse_informations
 from covastats.structure import Structure
 
@@ -247,16 +247,20 @@ class FittedCovariance(CoefficientCovariance):
 
     @cached_property
     def effective_params(self) -> float:
-        """The trace of (H + P)^-1 H, with P the curvature of any ridge."""
-        if (ridge := self.penalty.quadratic) is None:
+        """The trace of (H + P)^-1 H, with P the curvature of a penalty that shrinks."""
+        if not self.penalty.shrinks:
             return self.solution.n_params
         taken = 0.0
         for batch in batches(self.rows, self.structure):
-            for p in batch.problems:
-                whitening = self.solution.problems[p].whitening
-                metric = (ridge if whitening is None else ridge.in_basis(whitening.basis)).metric
-                taken += np.sum(self.inverses[p] * batch.likelihood.layout.quadratic_form(metric))
-        return self.solution.n_params - float(ridge.strength * taken)
+            for place, p in enumerate(batch.problems):
+                problem, penalty = self.solution.problems[p], self.penalty
+                if problem.whitening is not None:
+                    penalty = penalty.in_basis(problem.whitening.basis)
+                objective = Objective(batch.likelihood.part([place]), (penalty,))
+                taken += np.sum(
+                    self.inverses[p] * objective.penalty(problem.theta[None], curved=True).curvature
+                )
+        return self.solution.n_params - float(taken)
 
     @cached_property
     def _by_problem(self) -> list[VectorCovariance]:

@@ -24,7 +24,7 @@ from covastats.sample.folds import holdouts, seed_from
 from covastats.sample.variance import Variance
 from covastats.solver.heads import Head, HeadFit, HeadFitter
 from covastats.solver.objective import Quadratic
-from covastats.solver.solve import Solution, StageFit, solve
+from covastats.solver.solve import MaximumLikelihood, Solution, StageFit, solve
 from covastats.solver.strength_path import StrengthPath, Trial
 from covastats.solver.whitening import Whitening
 from covastats.structure import TreeStructure
@@ -289,7 +289,7 @@ def _stage_fit(origin: StageFit, head: HeadFit, strength: float) -> StageFit:
     estimator = "leveraged" if strength < inf else "softmax"
     return StageFit(
         head.coef,
-        estimator if origin.estimator == "ml" else f"{estimator}, {origin.estimator} start",
+        estimator if origin.estimator == MaximumLikelihood.name else f"{estimator}, {origin.estimator} start",
         head.loglik,
         origin.estimated,
         origin.null_space,

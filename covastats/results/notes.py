@@ -71,7 +71,7 @@ def _separation(fit: Fit) -> list[str]:
         degree = "completely" if result.separation == "complete" else "quasi-completely"
         remedy = (
             f"Its estimates are Firth's, which are finite.{_sandwich_caveat(fit)}"
-            if result.estimator == "firth"
+            if result.is_kept_finite
             else 'Those are shown as +-inf and the others at their limits; method="auto" gives finite estimates.'
         )
         notes.append(

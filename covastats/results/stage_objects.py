@@ -26,10 +26,9 @@ from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues
 from covastats.linalg import dense
 from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
-from covastats.solver.solve import StageFit
+from covastats.solver.solve import MaximumLikelihood, StageFit
 from covastats.structure import LOGIT, Stage, null_loglik
 
-_METHODS = {"ml": "ML", "firth": "Firth", "ridge": "Ridge"}
 _CRITERIA = ("aic", "bic", "bic_llf", "bic_deviance", "info_criteria")
 _WALD_TESTS = ("t_test", "f_test", "wald_test", "wald_test_terms", "t_test_pairwise")
 
@@ -256,9 +255,8 @@ class _StageView:
             each.df_model = results.params.size - n_vectors
             each.df_resid = nobs - results.params.size
         results.branch_names, results.converged = list(self.stage.branch_names), estimate.converged
-        results.method = _METHODS[estimate.estimator] + ", shared slopes" * (
-            not self.fit.structure.is_separable
-        )
+        method = "ML" if estimate.estimator == MaximumLikelihood.name else estimate.estimator.capitalize()
+        results.method = method if self.fit.structure.is_separable else f"{method}, shared slopes"
         results.inference = _StageInference(self.fitted, self.index)
         results.cov_type = self.fit.variance.name
         results.cov_kwds = {"description": f"The {results.cov_type} covariance of the whole model."}
@@ -279,7 +277,7 @@ class _StageView:
         def refuse(names: Sequence[str], reason: str) -> None:
             invalid.update(dict.fromkeys(names, _Refusal(reason)))
 
-        if self.estimate.estimator != "ml" or shared:
+        if self.estimate.estimator != MaximumLikelihood.name or shared:
             refuse(["get_influence"], "it assumes that the stage's own likelihood was maximised.")
         if invalid or not self.fit.variance.trusts_likelihood:
             refuse(["score_test"], "it assumes plain maximum likelihood. Use the whole result's anova().")
@@ -298,7 +296,9 @@ class _StageView:
         elif shared or self.fit.penalty.shrinks:
             refuse(_CRITERIA, "its coefficients are shared or shrunken. Use the whole result's aic and bic.")
         if self.fit.penalty.shrinks:
-            refuse([*_WALD_TESTS, "get_margeff"], "a ridge biases the estimates, so there are no p-values.")
+            refuse(
+                [*_WALD_TESTS, "get_margeff"], "the penalty biases the estimates, so there are no p-values."
+            )
         if _loses_digits(results.model.exog):
             refuse(
                 [*_WALD_TESTS, "get_prediction", "get_margeff", "get_influence", "score_test"],

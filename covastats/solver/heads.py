@@ -140,7 +140,7 @@ def _climb(objective: "HeadObjective", moves: Array, tolerance: float, max_passe
     free = np.ones(theta.shape, dtype=bool)
     optimum = maximise(objective, theta, free, end_exact=False, tolerance=tolerance, max_passes=max_passes)
     coef, moves = likelihood.coef(optimum.theta), optimum.theta.reshape(moves.shape)
-    logliks = optimum.value - Objective(likelihood, (objective.pull,)).penalty(optimum.theta)
+    logliks = optimum.value - Objective(likelihood, (objective.pull,)).penalty(optimum.theta).value
     done = optimum.converged | optimum.plateaued
     return [
         HeadFit(

@@ -98,7 +98,9 @@ class Penalty(ABC):
         cost = objective.curvature_cost
         tolerance = _WIDE_TOLERANCE if cost > _WIDE else TOLERANCE
         optimum = objective.climb(free, start, end_exact=cost < 4, tolerance=tolerance)
-        return ProblemFit.each(optimum, free, self.name, optimum.value - objective.penalty(optimum.theta))
+        return ProblemFit.each(
+            optimum, free, self.name, optimum.value - objective.penalty(optimum.theta).value
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,13 +246,13 @@ class Objective:
             penalty.add(self.likelihood, theta, active, computed, at)
         return at if computed is curved else at._replace(curvature=at.curvature[curved[active]])
 
-    def penalty(self, theta: Array) -> Array:
-        """What the penalties add to each problem, if they need no information."""
-        everyone = np.ones(len(theta), dtype=bool)
-        at = Evaluation(np.zeros(len(theta)), np.zeros(theta.shape), np.empty(0), np.empty(0))
+    def penalty(self, theta: Array, *, curved: bool = False) -> Evaluation:
+        """What the penalties alone add to each problem, if they need no information."""
+        (n, p), everyone = theta.shape, np.ones(len(theta), dtype=bool)
+        at = Evaluation(np.zeros(n), np.zeros((n, p)), np.empty(0), np.zeros((n * curved, p, p)))
         for penalty in self.penalties:
-            penalty.add(self.likelihood, theta, everyone, ~everyone, at)
-        return at.value
+            penalty.add(self.likelihood, theta, everyone, everyone & curved, at)
+        return at
 
     def inverses(self, theta: Array, free: Array, wanted: Array) -> list[Array]:
         """The inverse curvature of each ``wanted`` problem, with zeros off its ``free`` parameters."""

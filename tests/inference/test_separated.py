@@ -88,3 +88,14 @@ def test_a_large_model_profiles_what_it_can_afford_and_never_falls_back_on_wald(
     assert results.tidy().loc[2, NUMBERS].isna().all()
     assert 'tidy(method="profile")' in " ".join(results.notes)
     assert_allclose(results.tidy(method="profile")[NUMBERS][2:3], full[2:3])
+
+
+def test_the_stages_that_are_cheap_to_profile_are_not_lost_with_a_slow_one(monkeypatch):
+    y = np.repeat([0, 1, 2], [40, 20, 20])
+    dummies = np.arange(80)[:, None] == [0, 1, 2, 3, 4, 5, 40]
+    model = cs.COVA(y, np.column_stack([np.ones(80), dummies]))
+    full = quietly(model).pvalues
+    monkeypatch.setattr(profile, "MAX_PROFILE_WORK", 4e8)
+    partial = quietly(model).pvalues
+    assert partial.iloc[1:, 0].isna().all() and full.iloc[1:, 0].notna().all()
+    assert partial.iloc[7, 1] == pytest.approx(full.iloc[7, 1])

@@ -105,7 +105,7 @@ def _across_logits(wald: Wald, drop: _Drop) -> ChiSquare:
     """OVA's total. Its sandwich sees almost no residuals on separated rows, and would reject any null there."""
     outcome, tested = _wald(wald, drop), drop.own | drop.above
     if any(
-        each.estimator == "firth" and each.infinite is not None and each.infinite[:, tested].any()
+        each.is_kept_finite and each.infinite is not None and each.infinite[:, tested].any()
         for each in wald.fit.solution.fits
     ):
         return ChiSquare(np.nan, outcome.df, "none (separation)")

@@ -65,6 +65,6 @@ def require_unshrunken(fit: Fit, purpose: str) -> None:
         )
     if fit.penalty.shrinks:
         raise NotAvailableError(
-            f"{purpose} is not valid under a ridge, which biases the estimates. "
-            "Refit without l2, or compare models by held-out log-loss, with cs.compare."
+            f"{purpose} is not valid under a {fit.penalty.name} penalty, which biases the estimates. "
+            "Refit without it, or compare models by held-out log-loss, with cs.compare."
         )

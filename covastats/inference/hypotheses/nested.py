@@ -28,7 +28,7 @@ from covastats.inference.hypotheses.wald import Wald
 from covastats.linalg import cholesky, dense, nonzero
 from covastats.penalties.firth import safe_start, stabilised
 from covastats.rows import Block, Rows, hashed_uniform
-from covastats.solver.solve import solve
+from covastats.solver.solve import MaximumLikelihood, solve
 from covastats.threads import single_threaded_blas
 
 _SUMS_PER_ROW = 4
@@ -86,7 +86,7 @@ def _test(larger: Fitted, problems: list[FittedProblem], smaller: Fit, maps: lis
     solutions = larger.fit.solution, smaller.solution
     df = solutions[0].n_params - solutions[1].n_params
     if larger.fit.variance.trusts_likelihood and all(
-        each.estimator == "ml" for s in solutions for each in s.fits
+        each.estimator == MaximumLikelihood.name for s in solutions for each in s.fits
     ):
         return ChiSquare.ratio(larger.fit.loglik - smaller.loglik, df, penalised=False)
     spans, owners = _spans(problems, smaller, maps)

@@ -47,7 +47,8 @@ def plan_profiles(fit: Fit, rows: Rows) -> Profiles:
     """Which coefficients of a fit that ``needs_profiles`` have them by default.
 
     All of a separated problem's do, unless that is too slow. Then only the separating ones do, since the
-    others are determined by rows that are not separated, and Wald's intervals serve them.
+    others are determined by rows that are not separated, and Wald's intervals serve them. If that is still too
+    slow, the dearest problems go without.
     """
     structure, fits = fit.structure, fit.solution.fits
     work = np.zeros(fit.solution.coef.shape)
@@ -67,7 +68,11 @@ def plan_profiles(fit: Fit, rows: Rows) -> Profiles:
     for wanted in (everything, separating):
         if work[wanted].sum() <= MAX_PROFILE_WORK:
             return Profiles(wanted, wanted)
-    return Profiles(separating, np.zeros(work.shape, dtype=bool))
+    problem = structure.stage_of_vector * structure.is_separable
+    by_problem = np.bincount(problem, (work * separating).sum(axis=1))
+    cheapest = np.argsort(by_problem, kind="stable")
+    within = cheapest[by_problem[cheapest].cumsum() <= MAX_PROFILE_WORK]
+    return Profiles(separating, separating & np.isin(problem, within)[:, None])
 
 
 def default_pvalues(fitted: Fitted) -> Array:
