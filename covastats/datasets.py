@@ -38,7 +38,7 @@ def anes96() -> pd.DataFrame:
     - ``income``: household bracket, from 1 (under $3,000) to 24 ($105,000 or more).
     - ``tv_news``: days a week on which the respondent watches the news.
     - ``clinton_ideology``, ``dole_ideology``: where the respondent puts each candidate, from 1 to 7.
-    - ``population``: of the respondent's totals place, in thousands.
+    - ``population``: of the respondent's census place, in thousands.
     - ``vote``: the expected vote, "Clinton" or "Dole".
     """
     from statsmodels.datasets.anes96 import load_pandas

@@ -1,6 +1,11 @@
 """Sizes beyond which a request is refused before it can exhaust memory."""
 
+import mmap
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from math import inf
+from pathlib import Path
 
 from covastats.errors import TooLargeError
 
@@ -14,6 +19,9 @@ MAX_JOINT_PARAMETERS = 20_000
 # Multiplications, as estimated beforehand. One core does about 1e12 of them in a minute.
 MAX_FIRTH_WORK = 1e12
 MAX_PROFILE_WORK = 3e11
+# Asking the system takes longer than a prediction for one row, so smaller sizes pass unchecked.
+_SURELY_FITS = 2**27
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_heads(classes: Sequence[int], width: int, n_columns: int) -> None:
@@ -25,3 +33,35 @@ def check_heads(classes: Sequence[int], width: int, n_columns: int) -> None:
             f"coefficients in all; the limits are {MAX_CLASSES:,} and {MAX_HEAD_COEFFICIENTS:,}. "
             "Use a smaller width, a more balanced tree or fewer columns."
         )
+
+
+def check_memory(what: str, n_rows: int, n_columns: int, copies: float) -> None:
+    """Refuse ``copies`` of so many rows and columns of floats, if they cannot fit in memory."""
+    needed = 8 * n_rows * int(n_columns) * copies
+    if needed > _SURELY_FITS and needed > (limit := memory_limit()):
+        raise TooLargeError(
+            f"{what} has {n_columns:,} numbers in each of {n_rows:,} rows, and would take "
+            f"{needed / 1e9:,.1f} GB of memory; the limit here is {limit / 1e9:,.1f} GB. "
+            "Use fewer columns, or give the rows as a Dask DataFrame of small partitions."
+        )
+
+
+def memory_limit() -> float:
+    """The least of the machine's bytes, its container's, and what a cap on this process leaves.
+
+    Whatever the system does not report is taken to be no limit.
+    """
+    limits = [inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+    for path in _CONTAINER_LIMITS:
+        with suppress(ValueError, OSError):
+            limits.append(int(Path(path).read_text()))
+    with suppress(ImportError, OSError):
+        import resource
+
+        cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if cap != resource.RLIM_INFINITY:
+            pages_in_use = int(Path("/proc/self/statm").read_text().split()[0])
+            limits.append(cap - pages_in_use * mmap.PAGESIZE)
+    return min(limit for limit in limits if limit >= 0)

@@ -269,13 +269,13 @@ def check_finite(what: str, values: Array, index: pd.Index, advice: str = "Corre
 class Table:
     """Columns by the text of their names. ``labelled`` says that the index is the user's own.
 
-    If it is not, the ``guide`` is the index of a Series that was given beside the table, which others must match.
+    If it is not, ``series_index`` is that of a Series that was given beside the table, which others must match.
     """
 
     data: pd.DataFrame | Mapping[Any, Any]
     index: pd.Index
     labelled: bool
-    guide: pd.Index | None = None
+    series_index: pd.Index | None = None
 
     @classmethod
     def of(cls, data: Any) -> "Table":
@@ -335,11 +335,11 @@ class Table:
         return replace(self, data=data)
 
     def beside(self, *vectors: Any) -> "Table":
-        """The table with a ``guide``, if it has no labels for its rows and one of the vectors has."""
-        if self.labelled or self.guide is not None:
+        """The table with a ``series_index``, if it has no labels for its rows and one of the vectors has."""
+        if self.labelled or self.series_index is not None:
             return self
         indexes = (item.index for item in vectors if isinstance(item, pd.Series | pd.DataFrame))
-        return replace(self, guide=next(indexes, None))
+        return replace(self, series_index=next(indexes, None))
 
     def vector(self, spec: Any, purpose: str) -> tuple[str, Any]:
         """The name and values of a column given by name, or as one value for each row."""
@@ -354,8 +354,8 @@ class Table:
             )
         if self.labelled and isinstance(vector, pd.Series):
             check_same_index(vector.index, self.index, f"{purpose} and the data")
-        elif self.guide is not None and isinstance(vector, pd.Series):
-            check_same_index(vector.index, self.guide, f"{purpose} and another Series beside the data")
+        elif self.series_index is not None and isinstance(vector, pd.Series):
+            check_same_index(vector.index, self.series_index, f"{purpose} and another Series beside the data")
         return vector_name(vector, purpose), vector
 
 

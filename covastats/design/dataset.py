@@ -20,7 +20,7 @@ from covastats.design.encoder import Encoder, FormulaEncoder, check_all_finite
 from covastats.design.expressions import Expression, Source, capture, compile_expression
 from covastats.design.factors import ModelFrame, evaluate, stated_levels
 from covastats.design.formula import Terms, parse_response, parse_terms, split_formula, subtracted_columns
-from covastats.design.vocabulary import LIBRARY, is_library
+from covastats.design.functions import LIBRARY, is_library
 from covastats.errors import DataError, TooLargeError, listing
 from covastats.limits import MAX_CLASSES
 from covastats.rows import Coordinates, MemoryRows, Rows, Unsorted
@@ -412,8 +412,9 @@ def _check_roles(
             raise DataError(f"A stage's formula has no response of its own: write '~ a + b', not {text!r}.")
 
 
-def response_values(response: Expression, sample: ModelFrame, context: Mapping[str, Any]) -> Values:
-    first, *others = evaluate(response, sample, context, {}).values()
+def response_values(response: Expression, frame: ModelFrame, context: Mapping[str, Any]) -> Values:
+    """Each row's label, in the order of any levels that the response states."""
+    first, *others = evaluate(response, frame, context, {}).values()
     if others:
         raise DataError(f"The response {response.text} must be one column of class labels.")
     levels = stated_levels(response, context)
@@ -442,3 +443,38 @@ def read_classes(name: str, values: Values, index: pd.Index, nobs: float) -> tup
             "must repeat. Choose a column of class labels, or group the values."
         )
     return whole_as_ints(coded.levels), coded.codes.astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Response:
+    """An ``expression`` over some columns, whose values are among the ``labels``."""
+
+    expression: Expression
+    labels: tuple[Any, ...]
+
+    @classmethod
+    def find(
+        cls, formula: str | None, name: str, labels: tuple[Any, ...], columns: tuple[str, ...]
+    ) -> "Response | None":
+        """The response of a ``formula``, or the column ``name``; None unless these ``columns`` can give it."""
+        source = Source(name, False) if formula is None else parse_response(formula)
+        expression = compile_expression(source, frozenset(columns) if source.is_code else None)
+        # The caller's own functions and variables are gone, and a file's may not be run.
+        is_computable = expression.unlisted is None and set(expression.columns) <= set(columns)
+        return cls(expression, labels) if is_computable and expression.columns else None
+
+    def codes(self, table: Table, rows: Array) -> Array:
+        """For the ``rows`` (a mask), each one's position among the labels, or -1 if its response is missing."""
+        columns = {name: read_column(name, table[name]) for name in self.expression.columns}
+        known = rows.copy()
+        for _, missing in columns.values():
+            if missing is not None:
+                known &= ~missing
+        codes = np.full(len(rows), -1)
+        if known.any():
+            frame = ModelFrame(
+                {name: values[known] for name, (values, _) in columns.items()}, table.index[known]
+            )
+            found = as_labels(response_values(self.expression, frame, {}))
+            codes[known] = found.recode(self.labels, self.expression.text)
+        return codes[rows]

@@ -21,17 +21,15 @@ import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array, Matrix
-from covastats.design.coding import Entry
 from covastats.design.expressions import Expression, Source
-from covastats.design.factors import Factor, ModelFrame, learn_factor
+from covastats.design.factors import Entry, Factor, ModelFrame, learn_factor
 from covastats.design.formula import Terms
-from covastats.design.memory import check_memory
 from covastats.design.plain import pack
 from covastats.errors import DataError, ModelFileError, TooLargeError, listing
-from covastats.limits import MAX_COLUMNS
+from covastats.limits import MAX_COLUMNS, check_memory
 from covastats.tables import ColumnType, Table, Values, check_finite, kind_of, read_column
 
-# CholeskyFactors multiplied together, each with whether it is reduced.
+# Factors multiplied together, each with whether it is reduced.
 Product = tuple[tuple[Source, bool], ...]
 _MOST_CROSSED_FACTORS = 10
 _SPARSE_FROM_COLUMNS = 41
@@ -329,30 +327,30 @@ class FormulaEncoder(Encoder):
         formulas: tuple[Terms, ...],
         expressions: Sequence[Expression],
         context: dict[str, Any],
-        sample: ModelFrame,
+        frame: ModelFrame,
     ) -> "FormulaEncoder":
         """Learn levels and transforms from complete, finite rows."""
-        types = {name: ColumnType.of(values) for name, values in sample.values.items()}
+        types = {name: ColumnType.of(values) for name, values in frame.values.items()}
         factors = {}
         fewest_columns = 1
         for expression in expressions:
-            factor = factors[expression.source] = learn_factor(expression, sample, context)
+            factor = factors[expression.source] = learn_factor(expression, frame, context)
             # However the terms combine the factors, they have this many. The rest need not be computed.
             fewest_columns += max(len(factor.names(factor.spans_intercept)) - 1, 0)
             check_width(fewest_columns, expression.text)
         layout = lay_out(formulas, factors)
         # The solver arranges a copy of its own.
-        check_design_fits(layout, factors, len(sample.index), copies=2)
+        check_design_fits(layout, factors, len(frame.index), copies=2)
         return cls(formula, formulas, types, factors, context, layout)
 
-    def relearn(self, sample: ModelFrame) -> "FormulaEncoder":
+    def relearn(self, frame: ModelFrame) -> "FormulaEncoder":
         """The same formulas, with levels and transforms learned afresh."""
         expressions = [factor.expression for factor in self.factors.values()]
-        return self.learn(self.formula, self.formulas, expressions, self.context, sample)
+        return self.learn(self.formula, self.formulas, expressions, self.context, frame)
 
-    def refit(self, sample: ModelFrame) -> "FormulaEncoder":
+    def refit(self, frame: ModelFrame) -> "FormulaEncoder":
         """The same levels and columns, with transforms learned afresh."""
-        factors = {source: factor.refit(sample, self.context) for source, factor in self.factors.items()}
+        factors = {source: factor.refit(frame, self.context) for source, factor in self.factors.items()}
         return replace(self, factors=factors)
 
     @property
@@ -386,11 +384,11 @@ class FormulaEncoder(Encoder):
             for name, used in columns.items()
         }
 
-    def matrix(self, sample: ModelFrame) -> Matrix:
+    def matrix(self, frame: ModelFrame) -> Matrix:
         """The columns for complete, finite rows that have this encoder's types."""
-        check_design_fits(self.layout, self.factors, len(sample.index), copies=1)
-        computed = {source: factor.compute(sample, self.context) for source, factor in self.factors.items()}
-        return assemble(self.layout, self.factors, computed, len(sample.index))
+        check_design_fits(self.layout, self.factors, len(frame.index), copies=1)
+        computed = {source: factor.compute(frame, self.context) for source, factor in self.factors.items()}
+        return assemble(self.layout, self.factors, computed, len(frame.index))
 
     def encode(self, new: Any) -> Encoded:
         table = Table.of(new)

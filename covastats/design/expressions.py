@@ -19,17 +19,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from covastats.design.arithmetic import OPERATORS, as_floats, calculate, call_function, operands_of
-from covastats.design.vocabulary import (
+from covastats.design.functions import (
     CONTRASTS,
     LIBRARY,
     MODULES,
-    SCALINGS,
+    OPERATORS,
+    as_floats,
+    calculate,
+    call_function,
     dotted_name,
     first_unlisted,
     learns,
     library_function,
+    operands_of,
 )
+from covastats.design.transforms import SCALINGS
 from covastats.errors import DataError, TooLargeError
 from covastats.tables import Labels, Values, kind_of, to_pandas
 

@@ -1,20 +1,21 @@
-"""What a factor learns from the rows of a fit, and its columns on any rows."""
+"""What a factor learns from the rows of a fit (levels, coding and transforms), and its columns on any rows."""
 
 import re
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, SumContrasts, TreatmentContrasts
 
 from covastats.arrays import Array
-from covastats.design.coding import Coding, make_coding
 from covastats.design.expressions import Expression, State
-from covastats.design.moments import is_summable, moment_learner, next_summand
-from covastats.design.vocabulary import LIBRARY
-from covastats.errors import DataError, TooLargeError
+from covastats.design.functions import LIBRARY, Sum
+from covastats.design.transforms import Learner, is_summable, learn_from_sums, next_summand
+from covastats.errors import DataError, TooLargeError, listing
 from covastats.limits import MAX_COLUMNS
 from covastats.tables import (
     Labels,
@@ -29,6 +30,8 @@ from covastats.tables import (
     whole_as_ints,
 )
 
+# In every row, one entry of the matrix: its column and its value. Either may be the same for all rows.
+Entry = tuple[Any, Any]
 _MOST_EXPANDED_ROWS = 5_000_000
 _ROWS_FOR_PROPORTIONS = 1_000_000
 # Below this many levels, a row for each level can be a saturated table rather than an identifier.
@@ -58,6 +61,91 @@ class ModelFrame:
 
 
 @dataclass(frozen=True)
+class Coding:
+    """Dummies for all levels but the ``reference``, or else the rows of a contrast ``matrix``."""
+
+    levels: tuple[Any, ...]
+    reduced_suffixes: tuple[str, ...]
+    reference: int = 0
+    matrix: Array | None = None
+    full_suffixes: tuple[str, ...] | None = None
+
+    def suffixes(self, reduced: bool) -> tuple[str, ...]:
+        if reduced:
+            return self.reduced_suffixes
+        return self.full_suffixes or tuple(f"[{level}]" for level in self.levels)
+
+    def entries(self, codes: Array, reduced: bool) -> list[Entry]:
+        """The entries that can be non-zero in rows with these level codes."""
+        codes = codes.astype(np.intp, copy=False)
+        if self.matrix is not None and (reduced or self.full_suffixes):
+            return [(place, column[codes]) for place, column in enumerate(self.matrix.T)]
+        if not reduced:
+            return [(codes, 1.0)]
+        if len(self.levels) < 3:
+            return [(0, codes != self.reference)] * (len(self.levels) - 1)
+        return [(np.maximum(codes - (codes >= self.reference), 0), codes != self.reference)]
+
+    @property
+    def reference_first(self) -> tuple[Any, ...]:
+        return (
+            self.levels[self.reference],
+            *self.levels[: self.reference],
+            *self.levels[self.reference + 1 :],
+        )
+
+
+def make_coding(text: str, levels: tuple[Any, ...], contrasts: Any) -> Coding:
+    """The coding that formulaic's ``contrasts`` give these levels; treatment coding for None."""
+    try:
+        if contrasts is None or isinstance(contrasts, type):
+            contrasts = (contrasts or TreatmentContrasts)()
+        if isinstance(contrasts, Sum):
+            return _sum_coding(
+                levels, levels[-1] if contrasts.omit is None else _level(levels, contrasts.omit)
+            )
+        if type(contrasts) is TreatmentContrasts and isinstance(contrasts.base, int):
+            contrasts = TreatmentContrasts(base=_level(levels, contrasts.base))
+        if not isinstance(contrasts, Contrasts):
+            contrasts = CustomContrasts(contrasts)
+        return _coding(list(levels), contrasts)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise DataError(f"Cannot code {text}, whose levels are {listing(levels)}: {error}") from error
+
+
+def _level(levels: tuple[Any, ...], key: Any) -> Any:
+    """As in patsy, an integer is a position, but only among levels that are text: a wrong code is an error."""
+    if key in levels:
+        return key
+    if type(key) is int and isinstance(levels[0], str) and -len(levels) <= key < len(levels):
+        return levels[key]
+    raise ValueError(f"{key!r} is not among them.")
+
+
+def _sum_coding(levels: tuple[Any, ...], omit: Any) -> Coding:
+    order = [*(level for level in levels if level != omit), omit]
+    coding = _coding(order, SumContrasts())
+    assert coding.matrix is not None
+    return replace(coding, levels=levels, matrix=coding.matrix[[order.index(level) for level in levels]])
+
+
+def _coding(levels: list[Any], contrasts: Contrasts) -> Coding:
+    fields = list(contrasts.get_coding_column_names(levels, reduced_rank=True))
+    template = contrasts.get_factor_format(levels, reduced_rank=True)
+    suffixes = tuple(template.format(name="", field=field) for field in fields)
+    if isinstance(contrasts, TreatmentContrasts):
+        (reference,) = set(levels).difference(fields)
+        return Coding(tuple(levels), suffixes, levels.index(reference))
+    matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=np.float64)
+    if not np.isfinite(matrix).all():
+        raise ValueError("its contrasts are not all finite numbers.")
+    # A matrix of the user's own is used as it stands, with an intercept or without.
+    return Coding(
+        tuple(levels), suffixes, 0, matrix, suffixes if isinstance(contrasts, CustomContrasts) else None
+    )
+
+
+@dataclass(frozen=True)
 class Factor:
     """A fitted factor: categorical if it has a ``coding``, else one numeric column for each of ``fields``.
 
@@ -80,10 +168,10 @@ class Factor:
             suffixes = tuple(suffix.replace("[", "[T." if reduced else "[full.", 1) for suffix in suffixes)
         return tuple(self.expression.text + suffix for suffix in suffixes)
 
-    def compute(self, sample: ModelFrame, context: Mapping[str, Any]) -> Any:
+    def compute(self, frame: ModelFrame, context: Mapping[str, Any]) -> Any:
         """Each row's level code, or a list of finite columns."""
         expression = self.expression
-        columns = list(evaluate(expression, sample, context, self.state).values())
+        columns = list(evaluate(expression, frame, context, self.state).values())
         if self.coding:
             name = expression.columns[0] if expression.is_column else expression.text
             return as_labels(columns[0]).recode(self.coding.levels, name)
@@ -91,23 +179,23 @@ class Factor:
             raise DataError(f"The term {expression.text} does not give the numbers that it gave in the fit.")
         return columns
 
-    def refit(self, sample: ModelFrame, context: Mapping[str, Any]) -> "Factor":
+    def refit(self, frame: ModelFrame, context: Mapping[str, Any]) -> "Factor":
         """With its transforms learned afresh. Those that decide levels stay, as the levels must."""
         if not self.state or self.coding:
             return self
-        return replace(self, state=_learn_state(self.expression, sample, context, {})[0])
+        return replace(self, state=_learn_state(self.expression, frame, context, {})[0])
 
 
-def learn_factor(expression: Expression, sample: ModelFrame, context: Mapping[str, Any]) -> Factor:
+def learn_factor(expression: Expression, frame: ModelFrame, context: Mapping[str, Any]) -> Factor:
     """Find a factor's kind, levels and transform parameters."""
-    _check_digits(expression, sample, context)
+    _check_digits(expression, frame, context)
     calls: dict[int, Any] = {}
-    state, result = _learn_state(expression, sample, context, calls)
-    if sample.is_whole:
+    state, result = _learn_state(expression, frame, context, calls)
+    if frame.is_whole:
         for call in calls.values():
             _check_spread(expression, *call)
-    columns = _columns(expression, result, sample.index)
-    check_row_by_row(expression, sample, context, state, columns)
+    columns = _columns(expression, result, frame.index)
+    check_row_by_row(expression, frame, context, state, columns)
     first = next(iter(columns.values()))
     if expression.coding is None and kind_of(first) == "time":
         raise DataError(
@@ -119,7 +207,7 @@ def learn_factor(expression: Expression, sample: ModelFrame, context: Mapping[st
         return Factor(expression, state, None, tuple(columns), spans)
     if len(columns) > 1:
         raise DataError(f"The term {expression.text} has several columns, so it cannot be a factor.")
-    return categorical_factor(expression, state, _learn_levels(expression, first, sample, context), context)
+    return categorical_factor(expression, state, _learn_levels(expression, first, frame, context), context)
 
 
 def categorical_factor(
@@ -146,29 +234,29 @@ def stated_levels(expression: Expression, context: Mapping[str, Any]) -> tuple[A
 
 
 def _learn_levels(
-    expression: Expression, values: Values, sample: ModelFrame, context: Mapping[str, Any]
+    expression: Expression, values: Values, frame: ModelFrame, context: Mapping[str, Any]
 ) -> tuple[Any, ...]:
     if (stated := stated_levels(expression, context)) is not None:
         return stated
     labels = as_labels(values) if expression.is_column else settle_levels(as_labels(values))
-    used = int(labels.present().sum()) if sample.is_whole else 0
-    if len(labels.levels) > MAX_COLUMNS or (used >= _FEWEST_IDENTIFIERS and used > 0.9 * sample.size):
+    used = int(labels.present().sum()) if frame.is_whole else 0
+    if len(labels.levels) > MAX_COLUMNS or (used >= _FEWEST_IDENTIFIERS and used > 0.9 * frame.size):
         raise TooLargeError(
             f"The factor {expression.text} has {len(labels.levels):,} levels in {len(labels):,} rows, like "
             f"an identifier. The limit is {MAX_COLUMNS:,} columns, and levels must repeat. Leave it out, "
             "group its levels, or convert it to numbers if that is what it holds."
         )
-    inputs = [sample.values[name] for name in expression.columns]
+    inputs = [frame.values[name] for name in expression.columns]
     from_ints = all(isinstance(item, np.ndarray) and item.dtype.kind in "iub" for item in inputs)
     return whole_as_ints(labels.levels) if from_ints else labels.levels
 
 
-def _check_digits(expression: Expression, sample: ModelFrame, context: Mapping[str, Any]) -> None:
+def _check_digits(expression: Expression, frame: ModelFrame, context: Mapping[str, Any]) -> None:
     """Refuse a term that asks for the last digits of integers, such as long ids, which floats would lose."""
     if expression.is_column or not expression.is_listed(context) or not _EXACT.search(expression.text):
         return
     for name in expression.columns:
-        values = sample.values[name]
+        values = frame.values[name]
         is_integer = kind_of(values) == "number" and values.dtype.kind != "f"
         if is_integer and max(int(values.max()), -int(values.min())) > 2**53:
             raise DataError(
@@ -195,25 +283,45 @@ def _check_spread(expression: Expression, function: Any, args: Any, options: dic
 
 
 def _learn_state(
-    expression: Expression, sample: ModelFrame, context: Mapping[str, Any], calls: dict[int, Any]
+    expression: Expression, frame: ModelFrame, context: Mapping[str, Any], calls: dict[int, Any]
 ) -> tuple[State, Any]:
     """What the transforms learn from the rows, each as often as it counts, and the expression's value."""
     state: State = {}
-    result = expression.evaluate(sample.values, context, state, learn=True, calls=calls)
+    result = expression.evaluate(frame.values, context, state, learn=True, calls=calls)
     learned = {number: calls[number] for number in sorted(state) if state[number]}
-    if not learned or sample.counts is None:
+    if not learned or frame.counts is None:
         return state, result
     if all(is_summable(function, arguments) for function, arguments, _ in learned.values()):
         for number, (function, _, _) in learned.items():
             learner = moment_learner(expression, context, state, number, function)
             summand = next(learner, None)
             while summand:
-                summand = next_summand(learner, summand(sample.values, sample.counts))
+                summand = next_summand(learner, summand(frame.values, frame.counts))
     else:
         state = {}
-        expanded = sample.take(_expansion(sample.counts), expression.columns)
+        expanded = frame.take(_expansion(frame.counts), expression.columns)
         expression.evaluate(expanded, context, state, learn=True)
-    return state, expression.evaluate(sample.values, context, state)
+    return state, expression.evaluate(frame.values, context, state)
+
+
+def moment_learner(
+    expression: Expression, context: Mapping[str, Any], state: State, number: int, function: Any
+) -> Learner:
+    """Corrects in place what the summable call ``number`` has learned. The calls inside it must come first."""
+    return learn_from_sums(function, partial(_argument, expression, context, state, number), state[number])
+
+
+def _argument(
+    expression: Expression,
+    context: Mapping[str, Any],
+    state: State,
+    number: int,
+    values: Mapping[str, Values],
+) -> Array:
+    """The first argument of call ``number``, on some rows."""
+    calls: dict[int, Any] = {}
+    expression.evaluate(values, context, state, calls=calls)
+    return np.asarray(calls[number][1][0], dtype=float)
 
 
 def _expansion(counts: Array) -> Array:
@@ -224,10 +332,10 @@ def _expansion(counts: Array) -> Array:
 
 
 def evaluate(
-    expression: Expression, sample: ModelFrame, context: Mapping[str, Any], state: State
+    expression: Expression, frame: ModelFrame, context: Mapping[str, Any], state: State
 ) -> dict[str, Values]:
     """An expression's columns, by the suffix of their names."""
-    return _columns(expression, expression.evaluate(sample.values, context, state), sample.index)
+    return _columns(expression, expression.evaluate(frame.values, context, state), frame.index)
 
 
 def _columns(expression: Expression, result: Any, index: pd.Index) -> dict[str, Values]:
@@ -265,7 +373,7 @@ def split_fields(result: Any) -> dict[str, Any]:
 
 def check_row_by_row(
     expression: Expression,
-    sample: ModelFrame,
+    frame: ModelFrame,
     context: Mapping[str, Any],
     state: State,
     whole: dict[str, Values],
@@ -273,8 +381,8 @@ def check_row_by_row(
     """Refuse an expression, outside the allow-list, whose value for a row changes when the row is alone."""
     if expression.is_listed(context):
         return
-    rows = {0, len(sample.index) // 2, len(sample.index) - 1}
-    for values in [*whole.values(), *(sample.values[name] for name in expression.columns)]:
+    rows = {0, len(frame.index) // 2, len(frame.index) - 1}
+    for values in [*whole.values(), *(frame.values[name] for name in expression.columns)]:
         ranks = values.codes if isinstance(values, Labels) else values
         rows |= {int(ranks.argmin()), int(ranks.argmax())}
     for row in sorted(rows):
@@ -282,7 +390,7 @@ def check_row_by_row(
         try:
             alone = evaluate(
                 expression,
-                ModelFrame(sample.take(one, expression.columns), sample.index[one]),
+                ModelFrame(frame.take(one, expression.columns), frame.index[one]),
                 context,
                 state,
             )

@@ -21,7 +21,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
 from covastats.design.expressions import Expression, Source, compile_expression, parse_code, unparse_code
-from covastats.design.vocabulary import CONTRASTS
+from covastats.design.functions import CONTRASTS
 from covastats.errors import DataError, TooLargeError
 from covastats.limits import MAX_COLUMNS
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from covastats.design.dataset import Response
 from covastats.design.encoder import Encoder, FormulaEncoder
-from covastats.design.response import Response
 from covastats.distributed.dataset import DaskDataset
 from covastats.distributed.inputs import Part, align
 from covastats.distributed.partitions import Partitions

@@ -15,9 +15,9 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.design.encoder import FormulaEncoder
 from covastats.design.expressions import Expression
-from covastats.design.factors import Factor, ModelFrame
-from covastats.design.moments import Learner, Summand, is_summable, moment_learner, next_summand
-from covastats.design.vocabulary import LIBRARY
+from covastats.design.factors import Factor, ModelFrame, moment_learner
+from covastats.design.functions import LIBRARY
+from covastats.design.transforms import Learner, Summand, is_summable, next_summand
 from covastats.distributed.partitions import Partitions
 from covastats.errors import DataError
 

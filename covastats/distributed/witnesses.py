@@ -13,7 +13,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.design.expressions import Expression
 from covastats.design.factors import ModelFrame, evaluate
-from covastats.design.vocabulary import LIBRARY, learns
+from covastats.design.functions import LIBRARY, learns
 from covastats.errors import TooLargeError
 from covastats.limits import MAX_CLASSES, MAX_COLUMNS
 from covastats.tables import Labels, Values, kind_of

@@ -14,11 +14,17 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import DataError, listing
-from covastats.files import numerals
-from covastats.files.cells import clean
-from covastats.files.grid import Grid
-from covastats.files.header import HEAD_ROWS, Head, decimal_mark, find_header, locate_columns, note_title
-from covastats.files.request import Request
+from covastats.files.cells import NO_NUMBER, clean, marks_that_fit
+from covastats.files.grid import (
+    HEAD_ROWS,
+    Grid,
+    Head,
+    Request,
+    decimal_mark,
+    find_header,
+    locate_columns,
+    note_title,
+)
 
 # A table has too few words to tell code pages apart: given them all, chardet takes "Québec" for Chinese.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -64,8 +70,8 @@ def _factors(head: Head, header_row: int, texts: set[int], width: int) -> Iterat
     """The columns of text that repeats in the first rows, which pandas reads much faster as categories."""
     rows = [cells[:width] for number, cells in head.items() if number > header_row and any(cells)]
     for at, cells in enumerate(zip(*rows, strict=False)):
-        distinct = {cell for cell in cells if cell.lower() not in numerals.NO_NUMBER}
-        is_text = at in texts or not any(map(numerals.marks_that_fit, distinct))
+        distinct = {cell for cell in cells if cell.lower() not in NO_NUMBER}
+        is_text = at in texts or not any(map(marks_that_fit, distinct))
         if is_text and 0 < len(distinct) <= len(cells) / 2:
             yield at
 

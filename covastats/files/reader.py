@@ -3,28 +3,25 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, check_option, warn
+from covastats.files import binary
 from covastats.files.cells import clean
-from covastats.files.convert import convert
-from covastats.files.grid import Grid
-from covastats.files.request import Request, Role
-from covastats.files.rows import data_rows
+from covastats.files.columns import convert
+from covastats.files.grid import Grid, Request, Role, data_rows
 
-# Readers are imported on use, so that no format pays for another's libraries.
-_READERS = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), ("workbook", "read_workbook", "a workbook")),
-    ".dta": ("typed", "read_stata", "a Stata file"),
-    **dict.fromkeys((".sav", ".zsav", ".por"), ("typed", "read_spss", "an SPSS file")),
-    **dict.fromkeys((".sas7bdat", ".xpt"), ("typed", "read_sas", "a SAS file")),
-    **dict.fromkeys((".parquet", ".pq"), ("typed", "read_parquet", "a Parquet file")),
+# For each suffix: its reader, and what an error calls it.
+_BINARY_FORMATS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (binary.read_workbook, "a workbook")),
+    ".dta": (binary.read_stata, "a Stata file"),
+    **dict.fromkeys((".sav", ".zsav", ".por"), (binary.read_spss, "an SPSS file")),
+    **dict.fromkeys((".sas7bdat", ".xpt"), (binary.read_sas, "a SAS file")),
+    **dict.fromkeys((".parquet", ".pq"), (binary.read_parquet, "a Parquet file")),
 }
-_TEXT_READER = ("delimited", "read_delimited", "delimited text")
 Choice: TypeAlias = Callable[[list[str]], Iterable[str]]
 Others: TypeAlias = Literal["drop", "infer", "copy"] | Choice
 _OTHERS = {"drop": None, "infer": Role.INFER, "copy": Role.COPY}
@@ -144,8 +141,7 @@ def _check_options(others: str, decimal: str | None, delimiter: str | None) -> N
 def _load(path: Path, request: Request) -> Grid:
     if not path.exists():
         raise DataError("There is no such file.")
-    module, function, kind = _READERS.get(path.suffix.lower(), _TEXT_READER)
-    read = getattr(import_module(f"covastats.files.{module}"), function)
+    read, kind = _BINARY_FORMATS.get(path.suffix.lower()) or (_text_reader(), "delimited text")
     try:
         return read(path, request)
     except (CovastatsError, MemoryError, Warning):
@@ -154,6 +150,13 @@ def _load(path: Path, request: Request) -> Grid:
         # The parsers have no common error: a damaged file raises anything from KeyError to struct.error.
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())[:300].rstrip(".")
         raise DataError(f"It cannot be read as {kind}: {cause}.") from error
+
+
+def _text_reader() -> Callable[[Path, Request], Grid]:
+    """Imported on use, since its libraries take longer to load than a small file takes to read."""
+    from covastats.files.delimited import read_delimited
+
+    return read_delimited
 
 
 def _chosen(grid: Grid, request: Request, choose: Choice) -> tuple[Grid, Request]:

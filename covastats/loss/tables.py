@@ -12,7 +12,7 @@ from covastats.errors import DataError, listing
 from covastats.kernels.divergence import Cells
 from covastats.tables import refuse_lazy
 from covastats.tree import Tree
-from covastats.tree.tokens import leaf
+from covastats.tree.notations import leaf
 
 Labels = tuple[Any, ...]
 

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.design.dataset import Dataset, MemoryDataset
+from covastats.design.dataset import Dataset, MemoryDataset, Response
 from covastats.design.encoder import Encoder
-from covastats.design.response import Response
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
 from covastats.inference.effects.at_risk import AtRisk
 from covastats.inference.effects.averages import Averager, Averages, Estimand

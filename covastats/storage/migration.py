@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from covastats.design.arithmetic import OPERATORS, is_numeric_function, operands_of
 from covastats.design.encoder import checksum
 from covastats.design.expressions import Source, compile_expression, parse_code, unparse_code
 from covastats.design.formula import parse_response, split_formula, written_factors
-from covastats.design.vocabulary import learns, library_function
+from covastats.design.functions import OPERATORS, is_numeric_function, learns, library_function, operands_of
 from covastats.errors import CovastatsError
 from covastats.storage.fields import Field
 

@@ -13,8 +13,19 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import TooLargeError, TreeError, listing
 from covastats.limits import MAX_CLASSES
-from covastats.tree import newick, taxonomy
-from covastats.tree.tokens import Close, Leaf, Open, Token, balanced, from_nested, leaf, leaves_of
+from covastats.tree.notations import (
+    Close,
+    Leaf,
+    Open,
+    Token,
+    balanced,
+    from_nested,
+    from_newick,
+    leaf,
+    leaves_of,
+    nested_from_table,
+    write_newick,
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ class Tree:
     @classmethod
     def parse(cls, text: str) -> "Tree":
         """Read Newick text such as ``(a,(b,c)working)``. Its labels match the data's by their text."""
-        return cls._from_tokens(newick.parse(text))
+        return cls._from_tokens(from_newick(text))
 
     @classmethod
     def from_table(cls, table: Any, columns: Sequence[Hashable] | None = None) -> "Tree":
@@ -93,7 +104,7 @@ class Tree:
         Branches follow each column's category order, else sorted order. Nodes with one child
         collapse, an empty rank is skipped, and a row without a class is ignored.
         """
-        return cls._from_tokens(from_nested(taxonomy.nested_from_table(table, columns)))
+        return cls._from_tokens(from_nested(nested_from_table(table, columns)))
 
     @classmethod
     def coerce(cls, tree: Any) -> "Tree":
@@ -114,7 +125,7 @@ class Tree:
 
     def to_newick(self) -> str:
         """The Newick text that ``Tree.parse`` reads back."""
-        return newick.write(self.tokens)
+        return write_newick(self.tokens)
 
     def to_nested(self) -> tuple[Any, ...]:
         """Nested tuples of the labels, without node names."""

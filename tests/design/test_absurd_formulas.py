@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from covastats.design import memory
+from covastats import limits
 from covastats.design.dataset import dataset_from_formula
 from covastats.errors import DataError, TooLargeError
 
@@ -64,8 +64,8 @@ def test_just_within_the_limits(right, width):
 
 @pytest.mark.parametrize("right", ["C(g, Sum)", "bs(x, df=900)", "poly(x, 30):bs(x, df=30)"])
 def test_a_design_beyond_memory(right, monkeypatch):
-    assert memory.memory_limit() > 5e8
-    monkeypatch.setattr(memory, "memory_limit", lambda: 5e8)
+    assert limits.memory_limit() > 5e8
+    monkeypatch.setattr(limits, "memory_limit", lambda: 5e8)
     with pytest.raises(TooLargeError, match=r"50,000 rows.* the limit here is 0.5 GB"):
         dataset_from_formula(f"y ~ {right}", LONG)
     assert dataset_from_formula("y ~ C(g)", LONG).matrix.shape == (50_000, 900)

@@ -7,8 +7,7 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.files.atomic import write_atomically
-from covastats.files.latex import escape_latex
-from covastats.files.writer import to_csv_text, to_latex_text
+from covastats.files.writer import escape_latex, to_csv_text, to_latex_text
 from support_reports import compile_latex
 
 HOSTILE = ["<b>x</b>", "$5_a$", "=1+1", "'=1", "-a", "+1", "@x", "a,b (c)", 'say "a"', "λ", "да", "#set"]

@@ -16,10 +16,9 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.design.arrays import ArrayEncoder
-from covastats.design.dataset import MemoryDataset
+from covastats.design.dataset import MemoryDataset, Response
 from covastats.design.encoder import Encoder, FormulaEncoder
 from covastats.design.factors import ModelFrame
-from covastats.design.response import Response
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.linalg import dense
 from covastats.rows import add_up, block_rows

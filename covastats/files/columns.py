@@ -1,10 +1,15 @@
-"""Giving a column its type: numbers, labels, a known factor or plain text."""
+"""Giving a column of a file its type: numbers, labels, a known factor or plain text.
+
+A column is held as its distinct values, so that each is judged once.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,15 +17,71 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError, listing
-from covastats.files import numerals
-from covastats.files.cells import as_typed, clean, likeness
-from covastats.files.column import Column
-from covastats.files.request import Request, Role
+from covastats.files.cells import (
+    NO_NUMBER,
+    as_typed,
+    clean,
+    is_date,
+    likeness,
+    parse_number,
+    resembles_number,
+    unit_of,
+)
+from covastats.files.grid import Request, Role
 
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _TRUTH = {"true": True, "false": False}
 # Up to this many amounts with one unit, such as "10 mg" and "20 mg", are taken for levels.
 _MOST_DOSES = 10
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row ``rows[i]`` of the file holds ``values[codes[i]]``, or nothing where the code is -1."""
+
+    name: str
+    rows: pd.Index
+    codes: Array
+    values: list[Any]
+    value_labels: Mapping[Any, str]
+
+    @classmethod
+    def of(cls, name: str, cells: pd.Series, value_labels: Mapping[Any, str]) -> "Column":
+        codes, values = pd.factorize(cells)
+        return cls(name, cells.index, codes, values.tolist(), value_labels)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each distinct value as clean text."""
+        return [clean(value) for value in self.values]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each distinct value's label if it has one, else its text."""
+        if not self.value_labels:
+            return self.texts
+        return [clean(self.value_labels.get(value, value)) for value in self.values]
+
+    def without(self, absent: Iterable[bool]) -> "Column":
+        """The column with the flagged values made missing."""
+        kept = ~np.fromiter(absent, bool)
+        if kept.all():
+            return self
+        codes = self.spread(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        values = [value for value, keep in zip(self.values, kept, strict=True) if keep]
+        return Column(self.name, self.rows, codes, values, self.value_labels)
+
+    def spread(self, per_value: Any, fill: Any) -> Array:
+        """An entry for each row, given one for each distinct value and ``fill`` for missing cells."""
+        return np.append(per_value, [fill])[self.codes]
+
+    def first_row(self, index: int) -> int:
+        """The number of the first row that holds a distinct value."""
+        return int(self.rows[np.argmax(self.codes == index)])
+
+    def cite(self, index: int) -> str:
+        """A distinct value and where it first stands, for a message."""
+        return f"{self.labels[index][:80]!r} in row {self.first_row(index)}"
 
 
 def convert(
@@ -29,7 +90,7 @@ def convert(
     """A column's values in its role, given its value labels and the file's decimal mark."""
     role = request.role(name)
     if role.may_be_number and cells.dtype.kind in "iuf" and not labels:
-        absent = [numerals.parse(token, mark or ".") for token in request.missing]
+        absent = [parse_number(token, mark or ".") for token in request.missing]
         return _checked(
             name, (cells.mask(cells.isin(absent)) if absent else cells).to_numpy(), cells.index, request
         )
@@ -63,16 +124,16 @@ def _infer(column: Column, mark: str | None, request: Request) -> Any:
         truth = column.spread([float(_TRUTH[text.lower()]) for text in column.texts], np.nan)
         return pd.array(truth, dtype="boolean") if np.isnan(truth).any() else truth.astype(bool)
     filled = _without_no_number(column)
-    if _mostly(filled, [numerals.is_date(text) for text in filled.texts]):
+    if _mostly(filled, [is_date(text) for text in filled.texts]):
         if column.name not in request.roles:
             return _labels(column, request)
         raise DataError(
             f"Column {column.name!r} holds dates, such as {filled.cite(0)}. Turn them into a number, such as "
             f"days since a start, or pass {request.spell('text', [column.name])} to make each date a level."
         )
-    units = Counter(map(numerals.unit, filled.texts))
+    units = Counter(map(unit_of, filled.texts))
     measured = any(unit and count > max(_MOST_DOSES, len(filled.texts) / 2) for unit, count in units.items())
-    if not filled.values or measured or _mostly(filled, list(map(numerals.resembles_number, filled.texts))):
+    if not filled.values or measured or _mostly(filled, list(map(resembles_number, filled.texts))):
         return _numbers(column, mark, request)
     return _labels(column, request)
 
@@ -108,7 +169,7 @@ def _infer_labelled(column: Column, mark: str | None, request: Request) -> Any:
 
 
 def _without_no_number(column: Column) -> Column:
-    return column.without(text.lower() in numerals.NO_NUMBER for text in column.texts)
+    return column.without(text.lower() in NO_NUMBER for text in column.texts)
 
 
 def _numbers(column: Column, mark: str | None, request: Request) -> Array:
@@ -138,13 +199,13 @@ def _numbers(column: Column, mark: str | None, request: Request) -> Array:
                 f"{request.spell('decimal', ',')} for the second."
             )
     values = comma if use_comma else point
-    values[np.isin(values, [numerals.parse(token, mark or ".") for token in request.missing])] = np.nan
+    values[np.isin(values, [parse_number(token, mark or ".") for token in request.missing])] = np.nan
     return _checked(column.name, column.spread(values, np.nan), column.rows, request)
 
 
 def _readings(column: Column, mark: str) -> list[float]:
     return [
-        float(value) if isinstance(value, int | float | Decimal) else numerals.parse(text, mark)
+        float(value) if isinstance(value, int | float | Decimal) else parse_number(text, mark)
         for value, text in zip(column.values, column.texts, strict=True)
     ]
 
@@ -237,7 +298,7 @@ def _known_factor(
         column = _without_no_number(column)
     found = []
     for index, (label, text) in enumerate(zip(column.labels, column.texts, strict=True)):
-        value = _TRUTH.get(text.lower(), numerals.parse(text, mark or ".") if by_value else math.nan)
+        value = _TRUTH.get(text.lower(), parse_number(text, mark or ".") if by_value else math.nan)
         at = by_text.get(label, by_text.get(text, by_value.get(value)))
         if at is None:
             raise DataError(

@@ -1,25 +1,34 @@
-"""Splines and polynomials. formulaic computes their columns; their knots and sizes are settled here.
+"""The transforms that learn from the rows of a fit: splines, polynomials and scalings.
 
-A basis that has learned its ``_state`` keeps to it, so the checks apply only while it learns.
+formulaic computes their columns. Their knots and sizes are settled here, and so are their weighted moments.
+A transform that has learned its ``_state`` keeps to it, so the checks apply only while it learns.
 """
 
-from collections.abc import Sized
+from collections.abc import Callable, Generator, Mapping, Sequence, Sized
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from formulaic import FactorValues
 from formulaic.transforms import TRANSFORMS
 
 from covastats.arrays import Array
-from covastats.design.memory import check_memory
 from covastats.errors import TooLargeError
-from covastats.limits import MAX_BASIS_FUNCTIONS
+from covastats.limits import MAX_BASIS_FUNCTIONS, check_memory
+from covastats.tables import Values
 
 # The work is the degree times that of the columns, and cubics are the rule.
 MAX_SPLINE_DEGREE = 20
 # formulaic holds about this many arrays of a basis's size while it computes one.
 _COPIES = 4
+SCALINGS = [TRANSFORMS[name] for name in ("center", "scale", "standardize")]
+# Gives a transform's first argument from some rows' values.
+Argument: TypeAlias = Callable[[Mapping[str, Values]], Array]
+# Gives two sums from some rows' values and counts.
+Summand: TypeAlias = Callable[[Mapping[str, Values], Array | None], Array]
+# Yields what to sum over the rows next, and is sent the sums.
+Learner: TypeAlias = Generator[Summand, Array, None]
 
 
 def bs(
@@ -164,3 +173,69 @@ def _check_size(name: str, size: Any, most: int) -> None:
         raise TooLargeError(f"{name} is {size:,}, and the limit is {most:,}.")
     if not isinstance(size, int | np.integer) or size < 0:
         raise ValueError(f"{name} must be a whole number, 0 or more.")
+
+
+def is_summable(function: Any, arguments: Sequence[Any]) -> bool:
+    """Whether this call of a transform can learn from sums."""
+    has_moments = function in SCALINGS or function is poly
+    return has_moments and bool(arguments) and np.ndim(arguments[0]) == 1
+
+
+def learn_from_sums(function: Any, argument: Argument, state: dict[str, Any]) -> Learner:
+    """Corrects in place the ``state`` that a summable transform has learned for its ``argument`` x.
+
+    All four follow from the monic orthogonal polynomials of x,
+
+        P_0 = 1,  P_(k+1) = (x - a_k) P_k - (n_k / n_(k-1)) P_(k-1),  n_k = sum P_k^2,  a_k = sum x P_k^2 / n_k,
+
+    in which a_0 is the mean and n_1 the sum of squares about it. Each degree takes a pass over the rows, which
+    may lie in partitions.
+    """
+    learn = _learn_scaling if function in SCALINGS else _learn_poly
+    return learn(partial(_polynomial_sums, argument), state)
+
+
+def next_summand(learner: Learner, sums: Array) -> Summand | None:
+    """What a learner asks for once it has these sums; None if it has finished."""
+    try:
+        return learner.send(sums)
+    except StopIteration:
+        return None
+
+
+def _learn_scaling(summand: Callable[..., Array], state: dict[str, Any]) -> Learner:
+    # formulaic keeps what it learned as a NumPy scalar, and a number that it was given as an array.
+    n, total = yield partial(summand, [], [])
+    if isinstance(state["center"], np.floating):
+        state["center"] = total / n
+    if isinstance(state["scale"], np.floating):
+        squares, _ = yield partial(summand, [0.0 if state["center"] is None else state["center"]], [n])
+        # Fractional counts, such as shares that sum to 1, may have no degree of freedom to give up.
+        state["scale"] = np.sqrt(squares / (n - state["ddof"] if n >= state["ddof"] + 1 else n))
+
+
+def _learn_poly(summand: Callable[..., Array], state: dict[str, Any]) -> Learner:
+    centres: list[float] = []
+    norms: list[float] = []
+    for _ in state["norms2"]:
+        norm, moment = yield partial(summand, centres, norms)
+        with np.errstate(all="ignore"):  # too few distinct values are reported when the design is built
+            centres, norms = [*centres, moment / norm], [*norms, norm]
+    state.update(alpha=dict(enumerate(centres[:-1])), norms2=dict(enumerate(norms)))
+
+
+def _polynomial_sums(
+    argument: Argument,
+    centres: Sequence[float],
+    norms: Sequence[float],
+    values: Mapping[str, Values],
+    counts: Array | None,
+) -> Array:
+    """The sums of P^2 and x P^2 for the next polynomial."""
+    x = argument(values)
+    before, now = np.zeros(len(x)), np.ones(len(x))
+    with np.errstate(all="ignore"):  # a value that is not finite is reported when the design is built
+        for k, centre in enumerate(centres):
+            before, now = now, (x - centre) * now - (norms[k] / norms[k - 1] if k else 0.0) * before
+        squares = now**2 if counts is None else now**2 * counts
+        return np.array([squares.sum(), squares @ x])

@@ -1,0 +1,238 @@
+"""The ways to write a tree down: nested tuples, Newick text, and a table of ranks.
+
+Each is read as a flat sequence of tokens. Nothing that handles those recurses, so a tree's depth is bounded only
+by the number of classes.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from covastats.errors import TreeError, listing
+from covastats.limits import MAX_CLASSES
+
+_SKIPPED = re.compile(r"(?:\s|\[[^\[\]]*\])*")
+_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
+_BARE = re.compile(r"[^(),;:\[\]'][^(),;:\[\]]*")
+_LENGTH = re.compile(r":\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NEEDS_QUOTES = re.compile(r"[(),;:\[\]'\s]|^$")
+Lineage = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Open:
+    """The start of an inner node."""
+
+
+@dataclass(frozen=True)
+class Close:
+    """The end of an inner node, with the name that the user gave it."""
+
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A class."""
+
+    label: Hashable
+
+
+Token: TypeAlias = Open | Close | Leaf
+
+
+def leaf(label: Any) -> Leaf:
+    """A class, with a NumPy scalar turned into the Python value that prints the same."""
+    label = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    is_group = isinstance(label, frozenset | range | Iterator) or not isinstance(label, Hashable)
+    if is_group or pd.isna(label):
+        raise TreeError(f"{label!r} cannot be a class. Give labels, grouped by tuples or lists.")
+    return Leaf(label)
+
+
+def leaves_of(labels: Any) -> list[Leaf]:
+    """Classes in the order given, read no further than it takes to find that they are too many."""
+    if isinstance(labels, set | frozenset) or not isinstance(labels, Iterable):
+        raise TreeError(f"Give a list of class labels, in order, not {labels!r}.")
+    return [leaf(label) for label in islice(labels, MAX_CLASSES + 1)]
+
+
+def from_nested(spec: Any) -> Iterator[Token]:
+    """Tokens of nested tuples or lists, in which ``{name: branches}`` is a named node."""
+    pending = [spec]
+    while pending:
+        item = pending.pop()
+        name = None
+        if isinstance(item, Mapping):
+            if len(item) != 1 or not isinstance(next(iter(item.values())), tuple | list):
+                raise TreeError(f"Write a named node as {{name: (branch, branch, ...)}}, not {item!r}.")
+            ((key, item),) = item.items()
+            name = str(key)
+        if isinstance(item, Close | Leaf):
+            yield item
+        elif isinstance(item, tuple | list):
+            yield Open()
+            pending += [Close(name), *reversed(item)]
+        elif hasattr(item, "tokens"):
+            yield from item.tokens
+        else:
+            yield leaf(item)
+
+
+def balanced(labels: Sequence[Any]) -> Any:
+    """Nested halves of the labels; the first half takes the odd one."""
+    if len(labels) < 2:
+        return labels[0] if labels else ()
+    half = (len(labels) + 1) // 2
+    return balanced(labels[:half]), balanced(labels[half:])
+
+
+class _Scanner:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = 0
+
+    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        self.skip()
+        found = pattern.match(self.text, self.position)
+        if found:
+            self.position = found.end()
+        return found
+
+    def skip(self) -> None:
+        if skipped := _SKIPPED.match(self.text, self.position):
+            self.position = skipped.end()
+
+    def take(self, mark: str) -> bool:
+        self.skip()
+        found = self.text.startswith(mark, self.position)
+        self.position += found
+        return found
+
+    def label(self) -> str | None:
+        label = None
+        if quoted := self.match(_QUOTED):
+            label = quoted[1].replace("''", "'")
+        elif bare := self.match(_BARE):
+            label = bare[0].rstrip()
+        self.match(_LENGTH)
+        return label
+
+    def error(self, expected: str) -> TreeError:
+        rest = self.text[self.position : self.position + 20]
+        found = f"{rest!r} at character {self.position + 1}" if rest else "the end of the text"
+        return TreeError(
+            f"Cannot read the tree: expected {expected}, found {found}. Write it like (a,(b,c)name), "
+            "with single quotes around a label that holds any of ( ) [ ] , ; :"
+        )
+
+
+def from_newick(text: str) -> Iterator[Token]:
+    """Tokens of a Newick text; the closing semicolon is optional.
+
+    Labels are text. One that holds punctuation goes in single quotes, with a quote inside it doubled.
+    Spaces and underscores inside a label are kept as typed. Branch lengths and [comments] are skipped.
+    """
+    if not isinstance(text, str):
+        raise TreeError(f"Tree.parse reads text, not {type(text).__name__}. Tree() takes nested tuples.")
+    scanner = _Scanner(text)
+    if not scanner.take("("):
+        raise scanner.error("'('")
+    yield Open()
+    depth = 1
+    while depth:
+        while scanner.take("("):
+            depth += 1
+            yield Open()
+        label = scanner.label()
+        if label is None:
+            raise scanner.error("a class or '('")
+        yield Leaf(label)
+        while depth and scanner.take(")"):
+            depth -= 1
+            yield Close(scanner.label())
+        if depth and not scanner.take(","):
+            raise scanner.error("',' or ')'")
+    scanner.take(";")
+    scanner.skip()
+    if scanner.position < len(text):
+        raise scanner.error("nothing after the last ')'")
+
+
+def write_newick(tokens: Iterable[Token]) -> str:
+    """The Newick text that ``from_newick`` reads back."""
+    parts: list[str] = []
+    for token in tokens:
+        if isinstance(token, Close):
+            parts.append(")" + ("" if token.name is None else _quote(token.name)))
+            continue
+        if parts and parts[-1] != "(":
+            parts.append(",")
+        parts.append("(" if isinstance(token, Open) else _quote(str(token.label)))
+    return "".join(parts) + ";"
+
+
+def _quote(label: str) -> str:
+    return "'" + label.replace("'", "''") + "'" if _NEEDS_QUOTES.search(label) else label
+
+
+def nested_from_table(table: Any, columns: Sequence[Hashable] | None) -> Any:
+    """The nested form of a taxonomy. A node with one child gives way to that child."""
+    ranks = _ranks(table, columns)
+    rows = table[ranks].dropna(subset=ranks[-1:]).drop_duplicates().sort_values(ranks).astype(object)
+    paths = [
+        tuple(value for value, known in zip(row, filled, strict=True) if known)
+        for row, filled in zip(rows.to_numpy(), rows.notna().to_numpy(), strict=True)
+    ]
+    paths = list(dict.fromkeys(paths))
+    homes: dict[Any, Lineage] = {}
+    for path in paths:
+        if homes.setdefault(path[-1], path) != path:
+            raise TreeError(
+                f"Class {path[-1]!r} stands in two places: under {listing(homes[path[-1]][:-1]) or 'the root'} "
+                f"and under {listing(path[:-1]) or 'the root'}. Give each class one lineage."
+            )
+    nodes: list[tuple[Lineage, dict[Any, Any]]] = []
+    root = _group(paths, (), nodes)
+    # A name used twice, or also by a class, is told apart by its lineage.
+    uses = Counter([str(lineage[-1]) for lineage, _ in nodes] + [str(label) for label in homes])
+    for lineage, node in nodes:
+        name = str(lineage[-1])
+        if uses[name] > 1:
+            name = "/".join(map(str, lineage)) + ("" if len(lineage) > 1 else " (group)")
+        node[name] = node.pop(None)
+    return root
+
+
+def _ranks(table: Any, columns: Sequence[Hashable] | None) -> list[Hashable]:
+    if not hasattr(table, "columns") or isinstance(columns, str):
+        raise TreeError("Give a DataFrame and a list of its columns, from the coarsest rank to the classes.")
+    ranks = list(table.columns if columns is None else columns)
+    if absent := [rank for rank in ranks if rank not in table.columns]:
+        raise TreeError(f"The table has no column {listing(absent)}. It has {listing(table.columns)}.")
+    if not ranks or table[ranks].columns.has_duplicates:
+        raise TreeError("A taxonomy needs at least one column, and each column once.")
+    return ranks
+
+
+def _group(paths: list[Lineage], lineage: Lineage, nodes: list[tuple[Lineage, dict[Any, Any]]]) -> Any:
+    depth = len(lineage)
+    children: dict[tuple[Any, bool], list[Lineage]] = {}
+    for path in paths:
+        children.setdefault((path[depth], len(path) == depth + 1), []).append(path)
+    branches = [
+        label if is_class else _group(below, (*lineage, label), nodes)
+        for (label, is_class), below in children.items()
+    ]
+    if len(branches) == 1:
+        return branches[0]
+    if not lineage:
+        return branches
+    nodes.append((lineage, {None: branches}))
+    return nodes[-1][1]
