@@ -15,7 +15,7 @@ FIT = f'fit trips.csv "{FORMULA}"'
 
 
 @dataclass(frozen=True)
-class ChiSquare:
+class Outcome:
     status: int
     out: str
     err: str
@@ -29,7 +29,7 @@ def attempt(command):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main(shlex.split(command))
-    return ChiSquare(status, out.getvalue(), err.getvalue())
+    return Outcome(status, out.getvalue(), err.getvalue())
 
 
 def run(command):

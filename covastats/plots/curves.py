@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from covastats.arrays import Array
+from covastats.formatting import as_typed
 from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.panels import lay_out
 
@@ -134,10 +135,10 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float)
         panels.mark_x(places, [labels.wrap(level, 24, 1) for level in levels], rotation=90)
     else:
         inside = [tick for tick in MaxNLocator(3).tick_values(start, stop) if start <= tick <= stop]
-        texts = [f"{tick:.7g}" for tick in inside]
+        texts = [as_typed(tick, 7) for tick in inside]
         turn = 90 if sum(map(len, texts)) > 10 else 0
         panels.mark_x([(tick - start) / span for tick in inside], texts, rotation=turn)
-    panels.mark_y([0, 1], ["0", f"{top:g}"])
+    panels.mark_y([0, 1], ["0", as_typed(top)])
     return panels.ax
 
 

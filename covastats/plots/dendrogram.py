@@ -1,5 +1,6 @@
 """The class tree, annotated."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import count, number
 from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import MAX_ROWS
 from covastats.tree import Tree
 
-_FACTS = {
-    "rows": "n = {:,.0f}",
-    "weight": "weight {:#.3g}",
-    "log_loss": "log-loss {:#.3g}",
-    "regret": "regret {:#.3g}",
+_FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "rows": ("n =", count),
+    "weight": ("weight", number),
+    "log_loss": ("log-loss", number),
+    "regret": ("regret", number),
 }
 # A page holds no more rows of two lines.
 _MOST_TALL_ROWS = 24
@@ -74,8 +76,8 @@ def _notes(shape: Tree, result: Any) -> list[str]:
         facts.remove("weight")
     notes = []
     for stage, node in enumerate(shape.nodes):
-        values = [(name, table[name].iloc[stage]) for name in facts if table is not None]
-        text = ", ".join(_FACTS[name].format(value) for name, value in values if pd.notna(value))
+        values = [(*_FACTS[name], table[name].iloc[stage]) for name in facts if table is not None]
+        text = ", ".join(f"{label} {write(value)}" for label, write, value in values if pd.notna(value))
         head = f"[{stage}] "
         if node.name is not None and len(shape.leaves) > _MOST_TALL_ROWS:
             head = labels.wrap(head + node.name, 20, 1) + ": " * bool(text)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import CovastatsError, listing
+from covastats.formatting import typed_apart
 
 
 def part(result: Any, name: str, expected: str) -> Any:
@@ -42,7 +43,9 @@ def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:
     # The at columns come before the estimates; at_risk, among those that follow, is none of them.
     before = frame.columns[: frame.columns.get_loc("estimate")]
     held = [name for name in frame if str(name).startswith("at_") and (name != "at_risk" or name in before)]
-    settings = {name: _settings(name.removeprefix("at_"), frame[name]) for name in held}
+    settings = {
+        name: [f"{name.removeprefix('at_')} = {text}" for text in typed_apart(frame[name])] for name in held
+    }
     varying = [texts for texts in settings.values() if len(set(texts)) > 1]
     shared = [texts[0] for texts in settings.values() if len(set(texts)) == 1]
     named = frame.assign(scenario=[", ".join(row) for row in zip(*varying, strict=True)] if varying else "")
@@ -53,15 +56,6 @@ def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:
             "Keep the at_ columns that tell them apart, or draw one part at a time."
         )
     return named, f", at {', '.join(shared)}" if shared else ""
-
-
-def _settings(variable: str, values: pd.Series) -> list[str]:
-    """Such as "z = 0.5", with as few digits as keep the values distinct."""
-    for digits in (6, 12, 17):
-        texts = [f"{value:.{digits}g}" if isinstance(value, float) else str(value) for value in values]
-        if len(set(texts)) >= values.nunique():
-            break
-    return [f"{variable} = {text}" for text in texts]
 
 
 def in_reading_order(frame: pd.DataFrame, column: str, result: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from covastats.errors import CovastatsError, NotAvailableError
+from covastats.formatting import as_typed, count
 from covastats.plots import canvas, fonts, inputs, labels
 from covastats.plots.forest import forest, two_errors
 
@@ -119,8 +120,8 @@ def convergence(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.minorticks_off()
     if draws[-1] < 100 * draws[0]:
         # Too short a range to hold two powers of ten.
-        ax.set_xticks(np.unique([float(f"{tick:.1g}") for tick in np.geomspace(draws[0], draws[-1], 4)]))
-    ax.xaxis.set_major_formatter("{x:,.0f}")
+        ax.set_xticks(np.unique([float(as_typed(tick, 1)) for tick in np.geomspace(draws[0], draws[-1], 4)]))
+    ax.xaxis.set_major_formatter(lambda tick, _: count(tick))
     labels.name_axes(ax, "Draws", "Estimate (nats, ± 2 s.e.)")
     return ax
 

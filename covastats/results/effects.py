@@ -14,6 +14,7 @@ from covastats.arrays import Array
 from covastats.design.dataset import Dataset, MemoryDataset, Response
 from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
+from covastats.formatting import as_typed, plain_table
 from covastats.inference.effects.at_risk import AtRisk
 from covastats.inference.effects.averages import Averager, Averages, Estimand
 from covastats.inference.effects.cases import (
@@ -87,8 +88,8 @@ class EffectTable:
         unused += [] if any(frame["level"]) else ["level"]
         unused += [name for name in self._extras if frame[name].isna().all()]
         frame = frame.drop(columns=unused).set_index([name for name in self._labels if name not in unused])
-        body = frame.to_string(max_rows=max_rows, float_format="{:.4g}".format)
-        return f"{self.description} Intervals are {100 * (1 - alpha):g}%.\n{body}"
+        level = as_typed(100 * (1 - alpha))
+        return f"{self.description} Intervals are {level}%.\n{plain_table(frame, max_rows=max_rows)}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, listing
+from covastats.formatting import number, plain_cell
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.anova import type_two_tests
 from covastats.inference.hypotheses.chi_square import ChiSquare
@@ -22,7 +23,8 @@ class _TestSeries(pd.Series):
     """A Series whose small p-value prints as such; among text, pandas would print it as 0.0."""
 
     def __repr__(self) -> str:
-        return self.map(lambda value: f"{value:.6g}" if isinstance(value, float) else value).to_string()
+        cells = self.map(lambda value: plain_cell(number(value, 6)) if isinstance(value, float) else value)
+        return cells.to_string()
 
 
 def as_series(test: ChiSquare) -> pd.Series:

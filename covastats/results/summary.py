@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import isnan
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError
+from covastats.formatting import as_typed, count, fixed, plain, plain_cell, plain_p_value, rounded
 from covastats.inference.estimates import critical_value
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues
@@ -19,6 +21,7 @@ from covastats.tree import Tree
 
 _ESTIMATORS = {"ml": "maximum likelihood", "firth": "Firth's penalised likelihood"}
 _MOST_LINES_DRAWN = 80
+_ESTIMATE = partial(fixed, decimals=4)
 
 
 def summarise(
@@ -46,24 +49,18 @@ def summarise_stage(
     return SummaryDocument([*tables, *_stages(fitted, alpha, False, only=index)], notes)
 
 
-def _number(value: float) -> str:
-    """Four decimals, unless that would hide a small number or sprawl on a large one."""
-    if isnan(value):
-        return ""
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
-
-
-def _count(value: float) -> str:
-    return f"{value:,.2f}".removesuffix(".00")
+def _cell(value: float, form: Callable[[float], str] = _ESTIMATE) -> str:
+    """A number that a program can read back, or nothing for a missing one."""
+    return "" if isnan(value) else plain_cell(form(value))
 
 
 def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
     facts = {
         "Model": fit.kind,
         "Response": fit.response,
-        "Classes": f"{len(fit.classes):,}",
-        "Observations": _count(fit.nobs),
-        "Rows dropped": f"{fit.sample.n_dropped:,}",
+        "Classes": count(len(fit.classes)),
+        "Observations": count(fit.nobs),
+        "Rows dropped": count(fit.sample.n_dropped),
         "Covariance type": fit.variance.label,
     }
     rows = [[f"{a}:", facts[a], f"{b}:", figures[b]] for a, b in zip(facts, figures, strict=True)]
@@ -89,7 +86,7 @@ def _is_alphabetical_chain(tree: Tree) -> bool:
 def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
     flat = frame.reset_index()
     rows = [
-        [_number(cell) if isinstance(cell, float) else str(cell) for cell in row]
+        [_cell(cell) if isinstance(cell, float) else str(cell) for cell in row]
         for row in flat.itertuples(index=False)
     ]
     aligns = "".join("r" if dtype.kind in "iuf" else "l" for dtype in flat.dtypes)
@@ -104,21 +101,22 @@ def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
         has_errors = not np.isnan(fitted.coefficients.std_err).all()
     except NotAvailableError:
         has_errors = False
-    numbers: dict[str, tuple[Array, Callable[[float], str]]] = {"coef": (coef, _number)}
+    numbers: dict[str, tuple[Array, Callable[[float], str]]] = {"coef": (coef, _ESTIMATE)}
     if has_errors:
-        numbers["std err"] = fitted.coefficients.std_err, _number
+        numbers["std err"] = fitted.coefficients.std_err, _ESTIMATE
     if has_errors and fitted.estimates.has_pvalues:
-        numbers["z"] = fitted.coefficients.statistic, "{:.3f}".format
-        numbers["P>|z|"] = default_pvalues(fitted), "{:.3f}".format
+        numbers["z"] = fitted.coefficients.statistic, partial(rounded, decimals=3)
+        numbers["P>|z|"] = default_pvalues(fitted), plain_p_value
     with np.errstate(over="ignore"):
         if odds_ratios:
-            numbers["odds ratio"] = np.exp(coef), _number
+            numbers["odds ratio"] = np.exp(coef), _ESTIMATE
         if has_errors:
             limits = default_limits(fitted, alpha)
             low, high = np.exp(limits) if odds_ratios else limits
-            numbers |= {f"[{alpha / 2:g}": (low, _number), f"{1 - alpha / 2:g}]": (high, _number)}
+            numbers[f"[{as_typed(alpha / 2)}"] = low, _ESTIMATE
+            numbers[f"{as_typed(1 - alpha / 2)}]"] = high, _ESTIMATE
     return {
-        heading: [["" if isnan(value) else form(value) for value in vector] for vector in values.tolist()]
+        heading: [[_cell(value, form) for value in vector] for vector in values.tolist()]
         for heading, (values, form) in numbers.items()
     }
 
@@ -153,9 +151,11 @@ def _stages(
 
 
 def _facts(stage: Mapping[str, Any]) -> str:
-    facts = [f"{_count(stage['rows'])} rows", _ESTIMATORS.get(stage["estimator"], stage["estimator"])]
+    facts = [count(stage["rows"], "row"), _ESTIMATORS.get(stage["estimator"], stage["estimator"])]
     if stage["separation"] != "none":
         facts.append("completely separated" if stage["separation"] == "complete" else "quasi-separated")
     elif not stage["converged"]:
         facts.append("NOT CONVERGED")
-    return "; ".join([*facts, f"log-likelihood {stage['llf']:,.3f}", f"pseudo-R2 {stage['pseudo_r2']:.4f}"])
+    facts.append(f"log-likelihood {plain(rounded(stage['llf'], 3))}")
+    facts.append(f"pseudo-R2 {plain(rounded(stage['pseudo_r2'], 4))}")
+    return "; ".join(facts)

@@ -78,7 +78,7 @@ def test_tests_effects_and_odds_ratios(data):
     assert_written("a.csv", expected.anova())
     assert_written("e.csv", expected.get_margeff().summary_frame(0.1))
     assert "odds ratio" in printed
-    assert f"{expected.parallel_test()['statistic']:.4g}" in printed.partition("Test of shared slopes")[2]
+    assert f"{expected.parallel_test()['statistic']:#.4g}" in printed.partition("Test of shared slopes")[2]
     assert printed.endswith(run(f"{FIT} --effects --alpha 0.1").out.partition("Effects on")[2])
     assert "Type II tests" in run(f"{FIT} --anova").out
 

@@ -88,3 +88,18 @@ def test_many_separated_stages_share_one_short_warning():
         results = cs.COVA(y, np.column_stack([np.ones(30), np.arange(30)])).fit()
     assert len(str(caught[0].message)) < 300
     assert sum("separated" in note for note in results.notes) == 5
+
+
+def test_cells_of_any_size_are_ascii_and_read_back_from_the_csv():
+    y, x = simulate(2000, 3, 4)
+    results = cs.COVA(y, x * [1, 1e-7, 1e4, 1e9]).fit()
+    summary = results.summary()
+    assert str(summary).isascii() and results.get_margeff().summary().isascii()
+    rows = [
+        row for row in csv.reader(io.StringIO(summary.as_csv())) if row and row[0] in results.params.index
+    ]
+    cells, tidy = np.array([row[1:] for row in rows], dtype=float), results.tidy()
+    np.testing.assert_allclose(
+        cells[:, [0, 1, 4, 5]], tidy[["estimate", "std_err", "conf_low", "conf_high"]], rtol=0.05
+    )
+    np.testing.assert_allclose(cells[:, 3], tidy["pvalue"], rtol=0.5)

@@ -8,6 +8,7 @@ import pandas as pd
 from covastats.cli.outputs import Outputs
 from covastats.cli.study import Study, check_flags
 from covastats.cli.trees import TreeChoice
+from covastats.formatting import plain_table
 from covastats.results.results import Results
 
 
@@ -42,4 +43,4 @@ def _tests(title: str, table: pd.DataFrame) -> str:
     if table.empty:
         return f"{title}\nThe model has no terms to test."
     filled = table.loc[:, table.fillna("").ne("").any()]
-    return f"{title}\n{filled.to_string(index=False, na_rep='', float_format='{:.4g}'.format)}"
+    return f"{title}\n{plain_table(filled, index=False)}"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
-from covastats.formatting import number
+from covastats.formatting import odds_ratio
 from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model import budget
@@ -86,15 +86,7 @@ def section(results: Results) -> Section:
         shown["estimate"].isna().any()
     )
     shown = shown.assign(group=shown["contrast"].map(_headings(results)))
-    return Section([*blocks, grouped_table(tidy, shown, caption, columns, {"odds_ratio": _odds})])
-
-
-def _odds(ratio: float) -> str:
-    """An odds ratio, with the digits that show its distance from 1."""
-    if 1e5 <= ratio < np.inf:
-        return f"{ratio:.2e}"
-    distance = abs(ratio - 1)
-    return number(ratio, 2 - int(np.floor(np.log10(distance))) if 1e-12 < distance < 0.01 else 3)
+    return Section([*blocks, grouped_table(tidy, shown, caption, columns, {"odds_ratio": odds_ratio})])
 
 
 def _left_out(shown: int, total: int) -> str:
@@ -136,7 +128,7 @@ def clearest(results: Results) -> list[str]:
     texts: dict[str, str] = {}
     for slope in filter(lambda slope: slope.low > 0, slopes):
         with np.errstate(over="ignore"):
-            ratio, low, high = map(_odds, np.exp([slope.estimate, slope.low, slope.high]))
+            ratio, low, high = map(odds_ratio, np.exp([slope.estimate, slope.low, slope.high]))
         text = f"“{slope.term}” multiplies the odds of “{slope.gains} vs {slope.loses}” by {ratio}"
         texts.setdefault(slope.term, f"{text} (95% interval {low} to {high})")
     top = list(texts.values())[:3]

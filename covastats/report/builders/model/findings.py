@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covastats.formatting import number, p_value, percentage
+from covastats.formatting import from_to, p_value, percentage
 from covastats.inference.estimates import critical_value
 from covastats.report.builders import parts
 from covastats.report.builders.model.contrasts import Contrasts
@@ -18,17 +18,9 @@ _MOST_VARIABLES = 4
 
 def change_in_words(first: Any, last: Any) -> str:
     """Such as "from 3 to 6"."""
-    ends = first, last
-    if not all(isinstance(end, float) for end in ends):
-        return f"from “{ends[0]}” to “{ends[1]}”"
-    # Enough digits to show the distance between the two.
-    digits = 3 + max(int(np.log10(max(map(abs, ends)) / abs(ends[1] - ends[0]))), 0)
-    # Years go without a thousands mark.
-    start, stop = (
-        f"{end:.0f}".replace("-", "−") if end.is_integer() and abs(end) < 1e4 else number(end, digits)
-        for end in ends
-    )
-    return f"from {start} to {stop}"
+    if isinstance(first, float) and isinstance(last, float):
+        return from_to(first, last)
+    return f"from “{first}” to “{last}”"
 
 
 def variable_findings(
