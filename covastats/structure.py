@@ -229,6 +229,11 @@ class Structure(StageSet, ABC):
         return self.has_joint_likelihood and all(stage.branching == LOGIT for stage in self.stages)
 
     @property
+    def is_hierarchical(self) -> bool:
+        """Whether some stage lies below another, which none does in Softmax or in one-vs-all."""
+        return self.tree is not None and len(self.stages) > 1
+
+    @property
     def is_searched(self) -> bool:
         """Whether the data chose the tree."""
         return self.tree is not None and self.tree.searched

@@ -90,6 +90,17 @@ class Fit:
         return self.options.penalty(self.columns)
 
     @cached_property
+    def estimators(self) -> dict[str, Penalty]:
+        """What each stage's ``estimator`` names, since a penalty may spare some stages. A head's is not here."""
+        return {each.name: each for each in (MaximumLikelihood(), self.penalty)}
+
+    @property
+    def has_independent_stages(self) -> bool:
+        """Whether the stages' estimates are uncorrelated, so that their covariance is block diagonal."""
+        structure = self.structure
+        return structure.has_joint_likelihood and structure.is_separable and self.variance.trusts_likelihood
+
+    @cached_property
     def params(self) -> Array:
         """Vectors by the design's own columns: the coefficients, NaN where not estimated, and perhaps infinite."""
         params = self.columns.coordinates.to_raw(self.solution.coef)

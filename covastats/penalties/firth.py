@@ -52,6 +52,8 @@ class Firth(Penalty):
     estimated: Array | None = None
 
     name = "firth"
+    label = "Firth"
+    description = "Firth's penalised likelihood"
     shrinks = False
     needs_information = True
 

@@ -45,6 +45,10 @@ class Robust(Variance):
             return _unit_meats(equations.rows.mapped(_as_own_units), equations)
         return _row_meats(equations)
 
+    @property
+    def description(self) -> str:
+        return f"{'cluster-robust' if self.uses_clusters else 'robust'} (the {self.name} sandwich)"
+
 
 class Clustered(Robust):
     """Each of G clusters is a unit, and the meat has the factor G / (G - 1)."""

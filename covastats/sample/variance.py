@@ -82,6 +82,11 @@ class Variance(ABC):
         return self.name
 
     @property
+    def description(self) -> str:
+        """The words that complete "Standard errors are ..." in a report."""
+        return f"of type {self.name}"
+
+    @property
     def notes(self) -> list[str]:
         """What a reader must know about it, in sentences."""
         return []
@@ -95,3 +100,7 @@ class ModelBased(Variance):
 
     def covariances(self, equations: Equations) -> list[Array]:
         return list(equations.breads)
+
+    @property
+    def description(self) -> str:
+        return "model-based"

@@ -71,10 +71,22 @@ class Penalty(ABC):
     shrinks: ClassVar[bool] = True
     # Whether it is a function of the information. Its own curvature is then left out, and steps make up for that.
     needs_information: ClassVar[bool] = False
+    # Whether held-out rows chose its strength, which takes many fits.
+    chosen: bool = False
 
     @abstractmethod
     def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
         """Add the penalty of the ``active`` problems to their value and gradient, and to any curvature."""
+
+    @property
+    def label(self) -> str:
+        """The estimator's name in a table."""
+        return self.name
+
+    @property
+    def description(self) -> str:
+        """The estimator's name in a sentence."""
+        return self.name
 
     @property
     def quadratic(self) -> "Quadratic | None":

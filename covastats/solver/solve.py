@@ -58,9 +58,14 @@ class StageFit:
     separating: Array | None = None
 
     @property
+    def is_maximum_likelihood(self) -> bool:
+        """Whether no penalty entered the estimate."""
+        return self.estimator == MaximumLikelihood.name
+
+    @property
     def infinite_directions(self) -> Array | None:
         """The directions along which this estimate is itself infinite."""
-        return self.separating if self.estimator == MaximumLikelihood.name else None
+        return self.separating if self.is_maximum_likelihood else None
 
     @property
     def has_finite_optimum(self) -> bool:
@@ -70,7 +75,7 @@ class StageFit:
     @property
     def is_kept_finite(self) -> bool:
         """Whether the stage is separated, and only a penalty keeps its estimate finite."""
-        return self.separation != "none" and self.estimator != MaximumLikelihood.name
+        return self.separation != "none" and not self.is_maximum_likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,6 +272,8 @@ class MaximumLikelihood(Penalty):
     """No penalty. Under separation, the finite coefficients are taken to their limits."""
 
     name = "ml"
+    label = "ML"
+    description = "maximum likelihood"
     shrinks = False
 
     def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
