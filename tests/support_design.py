@@ -1,8 +1,13 @@
 """A table with a column of every kind that users bring."""
 
+import json
+
+import msgspec
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from covastats.storage.design import SavedDesign, saved_design
 
 
 def table(n=120, seed=0):
@@ -36,3 +41,9 @@ def table(n=120, seed=0):
 
 def dense(matrix):
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix, dtype=float)
+
+
+def through_a_file(encoder):
+    """The encoder that loading gives back."""
+    text = json.dumps(msgspec.to_builtins(saved_design(encoder)), allow_nan=False)
+    return msgspec.convert(json.loads(text), SavedDesign).restore()

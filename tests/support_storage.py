@@ -3,6 +3,8 @@
 import json
 import warnings
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -104,12 +106,14 @@ def assert_same(found, expected, **tolerance):
         pd.testing.assert_frame_equal(found[name], frame, check_exact=not tolerance, obj=name, **tolerance)
 
 
-def forge(path, document):
-    """Write a changed document with checksums that fit, so that the checks behind them are reached."""
-    from covastats.design.encoder import checksum as design_checksum
+def saved_text(results):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        results.save(path)
+        return path.read_text()
 
-    model = document["model"]
-    if isinstance(design := model.get("design"), dict):
-        design["checksum"] = design_checksum({key: design[key] for key in design if key != "checksum"})
-    path.write_text(json.dumps({**document, "checksum": checksum(model)}))
+
+def forge(path, document):
+    """Write a changed document with a checksum that fits, so that the checks behind it are reached."""
+    path.write_text(json.dumps({**document, "checksum": checksum(document["model"])}))
     return path

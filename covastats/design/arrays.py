@@ -192,10 +192,6 @@ class ArrayEncoder(Encoder):
             )
         return matrix, index
 
-    def _describe(self) -> dict[str, Any]:
-        constant = list(self.constant) if self.constant else None
-        return {"kind": "arrays", "names": list(self.names), "constant": constant, "named": self.named}
-
 
 def line_up(endog: Any, exog: Any) -> tuple[Any, Matrix, Table]:
     """The response and the matrix, checked to be the same rows, and the table that labels them."""

@@ -5,8 +5,6 @@ its numeric factors with each subset of its reduced categorical ones. A term get
 no earlier term spans; where both A and A * reduced(g) are new, they merge into A * full(g).
 """
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,8 +22,7 @@ from covastats.arrays import Array, Matrix
 from covastats.design.expressions import Expression, Source
 from covastats.design.factors import Entry, Factor, ModelFrame, learn_factor
 from covastats.design.formula import Terms
-from covastats.design.plain import pack
-from covastats.errors import DataError, ModelFileError, TooLargeError, listing
+from covastats.errors import DataError, TooLargeError, listing
 from covastats.limits import MAX_COLUMNS, check_memory
 from covastats.tables import ColumnType, Table, Values, check_finite, kind_of, read_column
 
@@ -95,20 +92,6 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, new: Any) -> Encoded:
         """The columns for new rows. Rows with a missing value are masked; other faults are errors."""
-
-    @abstractmethod
-    def _describe(self) -> dict[str, Any]:
-        """What ``encoder_from_json`` needs."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain data, without training rows, that ``encoder_from_json`` restores."""
-        content = self._describe()
-        return {**content, "checksum": checksum(content)}
-
-
-def checksum(content: dict[str, Any]) -> str:
-    """Shows accidental damage, such as a changed digit in a knot. It is no defence against forgery."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def check_distinct(names: Iterable[str]) -> None:
@@ -406,40 +389,6 @@ class FormulaEncoder(Encoder):
         values = {name: self.types[name].conform(name, column, index) for name, column in values.items()}
         check_all_finite(values, index)
         return Encoded(self.matrix(ModelFrame(values, index)), complete, table.index)
-
-    def _describe(self) -> dict[str, Any]:
-        position = {source: place for place, source in enumerate(self.factors)}
-        return {
-            "kind": "formula",
-            "formula": self.formula,
-            "columns": [
-                {"name": name, "kind": item.kind, "levels": pack(item.levels, name), "ordered": item.ordered}
-                for name, item in self.types.items()
-            ],
-            "factors": [self._describe_factor(factor) for factor in self.factors.values()],
-            "terms": [[[position[source] for source in term] for term in terms] for terms in self.formulas],
-        }
-
-    def _describe_factor(self, factor: Factor) -> dict[str, Any]:
-        expression = factor.expression
-        if not expression.is_listed(self.context):
-            own = sorted((expression.names | expression.functions).intersection(self.context))
-            cause = f"your own {listing(own)}" if own else expression.unlisted
-            raise ModelFileError(
-                f"The model cannot be saved: the term {expression.text} uses {cause}, which a model file "
-                "cannot restore. Compute the term as a column, or write the values out in the formula."
-            )
-        described = {
-            "text": expression.text,
-            "is_code": expression.source.is_code,
-            "state": pack(factor.state, expression.text),
-            "levels": pack(factor.coding.levels, expression.text) if factor.coding else None,
-            "fields": list(factor.fields),
-            "spans_intercept": factor.spans_intercept,
-        }
-        if expression.source.computed_as is not None:
-            described["computed_as"] = expression.source.computed_as
-        return described
 
 
 def _levels(column: ColumnType) -> tuple[Any, ...] | None:

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from operator import is_
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
+from msgspec import Struct
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
-from covastats.inference.fit import Fit
-from covastats.storage.fields import Field, write_matrix, write_number
+from covastats.inference.fit import Fit, Fitted
+from covastats.inference.leverage import LeveragedFitted, why_no_errors
 
 # About 107 MB of file.
 MOST_NUMBERS = 10_000_000
 
 
-@dataclass(frozen=True)
-class Omitted:
+class Omitted(Struct, frozen=True, tag="omitted"):
     """Stands for a part that the file does not hold."""
 
     reason: str
@@ -50,11 +50,12 @@ class StoredCovariance(CoefficientCovariance):
         return self._instead_of(part).effective_params if isinstance(part, Omitted) else part
 
     @property
-    def omissions(self) -> list[str]:
+    def omissions(self) -> tuple[str, ...]:
         """Why the matrices are not there; empty if they are."""
-        return [part.reason for part in (self.stored_blocks, self.stored_joint) if isinstance(part, Omitted)][
-            :1
+        reasons = [
+            part.reason for part in (self.stored_blocks, self.stored_joint) if isinstance(part, Omitted)
         ]
+        return tuple(reasons[:1])
 
     def _instead_of(self, part: Omitted) -> CoefficientCovariance:
         if self.recompute is None:
@@ -67,8 +68,94 @@ class StoredCovariance(CoefficientCovariance):
         return self.recompute()
 
 
-def _orders(fit: Fit) -> list[int]:
-    return [stage.coef.size for stage in fit.solution.fits]
+class Basis(Struct):
+    """One block of a covariance's factor, and the ``vectors`` that have it."""
+
+    vectors: list[int]
+    basis: bytes
+
+
+class Factored(Struct, tag="factored"):
+    """A covariance F C F': its ``core`` C, and each distinct block of F."""
+
+    core: bytes
+    bases: list[Basis]
+
+    @classmethod
+    def of(cls, covariance: VectorCovariance) -> Self:
+        bases: dict[int, Basis] = {}
+        for vector, basis in enumerate(covariance.bases):
+            if basis is not None:
+                if id(basis) not in bases:
+                    bases[id(basis)] = Basis([], _bytes(basis))
+                bases[id(basis)].vectors.append(vector)
+        return cls(_bytes(covariance.core), list(bases.values()))
+
+    def restore(self, n_vectors: int, n_columns: int) -> VectorCovariance:
+        bases: dict[int, Array | None] = dict.fromkeys(range(n_vectors))
+        for item in self.bases:
+            bases |= dict.fromkeys(item.vectors, _matrix(item.basis, n_columns))
+        if len(bases) > n_vectors:
+            raise ValueError("a basis of the covariance belongs to no vector")
+        return VectorCovariance(_matrix(self.core, n_vectors * n_columns), tuple(bases.values()))
+
+
+class SavedCovariance(Struct):
+    """Each stage's matrix, unless the joint one holds it; the joint one, unless the stages are independent."""
+
+    stages: list[Factored] | Omitted | None
+    joint: Factored | Omitted | None
+    effective_parameters: float | Literal["nan"] | Omitted
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        fit = fitted.fit
+        no_errors = (
+            why_no_errors(fit.structure, fitted.leverage) if isinstance(fitted, LeveragedFitted) else None
+        )
+
+        def matrices(part: str, n_numbers: int, what: str) -> Any:
+            return Omitted(no_errors) if no_errors else _attempt(fitted.covariance, part, n_numbers, what)
+
+        orders = [stage.coef.size for stage in fit.solution.fits]
+        in_blocks = sum(order**2 for order in orders)
+        what = "The covariance of the coefficients"
+        joint = (
+            matrices("joint", sum(orders) ** 2, "The covariance across stages") if _has_joint(fit) else None
+        )
+        blocks = matrices("blocks", in_blocks, what)
+        if isinstance(joint, VectorCovariance):
+            if all(map(_same, blocks, map(joint.part, fit.structure.vectors))):
+                blocks = None
+            joint = Factored.of(joint)
+        # Only under a penalty that shrinks does this number need the matrices.
+        n_params = _attempt(
+            fitted.covariance, "effective_params", in_blocks if fit.penalty.shrinks else 0, what
+        )
+        stages = list(map(Factored.of, blocks)) if isinstance(blocks, tuple) else blocks
+        return cls(stages, joint, n_params if isinstance(n_params, Omitted) else float(n_params))
+
+    def restore(self, fit: Fit) -> StoredCovariance:
+        stages, fits, n_params = self.stages, fit.solution.fits, self.effective_parameters
+        if (self.joint is not None) != _has_joint(fit):
+            raise ValueError("covariance.joint does not suit the model")
+        joint = (
+            self.joint.restore(*fit.solution.coef.shape) if isinstance(self.joint, Factored) else self.joint
+        )
+        blocks: tuple[VectorCovariance, ...] | Omitted
+        if isinstance(stages, Omitted):
+            blocks = stages
+        elif stages is None and isinstance(joint, VectorCovariance):
+            blocks = tuple(map(joint.part, fit.structure.vectors))
+        elif stages is not None and len(stages) == len(fits):
+            blocks = tuple(
+                block.restore(*stage.coef.shape) for block, stage in zip(stages, fits, strict=True)
+            )
+        else:
+            raise ValueError("covariance.stages must have an entry for each stage")
+        return StoredCovariance(
+            fit.structure, blocks, joint, n_params if isinstance(n_params, Omitted) else float(n_params)
+        )
 
 
 def _has_joint(fit: Fit) -> bool:
@@ -91,77 +178,16 @@ def _attempt(covariance: CoefficientCovariance, part: str, n_numbers: int, what:
     )
 
 
-def _or_reason(part: Any, write: Callable[[Any], Any]) -> Any:
-    return {"omitted": part.reason} if isinstance(part, Omitted) else None if part is None else write(part)
-
-
 def _same(first: VectorCovariance, second: VectorCovariance) -> bool:
     return np.array_equal(first.core, second.core) and all(map(is_, first.bases, second.bases))
 
 
-def _write(covariance: VectorCovariance) -> dict[str, Any]:
-    """The core, and each distinct basis with the vectors that have it."""
-    bases: dict[int, dict[str, Any]] = {}
-    for vector, basis in enumerate(covariance.bases):
-        if basis is not None:
-            if id(basis) not in bases:
-                bases[id(basis)] = {"vectors": [], "basis": write_matrix(basis)}
-            bases[id(basis)]["vectors"].append(vector)
-    return {"core": write_matrix(covariance.core), "bases": list(bases.values())}
+def _bytes(matrix: Array) -> bytes:
+    """Little-endian doubles, row by row. In base64 they are exact, half the size of digits, and quick to read."""
+    return np.asarray(matrix, dtype="<f8").tobytes()
 
 
-def _read(field: Field, n_vectors: int, n_columns: int) -> VectorCovariance:
-    bases: list[Array | None] = [None] * n_vectors
-    for item in field["bases"].items():
-        basis = item["basis"].matrix(n_columns)
-        for vector in item["vectors"].positions(n_vectors):
-            bases[vector] = basis
-    return VectorCovariance(field["core"].matrix(n_vectors * n_columns), tuple(bases))
-
-
-def write_covariance(fit: Fit, covariance: CoefficientCovariance, no_errors: str | None) -> dict[str, Any]:
-    """Each stage's matrix, unless the joint one holds it; the joint one, unless the stages are independent.
-
-    ``no_errors`` is the reason that the fit has no covariance at any size, if it has none.
-    """
-
-    def matrices(part: str, n_numbers: int, what: str) -> Any:
-        return Omitted(no_errors) if no_errors else _attempt(covariance, part, n_numbers, what)
-
-    orders = _orders(fit)
-    in_blocks, what = sum(order**2 for order in orders), "The covariance of the coefficients"
-    joint = matrices("joint", sum(orders) ** 2, "The covariance across stages") if _has_joint(fit) else None
-    blocks = matrices("blocks", in_blocks, what)
-    if isinstance(joint, VectorCovariance) and all(
-        map(_same, blocks, tuple(map(joint.part, fit.structure.vectors)))
-    ):
-        blocks = None
-    # Only under a ridge does this number need the matrices.
-    n_params = _attempt(covariance, "effective_params", in_blocks if fit.options.l2 else 0, what)
-    return {
-        "stages": _or_reason(blocks, lambda own: [_write(block) for block in own]),
-        "joint": _or_reason(joint, _write),
-        "effective_parameters": _or_reason(n_params, write_number),
-    }
-
-
-def _or_omitted(field: Field, read: Callable[[Field], Any]) -> Any:
-    is_omitted = isinstance(field.value, dict) and "omitted" in field.value
-    return Omitted(field["omitted"].text()) if is_omitted else read(field)
-
-
-def read_covariance(field: Field, fit: Fit) -> StoredCovariance:
-    """What ``write_covariance`` wrote."""
-    n_vectors, d = fit.solution.coef.shape
-
-    def read_blocks(stages: Field) -> tuple[VectorCovariance, ...]:
-        if stages.is_null and isinstance(joint, VectorCovariance):
-            return tuple(map(joint.part, fit.structure.vectors))
-        pairs = zip(stages.items(len(fit.stages)), fit.solution.fits, strict=True)
-        return tuple(_read(item, len(stage.coef), d) for item, stage in pairs)
-
-    joint = _or_omitted(field["joint"], lambda item: _read(item, n_vectors, d)) if _has_joint(fit) else None
-    blocks = _or_omitted(field["stages"], read_blocks)
-    return StoredCovariance(
-        fit.structure, blocks, joint, _or_omitted(field["effective_parameters"], Field.any_number)
-    )
+def _matrix(content: bytes, order: int) -> Array:
+    if len(content) != 8 * order**2:
+        raise ValueError(f"a matrix of the covariance must have order {order:,}")
+    return np.frombuffer(content, "<f8").reshape(order, order).astype(float)

@@ -1,97 +1,105 @@
-"""The plain data of an older format as that of the current one, so that the reader knows only the latter.
+"""A model of an older format as one of the current format, which gives the numbers that it gave when saved.
 
-A migrated model gives the numbers that it gave when it was saved. Each step changes the data in place, and
-reads it through ``Field``, since a file whose checksums fit may still hold anything.
+A file whose checksum fits may still hold anything, so any step here may fail as it does on damage.
 """
 
 import ast
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from msgspec import convert
 
-from covastats.design.encoder import checksum
 from covastats.design.expressions import Source, compile_expression, parse_code, unparse_code
 from covastats.design.formula import parse_response, split_formula, written_factors
 from covastats.design.functions import OPERATORS, is_numeric_function, learns, library_function, operands_of
 from covastats.errors import CovastatsError
-from covastats.storage.fields import Field
+from covastats.storage.design import FormulaDesign, SavedFactor
+from covastats.storage.schema import SavedModel
 
 # Besides comparisons, what gives booleans or integers from floats.
 _DISCRETE_FUNCTIONS = ("where", "isin", "digitize", "logical_")
 _NUMPY_TYPES = ast.keyword("dtype", ast.Constant(None))
 
 
-def migrate_format_1(model: Field) -> None:
-    """Turn a model of format 1, whose file has passed its checksum, into one of format 2."""
-    _migrate_design(model["design"])
-    for purpose in ("freq_weights", "sampling_weights"):
-        if not (weights := model["sample"][purpose]).is_null:
-            # Weights without a name of their own were saved under their keyword.
-            weights.object()["is_column"] = weights["name"].text() != purpose
+def read_format_1(model: Any) -> SavedModel:
+    """The record of a model of format 1, whose JSON is changed in place."""
+    model["sample"] = _migrate_sample(model["sample"])
+    model["variance"] = {"name": model["options"].pop("cov_type"), "settings": {}}
     _migrate_estimates(model["estimates"])
-    if not model["leverage"].is_null:
+    if model["leverage"] is not None:
         _migrate_estimates(model["leverage"]["start"])
+    saved = convert(model, SavedModel)
+    if isinstance(saved.design, FormulaDesign):
+        _migrate_terms(saved.design)
+    return saved
 
 
-def _migrate_estimates(estimates: Field) -> None:
-    """A covariance was multiplied out, so it is a core without bases. All intervals were Wald's."""
+def _migrate_sample(sample: dict[str, Any]) -> dict[str, Any]:
+    names = {
+        key: sample[key]["name"] for key in ("freq_weights", "sampling_weights") if sample[key] is not None
+    }
+    clusters = sample["clusters"] or {"name": None, "count": None}
+    return {
+        "n_rows": sample["rows_given"],
+        "n_dropped": sample["rows_dropped"],
+        "n_zero_weight": sample["rows_of_zero_weight"],
+        "missing": {item["column"]: item["rows"] for item in sample["missing"]},
+        "weight_names": names,
+        # Weights without a name of their own were saved under their keyword.
+        "weight_columns": {key: name for key, name in names.items() if name != key},
+        "cluster_name": clusters["name"],
+        "n_clusters": clusters["count"],
+    }
 
-    def factored(matrix: Any) -> Any:
-        return {"core": matrix, "bases": []} if isinstance(matrix, str) else matrix
 
-    estimates.object()["profiles"] = []
+def _migrate_estimates(estimates: dict[str, Any]) -> None:
+    """All intervals were Wald's."""
+    estimates["profiles"] = []
     covariance = estimates["covariance"]
-    stages = covariance["stages"].value
-    covariance.object()["joint"] = factored(covariance["joint"].value)
-    covariance.object()["stages"] = list(map(factored, stages)) if isinstance(stages, list) else stages
+    for key in ("stages", "joint"):
+        covariance[key] = _migrate_matrices(covariance[key])
+    if isinstance(covariance["effective_parameters"], dict):
+        covariance["effective_parameters"] = _migrate_matrices(covariance["effective_parameters"])
 
 
-def _migrate_design(design: Field) -> None:
-    """The design has a checksum of its own, which is checked before the change and renewed after it."""
-    stated = design["checksum"].text()
-    content = design.object()
-    del content["checksum"]
-    if checksum(content) != stated:
-        design.refuse("has changed since it was saved")
-    if design["kind"].text() == "formula":
-        _migrate_terms(design)
-    content["checksum"] = checksum(content)
+def _migrate_matrices(part: Any) -> Any:
+    """A covariance was multiplied out, so it is a core without bases."""
+    if isinstance(part, list):
+        return list(map(_migrate_matrices, part))
+    if isinstance(part, dict):
+        return {"type": "omitted", "reason": part["omitted"]}
+    return None if part is None else {"type": "factored", "core": part, "bases": []}
 
 
-def _migrate_terms(design: Field) -> None:
+def _migrate_terms(design: FormulaDesign) -> None:
     """Spell out the arithmetic of format 1, which followed NumPy's types: a sum of booleans was their OR.
 
     Splines and bare powers among the terms need nothing, since the file holds their knots and their columns.
     """
-    kinds = {column["name"].text(): column["kind"].text() for column in design["columns"].items()}
-    for factor in design["factors"].items():
-        if factor["is_code"].flag():
+    kinds = {column.name: column.kind for column in design.columns}
+    for factor in design.factors:
+        if factor.is_code:
             _migrate_factor(factor, kinds)
-    formula = design["formula"].text()
     # Only data= needs the response, so one that cannot be read is refused then.
     with suppress(CovastatsError, RecursionError):
-        design.object()["formula"] = _migrate_response(formula)
+        design.formula = _migrate_response(design.formula)
 
 
-def _migrate_factor(factor: Field, kinds: dict[str, str]) -> None:
-    text, known = factor["text"].text(), frozenset(kinds)
-    try:
-        before = compile_expression(Source(text, True), known)
-        on_floats = all(kinds.get(name) in ("number", "time") for name in before.columns)
-        if before.unlisted is not None or (on_floats and not _has_discrete_part(text)):
-            return
-        if (code := _in_numpy_types(text)) == text:
-            return
-        after = compile_expression(Source(text, True, code), known)
-    except (CovastatsError, RecursionError) as error:
-        factor["text"].refuse(f"cannot be read ({error})")
-    factor.object()["computed_as"] = code
+def _migrate_factor(factor: SavedFactor, kinds: Mapping[str, str]) -> None:
+    text, known = factor.text, frozenset(kinds)
+    before = compile_expression(Source(text, True), known)
+    on_floats = all(kinds.get(name) in ("number", "time") for name in before.columns)
+    if before.unlisted is not None or (on_floats and not _has_discrete_part(text)):
+        return
+    if (code := _in_numpy_types(text)) == text:
+        return
+    factor.computed_as = code
     # A transform's state is kept under the number of its call, and there are now more calls.
+    after = compile_expression(Source(text, True, code), known)
     numbers = dict(zip(before.transforms, after.transforms, strict=True))
-    for pair in factor["state"]["items"].items():
-        number = pair.items(2)[0].integer()
-        pair.value[0] = numbers.get(number, number)
+    factor.state["items"] = [[numbers.get(number, number), state] for number, state in factor.state["items"]]
 
 
 def _migrate_response(formula: str) -> str:

@@ -7,8 +7,8 @@ import pytest
 import covastats as cs
 from covastats.design.dataset import dataset_from_formula
 from covastats.design.formula import check_formula_is_safe
-from covastats.design.restore import encoder_from_json
 from covastats.errors import CovastatsError, DataError, ModelFileError
+from covastats.storage.design import saved_design
 from support_design import table
 from support_storage import forge
 
@@ -94,11 +94,14 @@ def test_a_formula_is_checked_without_running_it():
 def test_the_callers_function_cannot_be_saved_even_under_a_listed_name(name):
     encoder = dataset_from_formula(f"y ~ {name}(x)", DATA, context={name: lambda x: 2 * x}).encoder
     with pytest.raises(ModelFileError, match=f"your own '{name}'"):
-        encoder.to_json()
+        saved_design(encoder)
 
 
-def test_a_changed_state_is_noticed():
-    content = dataset_from_formula("y ~ center(x)", DATA).encoder.to_json()
-    content["factors"][0]["state"] = {"items": []}
+def test_a_changed_state_is_noticed(tmp_path):
+    path = tmp_path / "model.json"
+    cs.COVA.from_formula("y ~ center(x)", DATA).fit().save(path)
+    document = json.loads(path.read_text())
+    document["model"]["design"]["factors"][0]["state"] = {"items": []}
+    path.write_text(json.dumps(document))
     with pytest.raises(ModelFileError, match="changed since"):
-        encoder_from_json(content)
+        cs.load(path)

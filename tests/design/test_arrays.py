@@ -5,9 +5,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from covastats.design.dataset import dataset_from_arrays
-from covastats.design.restore import encoder_from_json
 from covastats.errors import DataError, TooLargeError
-from support_design import dense
+from support_design import dense, through_a_file
 
 X = np.column_stack([np.ones(30), np.arange(30) % 7, np.arange(30) / 4])
 Y = np.arange(30) % 3
@@ -64,7 +63,7 @@ def test_a_measurement_is_no_response():
 
 
 def test_new_rows_by_name_or_by_position():
-    encoder = encoder_from_json(dataset_from_arrays(Y, FRAME).encoder.to_json())
+    encoder = through_a_file(dataset_from_arrays(Y, FRAME).encoder)
     named = FRAME.iloc[[4], ::-1].assign(extra="t"), FRAME.iloc[[4], 1:], FRAME.iloc[4], {"b": 1, "a": 4}
     for row in (*named, FRAME.iloc[[4]], X[4], X[[4]], X[4].tolist(), sparse.csr_array(X[[4]])):
         assert_array_equal(dense(encoder.encode(row).matrix), X[[4]])

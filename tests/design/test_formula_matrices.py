@@ -1,6 +1,5 @@
 """The matrix of a formula against formulaic's and patsy's, at the fit and on new rows."""
 
-import json
 import pickle
 
 import formulaic
@@ -14,8 +13,8 @@ from scipy import sparse
 
 from covastats.design.dataset import dataset_from_formula
 from covastats.design.formula import formula_variables
-from covastats.design.restore import encoder_from_json
-from support_design import dense, table
+from covastats.storage.design import saved_design
+from support_design import dense, table, through_a_file
 
 DATA, NEW = table(), table(24, seed=1)
 NEW["x"] /= 2  # Inside the fitted range, beyond which the peers refuse a spline.
@@ -56,7 +55,7 @@ def test_equals_formulaic(right):
     assert_allclose(batch, dense(expected.model_spec.get_model_matrix(NEW)), atol=1e-12)
     for row in (NEW.iloc[[3]], NEW.iloc[3], NEW.iloc[3].to_dict(), [NEW.iloc[3].to_dict()]):
         assert_allclose(encoder.encode(row).matrix, batch[[3]], atol=1e-12)
-    restored = encoder_from_json(json.loads(json.dumps(encoder.to_json())))
+    restored = through_a_file(encoder)
     for twin in (restored, pickle.loads(pickle.dumps(encoder))):
         assert twin.names == encoder.names
         assert_array_equal(twin.encode(NEW).matrix, batch)
@@ -79,7 +78,7 @@ def test_spans_what_patsy_spans(right):
 def test_patsy_habits_give_patsys_numbers(right):
     dataset, expected = build(right), patsy.dmatrix(right, DATA)
     assert_allclose(dataset.matrix, expected, atol=1e-12)
-    assert_array_equal(encoder_from_json(dataset.encoder.to_json()).encode(DATA).matrix, dataset.matrix)
+    assert_array_equal(through_a_file(dataset.encoder).encode(DATA).matrix, dataset.matrix)
     if right.startswith("C("):
         ours, theirs = dataset.encoder.names, expected.design_info.column_names
         assert [name.split("[")[-1] for name in ours] == [name.split("[")[-1] for name in theirs]
@@ -89,7 +88,7 @@ def test_names_imported_from_patsy_mean_the_same():
     right = "C(g, Treatment('b')) + C(h, Sum) + center(x) + bs(z, df=4) + I(Q('my x'))"
     dataset = build(right, context=vars(patsy))
     assert_array_equal(dataset.matrix, build(right).matrix)
-    assert dataset.encoder.to_json() == build(right).encoder.to_json()
+    assert saved_design(dataset.encoder) == saved_design(build(right).encoder)
 
 
 def test_dot_leaves_out_the_response_and_the_weights():
@@ -114,7 +113,7 @@ def test_any_name_works_in_backticks_inside_a_call(name):
     dataset = build(f"0 + {term} + {{`{name}` + 1}}", data)
     assert dataset.encoder.names == (term, f"`{name}` + 1")
     assert_allclose(dataset.matrix.T, [DATA["x"] * DATA["z"], DATA["x"] + 1])
-    assert_array_equal(encoder_from_json(dataset.encoder.to_json()).encode(data).matrix, dataset.matrix)
+    assert_array_equal(through_a_file(dataset.encoder).encode(data).matrix, dataset.matrix)
 
 
 def test_names_that_are_not_text():

@@ -8,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 
 from covastats.design.dataset import dataset_from_formula
-from covastats.design.restore import encoder_from_json
 from covastats.errors import DataError
-from support_design import table
+from support_design import table, through_a_file
 
 DATA = table().assign(a=lambda d: d["x"] > 0, b=lambda d: d["z"] > 3, c=lambda d: d["flag"])
 A, B, C = (DATA[name].to_numpy(dtype=float) for name in "abc")
@@ -180,7 +179,7 @@ def test_ties_neither_waste_a_column_nor_break_the_curve(tied):
 def test_a_cubic_spline_spans_what_patsys_does_without_a_spare_column(spline, pattern):
     dataset = build(pattern.format(spline))
     assert_same_span(dataset.matrix, patsy.dmatrix(pattern.format(spline), DATA))
-    assert_array_equal(encoder_from_json(dataset.encoder.to_json()).encode(DATA).matrix, dataset.matrix)
+    assert_array_equal(through_a_file(dataset.encoder).encode(DATA).matrix, dataset.matrix)
 
 
 @pytest.mark.parametrize("order", [1, -1])

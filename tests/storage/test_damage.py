@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 import covastats as cs
 from covastats.errors import CovastatsError, ModelFileError
 from covastats.results.results import fitted_of
-from covastats.storage.writing import write_model
-from support_storage import forge, table
+from support_storage import forge, saved_text, table
 
 FILES = Path(__file__).parent / "format1"
-NAMES = ["plain", "rich", "leveraged"]
+# Each file as format 1 has it, and saved again in the current format.
+NAMES = [
+    name + again for name in ("plain", "rich", "leveraged", "fits/separated_ml") for again in ("", " again")
+]
 SEEDED = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 JSON = st.recursive(
     st.none()
@@ -40,8 +42,14 @@ def path(tmp_path_factory):
 
 
 @cache
+def text_of(name):
+    source = FILES / f"{name.split()[0]}.json"
+    return saved_text(cs.load(source)) if name.endswith(" again") else source.read_text()
+
+
+@cache
 def original(name):
-    return json.loads((FILES / f"{name}.json").read_text())
+    return json.loads(text_of(name))
 
 
 def places(value, trail=()):
@@ -76,7 +84,7 @@ def assert_refused_or_intact(path, name):
     except ModelFileError as error:
         assert str(path) in str(error)
     else:
-        assert write_model(fitted_of(loaded)) == write_model(fitted_of(cs.load(FILES / f"{name}.json")))
+        assert saved_text(loaded) == saved_text(cs.load(FILES / f"{name.split()[0]}.json"))
 
 
 @SEEDED
@@ -89,14 +97,14 @@ def test_a_changed_field_never_gives_another_model(path, case):
 @SEEDED
 @given(st.sampled_from(NAMES), st.floats(0, 1), st.integers(0, 3) | st.just(10**6), st.binary(max_size=3))
 def test_changed_or_lost_bytes_never_give_another_model(path, name, where, n_lost, put_in):
-    content = (FILES / f"{name}.json").read_bytes()
+    content = text_of(name).encode()
     cut = int(where * len(content))
     path.write_bytes(content[:cut] + put_in + content[cut + n_lost :])
     assert_refused_or_intact(path, name)
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(SEEDED, max_examples=200)
+@settings(SEEDED, max_examples=400)
 @given(damaged())
 def test_behind_the_checksum_a_field_is_refused_or_usable(path, case):
     try:
@@ -109,7 +117,7 @@ def test_behind_the_checksum_a_field_is_refused_or_usable(path, case):
     )
     try:
         loaded.summary()
-        assert len(loaded.get_prediction(table().head(3)).se) == 3
+        assert len(loaded.get_prediction(table().head(3).assign(only_p=0)).se) == 3
     except CovastatsError:
         pass
 
@@ -156,11 +164,29 @@ def test_a_newer_format(path):
         cs.load(path)
 
 
-def test_the_error_names_the_field(path):
-    document = deepcopy(original("leveraged"))
-    document["model"]["leverage"]["width"] = 10**12
-    with pytest.raises(ModelFileError, match=r"model\.estimates\.stages\[0\]\.coefficients must have"):
+@pytest.mark.parametrize(
+    ("trail", "value", "message"),
+    [
+        (("leverage", "width"), 10**12, r"leverage\.width disagrees"),
+        (("labels", 1, "rows"), -1, r"labels\[1\]\.rows"),
+        (("estimates", "stages", 0, "coefficients", 0), [1.0], r"stages\[0\]\.coefficients must have"),
+        (("estimates", "stages", 1, "coefficients", 0, 0), "nan", r"stages\[1\]\.coefficients\[0\]\[0\]"),
+        (("variance", "name"), "HC9", "cov_type must be one of"),
+        (("variance", "settings"), {"design": None}, r"variance\.settings"),
+        (("sample", "weight_names"), {"context": "x"}, "unknown kind of weight"),
+        (("kind",), "OVA", "does not suit OVA"),
+    ],
+)
+def test_the_error_names_the_field(trail, value, message, path):
+    document = deepcopy(original("leveraged again"))
+    reduce(getitem, trail[:-1], document["model"])[trail[-1]] = value
+    with pytest.raises(ModelFileError, match=message):
         cs.load(forge(path, document))
+
+
+def test_spacing_and_the_order_of_keys_may_change(path):
+    path.write_text(json.dumps(original("plain again"), indent=2, sort_keys=True))
+    assert saved_text(cs.load(path)) == text_of("plain again")
 
 
 def test_code_in_a_term_or_in_the_response_is_not_run(path):

@@ -4,7 +4,9 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsWarning, ModelFileError, NotAvailableError
 from covastats.results.results import fitted_of
+from covastats.sample import sample
+from covastats.sample.sandwich import Robust
 from covastats.storage import covariance
 from support_storage import CASES, assert_same, fitted, outputs, rows_of, table
 
@@ -74,6 +78,7 @@ def test_leverage_and_start(path):
     "labels",
     [
         [10, 20, 2**62],
+        [-1, 2**63 - 1],
         [0.1, 1.0, 1e-300],
         [False, True],
         ["1", "01", "1.0"],
@@ -88,6 +93,37 @@ def test_labels_keep_their_types(kind, labels, path):
     loaded = cs.load(path)
     assert [(type(c), c) for c in loaded.classes] == [(type(c), c) for c in sorted(labels)]
     assert loaded.tree == results.tree
+
+
+def test_levels_that_are_not_finite(path):
+    data = table().assign(g=pd.Categorical(np.resize([-np.inf, 0.5, np.inf], 300)))
+    results = cs.COVA.from_formula("y ~ g", data).fit()
+    results.save(path)
+    json.loads(path.read_text(), parse_constant=pytest.fail)
+    pd.testing.assert_frame_equal(cs.load(path).predict(data), results.predict(data))
+
+
+@dataclass(frozen=True)
+class Inflated(Robust):
+    """A kind of covariance that storage has never heard of, with a setting of its own."""
+
+    factor: float = 1.0
+    name = "inflated"
+
+    def covariances(self, equations):
+        return [self.factor * matrix for matrix in super().covariances(equations)]
+
+
+@pytest.mark.parametrize("room", [1, covariance.MOST_NUMBERS])
+def test_a_new_kind_of_covariance_keeps_its_settings(room, path, monkeypatch):
+    monkeypatch.setattr(covariance, "MOST_NUMBERS", room)
+    monkeypatch.setattr(sample, "COV_TYPES", (*sample.COV_TYPES, "inflated"))
+    monkeypatch.setitem(sample._VARIANCES, "inflated", partial(Inflated, factor=4.0))
+    cs.COVA.from_formula("y ~ x", table()).fit(cov_type="inflated").save(path)
+    monkeypatch.setitem(sample._VARIANCES, "inflated", Inflated)
+    loaded = cs.load(path, table())
+    assert (loaded.cov_type, fitted_of(loaded).fit.variance.factor) == ("inflated", 4.0)
+    pd.testing.assert_frame_equal(loaded.bse, 2 * fitted("HC0").bse)
 
 
 def test_long_chain(path):

@@ -1,0 +1,468 @@
+"""What a model file holds, as typed records. Each is made ``of`` a part of a fit, and can ``restore`` it.
+
+msgspec checks the types and ranges, and ``restore`` that the parts fit together, raising ``ValueError`` if not.
+Whatever follows from the tree and the labels, such as the stages and their names, is derived and not read.
+``Options`` and ``SampleSummary`` are their own records, so a field added to either is saved.
+"""
+
+from dataclasses import fields, replace
+from itertools import starmap
+from math import inf
+from typing import Annotated, Any, Literal, Self, TypeAlias, cast, get_type_hints
+
+import numpy as np
+from msgspec import Meta, Struct, convert
+
+from covastats.arrays import Array
+from covastats.errors import ModelFileError
+from covastats.inference.fit import Fit, Fitted, Options, Profiles
+from covastats.inference.hypotheses.profile import planned_limits, planned_pvalues
+from covastats.inference.leverage import Leverage, LeveragedFitted
+from covastats.limits import MAX_CLASSES, MAX_JOINT_PARAMETERS
+from covastats.rows import Columns, Coordinates, LabelTotals
+from covastats.sample.sample import SampleSummary
+from covastats.sample.variance import Variance
+from covastats.solver.solve import Solution, StageFit
+from covastats.storage.covariance import SavedCovariance
+from covastats.storage.design import SavedDesign, saved_design
+from covastats.structure import OneVsAll, Structure, TreeStructure
+from covastats.tree import Tree
+
+# A saved model holds the profile limits for this alpha.
+SAVED_ALPHA = 0.05
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Size: TypeAlias = Annotated[float, Meta(ge=0)]
+# Strict JSON has no NaN or infinity, so the file has those as text, which float() reads.
+Number: TypeAlias = float | Literal["nan", "inf", "-inf"]
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _vector(values: list[float], length: int, name: str) -> Array:
+    _require(len(values) == length, f"{name} must have {length:,} entries, not {len(values):,}")
+    return np.array(values, dtype=float)
+
+
+def _table(rows: list[list[float]], shape: tuple[int, ...], name: str) -> Array:
+    _require(len(rows) == shape[0], f"{name} must have {shape[0]:,} rows, not {len(rows):,}")
+    return np.array([_vector(row, shape[1], f"each row of {name}") for row in rows])
+
+
+def _positions(mask: Array) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
+def _mask(positions: list[int], length: int, name: str) -> Array:
+    in_order = positions == sorted(set(positions))
+    _require(
+        in_order and max(positions, default=-1) < length, f"{name} must be rising positions below {length:,}"
+    )
+    mask = np.zeros(length, dtype=bool)
+    mask[positions] = True
+    return mask
+
+
+class Direction(Struct):
+    """The non-zero entries of a vector, which are usually few."""
+
+    at: list[Count]
+    values: list[float]
+
+    @classmethod
+    def of(cls, vector: Array) -> Self:
+        return cls(_positions(vector), vector[vector != 0].tolist())
+
+
+def _directions(saved: list[Direction], length: int, name: str) -> Array:
+    _require(len(saved) * length <= MAX_JOINT_PARAMETERS**2, f"{name} has too many entries")
+    directions = np.zeros((len(saved), length))
+    for row, direction in zip(directions, saved, strict=True):
+        row[_mask(direction.at, length, name)] = _vector(direction.values, len(direction.at), name)
+    return directions
+
+
+class Separation(Struct):
+    """How a stage's maximum-likelihood estimate runs off."""
+
+    kind: Literal["quasi", "complete"]
+    signs: list[list[float]]
+    directions: list[Direction] | None
+
+    @classmethod
+    def of(cls, fit: StageFit) -> Self | None:
+        if fit.infinite is None or fit.separation == "none":
+            return None
+        directions = (
+            None if fit.separating is None else [Direction.of(each.ravel()) for each in fit.separating]
+        )
+        return cls(fit.separation, fit.infinite.tolist(), directions)
+
+    def restore(self, fit: StageFit, name: str) -> StageFit:
+        shape = fit.coef.shape
+        signs = np.sign(_table(self.signs, shape, f"{name}.signs")).astype(int)
+        fit = replace(fit, separation=self.kind, infinite=signs)
+        if self.directions is None:
+            return fit
+        directions = _directions(self.directions, fit.coef.size, f"{name}.directions")
+        return replace(fit, separating=directions.reshape(-1, *shape))
+
+
+class SavedStage(Struct):
+    """A stage's estimate, and the ``columns`` of its formula."""
+
+    coefficients: list[list[float]]
+    columns: list[Count]
+    aliased_columns: list[Count]
+    null_directions: list[Direction]
+    estimator: str
+    loglik: Number
+    penalized_loglik: Number | None
+    converged: bool
+    passes: Count
+    separation: Separation | None
+
+    @classmethod
+    def of(cls, fit: StageFit, allowed: Array) -> Self:
+        return cls(
+            coefficients=fit.coef.tolist(),
+            columns=_positions(allowed),
+            aliased_columns=_positions(allowed & ~fit.estimated),
+            null_directions=list(map(Direction.of, fit.null_space)),
+            estimator=fit.estimator,
+            loglik=fit.loglik,
+            penalized_loglik=fit.penalized_loglik,
+            converged=fit.converged,
+            passes=fit.passes,
+            separation=Separation.of(fit),
+        )
+
+    def restore(self, n_vectors: int, allowed: Array, name: str) -> StageFit:
+        d = len(allowed)
+        fit = StageFit(
+            coef=_table(self.coefficients, (n_vectors, d), f"{name}.coefficients"),
+            estimator=self.estimator,
+            loglik=float(self.loglik),
+            estimated=allowed & ~_mask(self.aliased_columns, d, f"{name}.aliased_columns"),
+            null_space=_directions(self.null_directions, d, f"{name}.null_directions"),
+            converged=self.converged,
+            passes=self.passes,
+            penalized_loglik=None if self.penalized_loglik is None else float(self.penalized_loglik),
+        )
+        return fit if self.separation is None else self.separation.restore(fit, f"{name}.separation")
+
+
+class Profile(Struct):
+    """A coefficient whose default inference is by profile, with its 95% limits."""
+
+    vector: Count
+    column: Count
+    pvalue: Number
+    conf_low: Number
+    conf_high: Number
+
+
+def _saved_profiles(fitted: Fitted) -> list[Profile]:
+    if (profiles := fitted.profiles) is None:
+        return []
+    numbers = np.array([planned_pvalues(fitted, profiles), *planned_limits(fitted, profiles, SAVED_ALPHA)])
+    places = np.argwhere(profiles.wanted).tolist()
+    return [Profile(vector, column, *numbers[:, vector, column]) for vector, column in places]
+
+
+def _profiles(saved: list[Profile], shape: tuple[int, ...]) -> Profiles:
+    wanted = np.zeros(shape, dtype=bool)
+    numbers = np.full((3, *shape), np.nan)
+    for item in saved:
+        _require(item.vector < shape[0] and item.column < shape[1], "a profile belongs to no coefficient")
+        wanted[item.vector, item.column] = True
+        numbers[:, item.vector, item.column] = float(item.pvalue), float(item.conf_low), float(item.conf_high)
+    affordable = ~np.isnan(numbers).all(axis=0)
+    return Profiles(wanted, affordable, numbers[0], {SAVED_ALPHA: numbers[1:]})
+
+
+class SavedEstimates(Struct):
+    """All that fitting found."""
+
+    loglik: Number
+    parameters: Count
+    shared_columns: list[Count]
+    stages: list[SavedStage]
+    covariance: SavedCovariance
+    profiles: list[Profile]
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        fit = fitted.fit
+        return cls(
+            loglik=fit.loglik,
+            parameters=fit.solution.n_params,
+            shared_columns=_positions(fit.structure.shared),
+            stages=list(map(SavedStage.of, fit.solution.fits, fit.structure.allowed)),
+            covariance=SavedCovariance.of(fitted),
+            profiles=_saved_profiles(fitted),
+        )
+
+    def restore(self, blank: Fit) -> Fitted:
+        """The ``blank`` fit, with its stages' columns and estimates put in."""
+        d = len(blank.encoder.names)
+        _require(len(self.stages) == len(blank.stages), f"there must be {len(blank.stages):,} stages")
+        allowed = np.array([_mask(stage.columns, d, "a stage's columns") for stage in self.stages])
+        shared = _mask(self.shared_columns, d, "shared_columns")
+        _require(blank.structure.can_share_slopes or not shared.any(), "this model has no shared_columns")
+        fits = tuple(
+            self.stages[s].restore(stage.branching.n_free, allowed[s], f"stages[{s}]")
+            for s, stage in enumerate(blank.stages)
+        )
+        fit = replace(
+            blank,
+            structure=blank.structure.with_columns(allowed, shared),
+            solution=Solution(fits, self.parameters),
+            loglik=float(self.loglik),
+        )
+        covariance = self.covariance.restore(fit)
+        profiles = _profiles(self.profiles, fit.solution.coef.shape) if self.profiles else None
+        return Fitted(fit, covariance, profiles=profiles, file_notes=covariance.omissions)
+
+
+class Head(Struct):
+    """One stage's entries of a ``Leverage``."""
+
+    strength: Size | Literal["inf"]
+    chosen: bool
+    tried: Number
+    gain: Number
+    std_err: Number
+
+
+class SavedLeverage(Struct):
+    """LCOVA's own record, and its Softmax ``start``."""
+
+    width: Annotated[int, Meta(ge=1)]
+    seed: Annotated[int, Meta(ge=0)]
+    heads: list[Head]
+    start: SavedEstimates
+
+    @classmethod
+    def of(cls, fitted: LeveragedFitted) -> Self:
+        record = fitted.leverage
+        entries = zip(record.strength, record.chosen, record.tried, record.gain, record.std_err, strict=True)
+        return cls(record.width, record.seed, list(starmap(Head, entries)), SavedEstimates.of(fitted.start))
+
+    def restore(self, blank: Fit, estimates: SavedEstimates) -> LeveragedFitted:
+        structure, totals = blank.structure, blank.totals
+        assert isinstance(structure, TreeStructure)
+        _require(len(self.heads) == len(blank.stages), "leverage.heads must have an entry for each stage")
+        # The heads' names take memory in proportion to the width, so the file must first bear that out.
+        n_vectors = [(node.bounds[-1] - node.bounds[0]) * self.width for node in structure.tree.nodes]
+        found = [len(stage.coefficients) for stage in estimates.stages]
+        _require(found == n_vectors, "leverage.width disagrees with the stages' coefficients")
+        heads = estimates.restore(replace(blank, structure=structure.with_heads(self.width)))
+
+        flat = structure.flattened()
+        known = flat.table[0] >= 0
+        totals = LabelTotals(totals.rows * known, totals.nobs * known, totals.weight * known)
+        start = self.start.restore(replace(blank, kind="Softmax", structure=flat, totals=totals))
+
+        record = Leverage(
+            width=self.width,
+            seed=self.seed,
+            strength=tuple(float(head.strength) for head in self.heads),
+            chosen=tuple(head.chosen for head in self.heads),
+            tried=tuple(float(head.tried) for head in self.heads),
+            gain=tuple(float(head.gain) for head in self.heads),
+            std_err=tuple(float(head.std_err) for head in self.heads),
+        )
+        return LeveragedFitted(
+            heads.fit, heads.covariance, file_notes=heads.file_notes, leverage=record, start=start
+        )
+
+
+class Label(Struct):
+    """A class, or else the name of a node, with its totals."""
+
+    label: str | int | float | bool
+    is_class: bool
+    rows: Count
+    observations: Size
+    weight: Size
+
+
+def _saved_labels(fit: Fit) -> list[Label]:
+    totals, classes = fit.totals, set(fit.classes)
+    saved = []
+    for code, label in enumerate(fit.structure.labels):
+        value = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+        if type(value) not in (str, int, float, bool) or value in (inf, -inf):
+            raise ModelFileError(
+                f"The model cannot be saved: the response {fit.response!r} has the class {label!r}, which is not "
+                "text, a finite number or a boolean. Convert the column with .astype(str) and fit again."
+            )
+        saved.append(
+            Label(value, label in classes, int(totals.rows[code]), totals.nobs[code], totals.weight[code])
+        )
+    return saved
+
+
+class SavedTree(Struct):
+    """A tree, whose leaves match the labels by their text."""
+
+    newick: str
+    searched: bool
+
+    def restore(self, labels: tuple[Any, ...]) -> TreeStructure:
+        tree = Tree.parse(self.newick)
+        return TreeStructure.of(tree.as_searched() if self.searched else tree, labels, "the saved labels")
+
+
+class Intercept(Struct):
+    """The constant column, and its value."""
+
+    column: Count
+    value: float
+
+
+class SavedColumns(Struct):
+    """The design's working coordinates, and its statistics in them."""
+
+    names: tuple[str, ...]
+    intercept: Intercept | None
+    centre: list[float]
+    mean: list[float]
+    mean_square: list[Size]
+    largest: list[Size]
+
+    @classmethod
+    def of(cls, columns: Columns, names: tuple[str, ...]) -> Self:
+        coordinates = columns.coordinates
+        intercept = (
+            None if coordinates.intercept is None else Intercept(coordinates.intercept, coordinates.level)
+        )
+        vectors = coordinates.centre, columns.mean, columns.mean_square, columns.max_abs
+        return cls(names, intercept, *(vector.tolist() for vector in vectors))
+
+    def restore(self, names: tuple[str, ...]) -> Columns:
+        # The design lays its columns out afresh, and they must be the ones that the coefficients belong to.
+        _require(
+            names and self.names == names, "columns.names differs from the columns that the design gives"
+        )
+        vectors = [self.centre, self.mean, self.mean_square, self.largest]
+        centre, *statistics = (_vector(each, len(names), "each list in columns") for each in vectors)
+        if (intercept := self.intercept) is None:
+            _require(not centre.any(), "columns has no intercept to absorb its centre")
+            return Columns(Coordinates(centre, None), *statistics)
+        _require(intercept.column < len(names) and intercept.value, "columns.intercept is out of range")
+        return Columns(Coordinates(centre, intercept.column, intercept.value), *statistics)
+
+
+class SavedVariance(Struct):
+    """A kind of covariance by its ``name``, with whatever fields it has besides the sample."""
+
+    name: str
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, variance: Variance) -> Self:
+        return cls(variance.name, {name: getattr(variance, name) for name in _setting_types(variance)})
+
+    def restore(self, sample: SampleSummary) -> Variance:
+        variance = sample.variance(self.name)
+        types = _setting_types(variance)
+        _require(self.settings.keys() <= types.keys(), f"variance.settings are not those of {self.name!r}")
+        return replace(
+            variance, **{name: convert(value, types[name]) for name, value in self.settings.items()}
+        )
+
+
+def _setting_types(variance: Variance) -> dict[str, Any]:
+    own = fields(variance)[len(fields(Variance)) :]
+    return {field.name: get_type_hints(type(variance))[field.name] for field in own}
+
+
+class SavedModel(Struct):
+    """Everything but the rows."""
+
+    kind: Literal["COVA", "OVA", "Softmax", "LCOVA"]
+    response: str
+    labels: Annotated[list[Label], Meta(min_length=2, max_length=MAX_CLASSES)]
+    tree: SavedTree | None
+    design: SavedDesign
+    columns: SavedColumns
+    sample: SampleSummary
+    variance: SavedVariance
+    options: Options
+    estimates: SavedEstimates
+    leverage: SavedLeverage | None
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        """What can be refused comes first, ahead of any costly covariance."""
+        fit, tree = fitted.fit, fitted.fit.structure.tree
+        return cls(
+            kind=cast(Any, fit.kind),
+            response=fit.response,
+            labels=_saved_labels(fit),
+            tree=None if tree is None else SavedTree(tree.to_newick(), tree.searched),
+            design=saved_design(fit.encoder),
+            columns=SavedColumns.of(fit.columns, fit.encoder.names),
+            sample=fit.sample,
+            variance=SavedVariance.of(fit.variance),
+            options=fit.options,
+            estimates=SavedEstimates.of(fitted),
+            leverage=SavedLeverage.of(fitted) if isinstance(fitted, LeveragedFitted) else None,
+        )
+
+    def restore(self) -> Fitted:
+        """The fit, without rows."""
+        _check_sample(self.sample)
+        _require(self.options.l2 >= 0, "options.l2 is negative")
+        encoder = self.design.restore()
+        blank = Fit(
+            kind=self.kind,
+            response=self.response,
+            structure=self._structure(),
+            encoder=encoder,
+            columns=self.columns.restore(encoder.names),
+            totals=LabelTotals(
+                np.array([label.rows for label in self.labels]),
+                np.array([label.observations for label in self.labels]),
+                np.array([label.weight for label in self.labels]),
+            ),
+            sample=self.sample,
+            variance=self.variance.restore(self.sample),
+            options=self.options,
+            solution=Solution((), 0),
+            loglik=0.0,
+        )
+        return (
+            self.leverage.restore(blank, self.estimates) if self.leverage else self.estimates.restore(blank)
+        )
+
+    def _structure(self) -> Structure:
+        labels = tuple(entry.label for entry in self.labels)
+        classes = tuple(entry.label for entry in self.labels if entry.is_class)
+        _require(len(set(labels)) == len(labels), "a label is repeated")
+        structure = self.tree.restore(labels) if self.tree else OneVsAll.of(labels)
+        _require(structure.classes == classes, "a label is neither a class nor a node of the tree")
+        _require((self.kind == "OVA") == (self.tree is None), f"the tree does not suit {self.kind}")
+        _require(
+            self.kind != "Softmax" or structure.tree == Tree.flat(classes), "Softmax's tree must be flat"
+        )
+        _require((self.kind == "LCOVA") == bool(self.leverage), f"leverage does not suit {self.kind}")
+        _require(
+            self.kind == "COVA" or not self.estimates.shared_columns, f"{self.kind} has no shared_columns"
+        )
+        return structure
+
+
+def _check_sample(sample: SampleSummary) -> None:
+    counts = [sample.n_rows, sample.n_dropped, sample.n_zero_weight, *sample.missing.values()]
+    _require(all(0 <= count < 2**63 for count in counts), "a count in sample is out of range")
+    weights = {*sample.weight_names, *sample.weight_columns}
+    _require(weights <= {"freq_weights", "sampling_weights"}, "sample has an unknown kind of weight")
+    if sample.n_clusters is not None or sample.cluster_name is not None:
+        is_complete = sample.cluster_name is not None and 2 <= (sample.n_clusters or 0) < 2**63
+        _require(is_complete, "the clusters of sample must have a name, and be two or more")
