@@ -1,10 +1,9 @@
 """Log-loss and regret, split exactly by the stages of a class tree."""
 
 from covastats.loss.auditing import AuditSums, audit, audit_sums, stage_losses
-from covastats.loss.decomposition import regret
 from covastats.loss.gaussian import GaussianClasses, scenario
-from covastats.loss.ova import ova_bound
 from covastats.loss.population import Population
+from covastats.loss.regrets import ova_bound, regret
 from covastats.loss.results import Audit, Estimate, OVABound, Regret, Regrets
 
 __all__ = [

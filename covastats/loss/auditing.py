@@ -1,7 +1,11 @@
-"""Any classifier's log-loss on observed labels, split exactly by stage."""
+"""Any classifier's log-loss on observed labels, and its calibration, split exactly by stage.
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+A calibration curve is observed frequency against predicted probability. Each branch has one, and a many-way stage
+has one more, of confidence: that of whichever branch is the most probable in each row.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -12,14 +16,21 @@ from scipy.special import entr
 
 from covastats.arrays import Array, as_count, as_counts
 from covastats.errors import DataError
-from covastats.kernels.divergence import split_log_loss
-from covastats.loss.blocks import Observations, UnitBlock, no_rows
-from covastats.loss.calibration import calibration_error, calibration_table, confidence_table, empty_bins
-from covastats.loss.labels import locate
-from covastats.loss.moments import Moments, conditional
-from covastats.loss.results import Audit, stage_table
-from covastats.loss.tables import ClassTable, shared_index
-from covastats.loss.vertices import Vertices
+from covastats.kernels.divergence import (
+    HITS,
+    PREDICTED,
+    ROWS,
+    SUM_HH,
+    SUM_WH,
+    SUM_WW,
+    UNITS,
+    WEIGHT,
+)
+from covastats.loss.results import Audit, mean_estimates
+from covastats.loss.stages import LogLoss, Vertices, conditional, stage_index
+from covastats.loss.tables import ClassTable, locate_labels, read_sample, shared_index
+from covastats.sample.means import Moments, Units, sum_over_units, variance_of_mean
+from covastats.sample.sample import SampleSummary
 from covastats.tables import is_lazy
 from covastats.tree import Tree
 
@@ -95,8 +106,8 @@ def audit_sums(
         ClassTable.read("q", q, log),
         *([] if baseline is None else [ClassTable.read("baseline", baseline, log)]),
     ]
-    tree, tables, labels = locate(y, tables, tree, classes)
-    rows = Observations.read(
+    tree, tables, labels = locate_labels(y, tables, tree, classes)
+    sample = read_sample(
         {"y": y, **{table.name: table for table in tables}},
         len(labels),
         freq_weights=freq_weights,
@@ -104,49 +115,29 @@ def audit_sums(
         groups=groups,
     )
     vertices = Vertices.of(tree)
-    model, *rivals = (_LogLoss(table, tree, vertices, labels) for table in tables)
+    model, *rivals = (LogLoss(table, tree, vertices, labels) for table in tables)
 
-    def block_sums(block: UnitBlock) -> AuditSums:
-        totals, binned = model.split(block, bins)
+    def block_sums(units: Units) -> tuple[Moments, Array, Array]:
+        totals, binned = model.split(units, bins)
         for rival in rivals:
-            theirs = rival.split(block)[0]
+            theirs = rival.split(units)[0]
             with np.errstate(invalid="ignore"):
                 totals = np.concatenate([totals, theirs, totals - theirs])
-        seen, size = labels[block.rows], len(vertices.parent)
-        counts = np.array([np.bincount(seen, weights, size) for weights in (block.freq, block.weight)])
-        return AuditSums(tree, block.moments(totals), counts, binned)
+        seen, size = labels[units.rows], len(vertices.parent)
+        counts = np.array([np.bincount(seen, weights, size) for weights in (units.counts, units.weight)])
+        return units.moments(totals), counts, binned
 
-    sums = rows.add_up(block_sums, len(tree.leaves)) if rows.n_rows else block_sums(UnitBlock.plain(0, 0))
-    return replace(sums, n_dropped=rows.n_dropped)
+    moments, counts, binned = sum_over_units(sample, block_sums, len(tree.leaves))
+    return AuditSums(tree, sample.summary, sample.weight_scale, moments, counts, binned)
 
 
 def stage_losses(
     y: Any, q: Any, tree: Any = None, *, classes: Iterable[Hashable] | None = None, log: bool = False
 ) -> pd.DataFrame:
     """Rows by stages: each row's log-loss at each stage, 0 off its path. A row sums to -log q[y]."""
-    tree, (table,), labels = locate(y, [ClassTable.read("q", q, log)], tree, classes)
-    totals = _LogLoss(table, tree, Vertices.of(tree), labels).split(UnitBlock.plain(0, len(labels)))[0]
-    columns = pd.Index(tree.stage_names, name="stage")
-    return pd.DataFrame(totals[:-1].T, shared_index({"y": y, "q": table}), columns, copy=False)
-
-
-class _LogLoss:
-    """The log-loss of a labelled table, at the given vertex of each row."""
-
-    def __init__(self, table: ClassTable, tree: Tree, vertices: Vertices, labels: Array) -> None:
-        self._table, self._cells, self._vertices, self._labels = table, table.cells(tree), vertices, labels
-
-    def split(self, block: UnitBlock, n_bins: int = 0) -> tuple[Array, Array]:
-        """Each unit's loss by stage and then in total, and the block's calibration sums."""
-        table, vertices = self._table, self._vertices
-        totals = np.zeros((vertices.n_stages + 1, len(block.copies)))
-        bins = empty_bins(vertices, n_bins)
-        walk = (bool(table.in_logs), table.tolerance, vertices.first, vertices.child, vertices.parent)
-        rows = (self._labels[block.rows], block.rows, block.unit, block.scale, block.freq, block.copies)
-        bad = split_log_loss(self._cells, *walk, *rows, totals, bins)
-        if bad >= 0:
-            raise table.error_at(bad)
-        return totals, bins
+    tree, (table,), labels = locate_labels(y, [ClassTable.read("q", q, log)], tree, classes)
+    totals = LogLoss(table, tree, Vertices.of(tree), labels).split(Units.unweighted(len(labels)))[0]
+    return pd.DataFrame(totals[:-1].T, shared_index({"y": y, "q": table}), stage_index(tree), copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,10 +149,11 @@ class AuditSums:
     """
 
     tree: Tree
+    sample: SampleSummary
+    weight_scale: float
     moments: Moments
     counts: Array
     bins: Array
-    n_dropped: int = 0
 
     def __add__(self, other: "AuditSums") -> "AuditSums":
         alike = self.bins.shape == other.bins.shape and len(self.moments.total) == len(other.moments.total)
@@ -169,22 +161,34 @@ class AuditSums:
             raise DataError(
                 "Audits add up only if all have the same tree and bins, and all or none a baseline."
             )
+        scale = max((part.weight_scale for part in (self, other) if part.moments.n_units), default=1.0)
+        ours, theirs = self._rescaled(scale), other._rescaled(scale)
         return AuditSums(
             self.tree,
-            self.moments + other.moments,
-            self.counts + other.counts,
-            self.bins + other.bins,
-            self.n_dropped + other.n_dropped,
+            self.sample + other.sample,
+            scale,
+            ours.moments + theirs.moments,
+            ours.counts + theirs.counts,
+            ours.bins + theirs.bins,
         )
+
+    def _rescaled(self, weight_scale: float) -> "AuditSums":
+        """The same sums, with sampling weights relative to a scale that is at least their own."""
+        if self.weight_scale == weight_scale or not self.moments.n_units:
+            return self
+        factor = self.weight_scale / weight_scale
+        bins = self.bins.copy()
+        bins[..., [WEIGHT, PREDICTED, HITS]] *= factor
+        bins[..., [SUM_WW, SUM_WH, SUM_HH]] *= factor**2
+        counts = self.counts * [[1], [factor]]
+        return AuditSums(self.tree, self.sample, weight_scale, self.moments.reweighted(factor), counts, bins)
 
     def result(self) -> Audit:
         """The audit of all the rows added."""
-        if not self.moments.weight:
-            raise no_rows(self.n_dropped)
-        vertices = Vertices.of(self.tree)
-        mean, std_err = (
-            v.reshape(-1, vertices.n_stages + 1) for v in (self.moments.mean, self.moments.std_err)
-        )
+        self.sample.check_not_empty("score")
+        vertices, means = Vertices.of(self.tree), mean_estimates(self.moments)
+        mean = means.value.reshape(-1, vertices.n_stages + 1)
+        std_err = means.std_err.reshape(mean.shape)
         share = vertices.branch_totals(self.counts[1]) / self.moments.weight
         weight = vertices.by_stage(share)
         entropy = vertices.by_stage(entr(share)) - entr(weight)
@@ -195,7 +199,7 @@ class AuditSums:
             "contribution": mean[0, :-1],
             "std_err": std_err[0, :-1],
             "information_gain": conditional(entropy - mean[0, :-1], weight),
-            "calibration_error": calibration_error(self.bins, vertices),
+            "calibration_error": _calibration_error(self.bins, vertices),
         }
         paired = len(mean) > 1
         if paired:
@@ -207,10 +211,52 @@ class AuditSums:
             std_err=float(std_err[0, -1]),
             tree=self.tree,
             nobs=as_count(self.counts[0].sum()),
-            stages=stage_table(self.tree, columns),
-            calibration=calibration_table(self.bins, vertices, self.tree, self.moments.n_units),
-            confidence=confidence_table(self.bins, self.tree, self.moments.n_units),
+            stages=pd.DataFrame(columns, stage_index(self.tree), copy=False),
+            calibration=_calibration_table(self.bins, vertices, self.tree, self.moments.n_units),
+            confidence=_confidence_table(self.bins, self.tree, self.moments.n_units),
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
-            n_dropped=self.n_dropped,
+            n_dropped=self.sample.n_dropped,
         )
+
+
+def _calibration_error(bins: Array, vertices: Vertices) -> Array:
+    """By stage, the largest over its curves of the mean over rows of |observed - predicted| in the row's bin.
+
+    A mean over the branches would vanish as they grow, since most are then improbable in any one row, and a
+    sum would gather the noise of them all. Confidence alone would miss a bias toward one branch.
+    """
+    gap = np.abs(bins[..., HITS] - bins[..., PREDICTED]).sum(axis=1)
+    error = conditional(gap, bins[..., WEIGHT].sum(axis=1))
+    worst_branch = np.maximum.reduceat(error[vertices.child], vertices.first[:-1])
+    return np.maximum(worst_branch, error[-vertices.n_stages :])
+
+
+def _calibration_table(bins: Array, vertices: Vertices, tree: Tree, n_units: float) -> pd.DataFrame:
+    """One row for each occupied bin of each branch's curve."""
+    names = [name for stage in range(vertices.n_stages) for name in tree.branch_names(stage)]
+    stages = [tree.stage_names[stage] for stage in vertices.parent[vertices.child]]
+    return _occupied_bins(bins[vertices.child], {"stage": stages, "branch": names}, n_units)
+
+
+def _confidence_table(bins: Array, tree: Tree, n_units: float) -> pd.DataFrame:
+    """One row for each occupied bin of each many-way stage's curve of confidence."""
+    return _occupied_bins(bins[-len(tree.nodes) :], {"stage": tree.stage_names}, n_units)
+
+
+def _occupied_bins(bins: Array, names: Mapping[str, Sequence[str]], n_units: float) -> pd.DataFrame:
+    """``names`` has columns that label the curves. ``std_err`` is that of ``observed``; one unit has none."""
+    curve, cell = np.nonzero(bins[..., WEIGHT])
+    sums = bins[curve, cell].T
+    observed = sums[HITS] / sums[WEIGHT]
+    squares = np.maximum(sums[SUM_HH] - 2 * observed * sums[SUM_WH] + observed**2 * sums[SUM_WW], 0.0)
+    variance = variance_of_mean(squares, sums[WEIGHT], n_units)
+    columns = {
+        **{column: [labels[position] for position in curve.tolist()] for column, labels in names.items()},
+        "bin": cell,
+        "rows": as_counts(sums[ROWS]),
+        "predicted": sums[PREDICTED] / sums[WEIGHT],
+        "observed": observed,
+        "std_err": np.where(sums[UNITS] > 1, np.sqrt(variance), np.nan),
+    }
+    return pd.DataFrame(columns, copy=False)

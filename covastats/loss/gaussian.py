@@ -14,6 +14,7 @@ from covastats.kernels.gaussian import pack_panels, squared_lengths
 from covastats.loss.montecarlo import check_draws
 from covastats.loss.population import KnownPopulation
 from covastats.loss.tables import ClassTable, as_floats, row_name
+from covastats.sample.folds import generator_from
 from covastats.threads import map_items, row_slices, single_threaded_blas
 
 _BLOCK_ROWS = 4_096
@@ -57,7 +58,7 @@ class GaussianClasses(KnownPopulation):
 
     def sample(self, n: int, rng: Any = 0) -> tuple[Array, Array]:
         """``n`` independent draws: features by rows, and labels."""
-        generator = np.random.default_rng(rng)
+        generator = generator_from(rng)
         y = generator.choice(len(self.classes), check_draws(n), p=self.priors)
         x = generator.standard_normal((len(y), self.means.shape[1]))
 

@@ -14,9 +14,10 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, CovastatsError, warn
-from covastats.loss.moments import Moments
-from covastats.loss.results import Estimate
+from covastats.loss.results import Estimate, mean_estimates
 from covastats.progress import progress_bar
+from covastats.sample.folds import generator_from
+from covastats.sample.means import Moments
 from covastats.threads import map_items
 
 DEFAULT_DRAWS = 100_000
@@ -62,8 +63,9 @@ def simulate(
         for block in _scored_blocks(score, most, rng, _MAX_WAVE if std_err is None else 2):
             moments = block if moments is None else moments + block
             draws.append(int(moments.n_units))
-            means.append(moments.mean[:traced].copy())
-            errors.append(moments.std_err[:traced].copy())
+            so_far = mean_estimates(moments[:traced])
+            means.append(so_far.value)
+            errors.append(so_far.std_err)
             bar.update(int(block.n_units))
             worst = errors[-1][np.isfinite(means[-1])].max(initial=0.0)
             if std_err is not None and worst <= std_err:
@@ -86,7 +88,7 @@ def _scored_blocks(
     score: Callable[[int, np.random.Generator], Moments], n: int, rng: Any, wave: int
 ) -> Iterator[Moments]:
     """The blocks' moments in order. Threads take them in waves that double, so that few are wasted."""
-    entropy = np.random.default_rng(rng).integers(2**63, size=2).tolist()
+    entropy = generator_from(rng).integers(2**63, size=2).tolist()
 
     def run(block: tuple[int, int]) -> Moments:
         number, size = block

@@ -13,8 +13,7 @@ from covastats.distributed.inputs import Part, align, join_rows, take_rows
 from covastats.distributed.partitions import Partitions
 from covastats.errors import DataError, TooLargeError
 from covastats.limits import MAX_CLASSES
-from covastats.loss.labels import locate
-from covastats.loss.tables import ClassTable, shared_index
+from covastats.loss.tables import ClassTable, locate_labels, shared_index
 from covastats.tree import Tree
 
 _TABLES = ("q", "baseline")
@@ -33,7 +32,7 @@ def audit_partitions(
     parts = align(given)
     labels, heads = parts.map(_labels_and_heads).reduce(_merge_labels)
     tables = [_stand_in(name, head, len(labels)) for name, head in heads.items()]
-    tree, labelled, _ = locate(labels, tables, tree, classes)
+    tree, labelled, _ = locate_labels(labels, tables, tree, classes)
     columns: dict[str, Any] = {table.name: table.labels for table in labelled}
     frames = parts.map(partial(_as_frames, columns))
     if "groups" not in given:

@@ -11,13 +11,13 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError
-from covastats.loss.blocks import UnitBlock
-from covastats.loss.decomposition import Divergence, RegretSums
-from covastats.loss.moments import Moments
 from covastats.loss.montecarlo import check_draws, simulate
-from covastats.loss.results import Estimate, Regret, Regrets
+from covastats.loss.regrets import regret_table
+from covastats.loss.results import Estimate, Regret, Regrets, mean_estimates
+from covastats.loss.stages import Divergence, Vertices
 from covastats.loss.tables import ClassTable, Labels, distinct, shared_index
-from covastats.loss.vertices import Vertices
+from covastats.sample.folds import generator_from
+from covastats.sample.means import Moments, Units
 from covastats.tree import Tree
 
 
@@ -49,7 +49,7 @@ class KnownPopulation(ABC):
         def score(size: int, generator: np.random.Generator) -> Moments:
             logs = self._draw_log_posterior(size, generator)
             entropy = -(np.exp(logs) * np.where(logs > -np.inf, logs, 0.0)).sum(axis=1)
-            return UnitBlock.plain(0, size).moments(entropy[None])
+            return Units.unweighted(size).moments(entropy[None])
 
         return simulate(score, n, std_err, rng, traced=1).estimate(0)
 
@@ -101,23 +101,27 @@ class KnownPopulation(ABC):
         traced = n_models**2
 
         def score(size: int, generator: np.random.Generator) -> Moments:
-            x, block = self._draw(size, generator), UnitBlock.plain(0, size)
+            x, units = self._draw(size, generator), Units.unweighted(size)
             truth = ClassTable("the posterior", self._log_posterior(x), True, self.classes, None)
             x = _with_constant(x) if add_constant else x
             splits = [
-                Divergence(truth, predict(x, size), tree, vertices).split(block) for predict in predictors
+                Divergence(truth, predict(x, size), tree, vertices).split(units) for predict in predictors
             ]
             totals = [split[-1] for split, _ in splits]
             with np.errstate(invalid="ignore"):
                 gaps = [a - b for a, b in permutations(totals, 2)]
-            reach = np.broadcast_to(splits[0][1][:, None] / size, (n_stages, size))
-            return block.moments(np.vstack([*totals, *gaps, *(split for split, _ in splits), reach]))
+            # Spread over the draws, so that it adds up across blocks along with the other quantities.
+            at_risk = np.broadcast_to(splits[0][1][:, None] / size, (n_stages, size))
+            return units.moments(np.vstack([*totals, *gaps, *(split for split, _ in splits), at_risk]))
 
         run = simulate(score, n, std_err, rng, traced)
-        reach, results = run.moments.total[-n_stages:], []
-        for i, start in enumerate(range(traced, traced + n_models * (n_stages + 1), n_stages + 1)):
-            sums = RegretSums(run.moments[start : start + n_stages + 1], reach)
-            results.append(sums.result(tree, run.draws[-1], trace=run.estimate(i).trace))
+        at_risk = run.moments.total[-n_stages:]
+        results = []
+        for i in range(n_models):
+            start = traced + i * (n_stages + 1)
+            stages = regret_table(tree, mean_estimates(run.moments[start : start + n_stages + 1]), at_risk)
+            total = run.estimate(i)
+            results.append(Regret(total.estimate, total.std_err, tree, total.nobs, stages, total.trace))
         return results, [run.estimate(i) for i in range(n_models, traced)]
 
 
@@ -146,7 +150,7 @@ class Population(KnownPopulation):
 
     def sample(self, n: int, rng: Any = 0) -> tuple[Any, Any]:
         """``(X, y)``. If the sampler gives no labels, they are drawn from the posterior."""
-        generator = np.random.default_rng(rng)
+        generator = generator_from(rng)
         x, y = self._call_sampler(check_draws(n), generator)
         if y is None:
             below = np.exp(self._log_posterior(x)).cumsum(axis=1)

@@ -6,13 +6,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from covastats.errors import check_option
 from covastats.hooks import Reportable
+from covastats.inference.estimates import Diagonal, Estimates
+from covastats.sample.means import Moments
 from covastats.tree import Tree
+
+
+def mean_estimates(moments: Moments, *, exact: bool = False) -> Estimates:
+    """The means with their errors, which are zero if they are ``exact``: taken over a whole population."""
+    mean = moments.mean
+    return Estimates(mean, Diagonal(np.zeros_like(mean) if exact else moments.variance))
 
 
 class _Printed(Reportable, ABC):
@@ -157,8 +165,3 @@ class Regrets(_Printed):
     def summary(self) -> str:
         nobs = next(iter(self.models.values())).nobs
         return f"Regret in nats on the same draws, n = {nobs:,}\n\n{_table(self.table)}"
-
-
-def stage_table(tree: Tree, columns: dict[str, Any]) -> pd.DataFrame:
-    """A table with one row per stage."""
-    return pd.DataFrame(columns, index=pd.Index(tree.stage_names, name="stage"))

@@ -1,4 +1,7 @@
-"""Tables of class probabilities: which column is which class, and whether rows are distributions."""
+"""The arguments of an audit or a regret: tables of class probabilities, observed labels, weights and clusters.
+
+Columns and labels are matched to the classes of a tree, and the rows of all the arguments to each other.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import DataError, listing
+from covastats.errors import DataError, TreeError, listing
 from covastats.kernels.divergence import Cells
-from covastats.tables import refuse_lazy
+from covastats.sample.sample import Sample, read_weights
+from covastats.tables import Table, refuse_lazy, take
 from covastats.tree import Tree
 from covastats.tree.notations import leaf
+from covastats.tree.tree import spellings
 
 Labels = tuple[Any, ...]
 
@@ -107,8 +112,8 @@ def as_floats(name: str, source: Any) -> Array:
     refuse_lazy(source, name)
     try:
         if isinstance(source, pd.DataFrame | pd.Series):
-            plain = source.to_numpy()
-            source = plain if plain.dtype != object else np.where(pd.isna(plain), np.nan, plain)
+            cells = source.to_numpy()
+            source = cells if cells.dtype != object else np.where(pd.isna(cells), np.nan, cells)
         elif np.ma.isMaskedArray(source):
             source = np.where(source.mask, np.nan, source.data)
         values = np.asarray(source)
@@ -124,11 +129,11 @@ def row_name(index: pd.Index | None, row: int) -> str:
 
 def distinct(labels: Iterable[Hashable], source: str) -> Labels:
     """Class labels as plain Python values, none repeated."""
-    plain = tuple(leaf(label).label for label in labels)
-    if len(set(plain)) < len(plain):
-        repeated = {label: None for label in plain if plain.count(label) > 1}
+    values = tuple(leaf(label).label for label in labels)
+    if len(set(values)) < len(values):
+        repeated = {label: None for label in values if values.count(label) > 1}
         raise DataError(f"Class {listing(repeated)} appears more than once in {source}.")
-    return plain
+    return values
 
 
 def sorted_labels(labels: Iterable[Any]) -> Labels:
@@ -167,6 +172,37 @@ def align(
         order = bare = tuple(range(tables[0].values.shape[1])) if tree is None else sorted_leaves(tree)
     labelled = [table.labelled(bare) for table in tables]
     return Tree.chain(order) if tree is None else tree.match(order, "the probabilities"), order, labelled
+
+
+def read_sample(
+    data: Mapping[str, Any],
+    n_rows: int,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    groups: Any = None,
+) -> Sample:
+    """The rows of ``data`` that count, read as in a fit. There may be none.
+
+    A whole population's ``weights`` give the same means as sampling weights, and are held as such.
+    """
+    design = {"freq_weights": freq_weights, "sampling_weights": sampling_weights, "groups": groups}
+    index = shared_index({**data, "weights": weights, **design})
+    table = Table({}, pd.RangeIndex(n_rows) if index is None else index, labelled=False)
+    if weights is not None:
+        if sampled := [name for name, value in design.items() if value is not None]:
+            raise DataError(
+                f"weights= makes the rows the whole population, and {sampled[0]}= a sample. Give only one."
+            )
+        sampling_weights = read_weights(table, weights, "weights")
+    sample = Sample.read(table, {}, freq_weights, sampling_weights)
+    if groups is None:
+        return sample
+    name, ids = table.vector(groups, "groups")
+    return sample.with_clusters(
+        name, take(ids.array if isinstance(ids, pd.Series) else ids, sample.positions)
+    )[0]
 
 
 def shared_index(arguments: Mapping[str, Any]) -> pd.Index | None:
@@ -208,3 +244,51 @@ def _length(name: str, item: Any) -> int:
     if np.ndim(item) != 1:
         raise DataError(f"{name} must hold one value per row, but has shape {np.shape(item)}.")
     return len(item)
+
+
+def locate_labels(
+    y: Any, tables: Sequence[ClassTable], tree: Any, classes: Iterable[Hashable] | None
+) -> tuple[Tree, list[ClassTable], Array]:
+    """The matched tree, the labelled tables, and the vertex of each row's label."""
+    index = shared_index({"y": y, **{table.name: table for table in tables}})
+    labels = pd.Series(y)
+    codes, uniques = pd.factorize(labels.array)
+    if len(missing := np.flatnonzero(codes < 0)):
+        raise DataError(f"y is missing in row {row_name(index, missing[0])}. Drop it from every argument.")
+    seen = uniques.tolist()
+    categories = labels.cat.categories.tolist() if isinstance(labels.dtype, pd.CategoricalDtype) else []
+    tree = None if tree is None else Tree.coerce(tree)
+    implied = classes
+    if classes is None and all(table.labels is None for table in tables):
+        implied = _bare_columns(seen, categories, tree, tables[0].values.shape[1])
+    matched, order, tables = align(tables, tree, implied)
+    if tree is None:
+        if set(order) <= set(categories):
+            order = tuple(label for label in categories if label in order)
+        elif classes is None:
+            order = sorted_labels(order)
+        matched = matched if order == matched.leaves else Tree.chain(order)
+    return matched, tables, _vertices(seen, matched)[codes]
+
+
+def _bare_columns(seen: list[Any], categories: list[Any], tree: Tree | None, width: int) -> Labels | None:
+    """The labels of bare columns, where ``y`` knows better than the tree how they sort."""
+    if tree is None:
+        return sorted_labels(categories if len(categories) == width else seen)
+    is_text = all(isinstance(label, str) for label in (*seen, *tree.leaves))
+    return sorted_labels(tree.leaves) if is_text else None
+
+
+def _vertices(seen: list[Any], tree: Tree) -> Array:
+    """Each label's vertex: a class, by value or else by text, or an inner node, by name."""
+    places: dict[Any, int] = {label: vertex for vertex, label in enumerate(tree.leaves)}
+    texts = {node.name: len(places) + stage for stage, node in enumerate(tree.nodes) if node.name}
+    texts |= {text: vertex for label, vertex in places.items() for text in spellings(label)}
+    by_text = [next((texts[text] for text in spellings(label) if text in texts), -1) for label in seen]
+    found = [places.get(label, vertex) for label, vertex in zip(seen, by_text, strict=True)]
+    if unknown := [label for label, vertex in zip(seen, found, strict=True) if vertex < 0]:
+        raise TreeError(
+            f"Class {listing(unknown)} of y has no column of probabilities and names no node of the tree. "
+            f"The classes are {listing(tree.leaves)}."
+        )
+    return np.array(found, dtype=np.intp)

@@ -120,14 +120,19 @@ def _drawn(seed: int, share: float, block: Block) -> Block:
     return block if share >= 1 else block.take(np.flatnonzero(hashed_uniform(block.ids, seed, 0) < share))
 
 
+def generator_from(rng: Any) -> np.random.Generator:
+    """The ``Generator`` that ``rng`` stands for: itself, one of that seed, or for None a fresh one."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise CovastatsError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}.") from None
+
+
 def seed_from(rng: Any) -> int:
     """A whole number that stands for ``rng``: a seed, a ``Generator``, or None for a fresh one."""
     if isinstance(rng, int | np.integer) and 0 <= rng < 2**63:
         return int(rng)
-    try:
-        return int(np.random.default_rng(rng).integers(2**63))
-    except (TypeError, ValueError):
-        raise CovastatsError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}.") from None
+    return int(generator_from(rng).integers(2**63))
 
 
 def _deal(strata: Array, n_folds: int, rng: np.random.Generator) -> Array:

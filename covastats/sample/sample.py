@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from math import frexp, ldexp
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +38,20 @@ class SampleSummary:
     cluster_name: str | None = None
     n_clusters: int | None = None
 
+    def __add__(self, other: "SampleSummary") -> "SampleSummary":
+        """Two parts of one sample together. No cluster may have rows in both."""
+        clusters = [part.n_clusters for part in (self, other) if part.n_clusters is not None]
+        return SampleSummary(
+            n_rows=self.n_rows + other.n_rows,
+            n_dropped=self.n_dropped + other.n_dropped,
+            n_zero_weight=self.n_zero_weight + other.n_zero_weight,
+            missing=dict(Counter(self.missing) + Counter(other.missing)),
+            weight_names={**other.weight_names, **self.weight_names},
+            weight_columns={**other.weight_columns, **self.weight_columns},
+            cluster_name=self.cluster_name or other.cluster_name,
+            n_clusters=sum(clusters) if clusters else None,
+        )
+
     @property
     def has_counts(self) -> bool:
         """Whether there are frequency weights."""
@@ -68,14 +84,14 @@ class SampleSummary:
             raise DataError(f"Clustered errors need two or more clusters, but {name!r} has {count}.")
         return replace(self, cluster_name=name, n_clusters=count)
 
-    def check_not_empty(self) -> None:
+    def check_not_empty(self, purpose: str = "fit") -> None:
         """Refuse a sample of which nothing is left."""
         if self.n_rows > self.n_dropped + self.n_zero_weight:
             return
         causes = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:8]
         if self.n_zero_weight:
             causes.append(f"the weight is zero in {self.n_zero_weight:,}")
-        raise DataError(f"No rows are left to fit: {', '.join(causes) or 'the data is empty'}.")
+        raise DataError(f"No rows are left to {purpose}: {', '.join(causes) or 'the data is empty'}.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -140,6 +156,13 @@ class Sample(SampleSummary):
         """Each row's count times its sampling weight."""
         return self.counts if self.sampling_weights is None else self.counts * self.sampling_weights
 
+    @property
+    def weight_scale(self) -> float:
+        """The size of the largest sampling weight, as a power of two, by which they all divide without rounding."""
+        if self.sampling_weights is None or not len(self):
+            return 1.0
+        return ldexp(0.5, frexp(self.sampling_weights.max())[1])
+
     def take(self, rows: Array) -> "Sample":
         """Some of the rows, by position. Those left out do not count as dropped."""
         clusters = take(self.clusters, rows)
@@ -187,7 +210,7 @@ def read_weights(table: Table, spec: Any, purpose: str) -> Array | None:
     """Finite weights, zero or more, for every row of the table."""
     if spec is None:
         return None
-    name, column = table.vector(spec, purpose)
+    name, column = table.vector(_numbers_as_array(spec), purpose)
     what = purpose if name == purpose else f"Column {name!r} ({purpose})"
     values, missing = read_column(name, column)
     if kind_of(values) not in ("number", "bool"):
@@ -203,6 +226,15 @@ def read_weights(table: Table, spec: Any, purpose: str) -> Array | None:
             f"{what} is negative ({weights[row]:g}) in row {row_label(table.index, row)}. {advice}"
         )
     return weights
+
+
+def _numbers_as_array(spec: Any) -> Any:
+    """Any other list is read as objects, which takes ten times as long."""
+    if isinstance(spec, list | tuple):
+        with suppress(ValueError):
+            if (numbers := np.asarray(spec)).dtype.kind in "fiub":
+                return numbers
+    return spec
 
 
 def name_weights(specs: Mapping[str, Any]) -> dict[str, str]:

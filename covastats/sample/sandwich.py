@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 from scipy import sparse
 
-from covastats.arrays import Array
+from covastats.arrays import Array, Matrix
 from covastats.linalg import (
     PAIRS_AT_ONCE,
     add_grams,
@@ -81,6 +81,13 @@ def small_sample_factor(n_units: float) -> float:
     return n_units / (n_units - 1)
 
 
+def cluster_summation(groups: Array, weights: Array) -> Matrix:
+    """The sparse matrix, clusters by rows, whose product gives weighted sums over runs of equal ``groups``."""
+    n = len(groups)
+    bounds = np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [n]])
+    return sparse.csr_array((weights, np.arange(n), bounds), shape=(len(bounds) - 1, n))
+
+
 def _row_meats(equations: Equations) -> list[Array]:
     """A Gram matrix for each pair of vectors, which keeps a sparse design sparse."""
     sizes, d = equations.sizes, equations.rows.n_columns
@@ -145,11 +152,9 @@ def _unit_scores(residuals_of: Residuals, shape: tuple[int, int], blocks: Iterat
     waiting, waiting_group = np.zeros((0, *shape)), None
     for block in blocks:
         assert block.groups is not None
-        n = len(block.groups)
-        bounds = np.concatenate([[0], np.flatnonzero(block.groups[1:] != block.groups[:-1]) + 1, [n]])
-        summing = sparse.csr_array((np.ones(n), np.arange(n), bounds))
+        summing = cluster_summation(block.groups, block.weights)
         touched, residuals = residuals_of(block)
-        scores = np.zeros((len(bounds) - 1, *shape))
+        scores = np.zeros((summing.shape[0], *shape))
         for vector, own in zip(np.flatnonzero(touched), residuals, strict=True):
             summing.data = own
             scores[:, vector] = dense(summing @ block.z)

@@ -109,7 +109,7 @@ def test_counts_and_finite_tables_equal_repeated_rows():
     assert_allclose(cs.regret(p, q, freq_weights=counts).stages, expected.stages)
     exact = cs.regret(p, q, weights=counts / 7)
     assert_allclose([exact.total, exact.std_err], [expected.total, 0])
-    with pytest.raises(DataError, match=r"freq_weights is -1\.0 in row 0"):
+    with pytest.raises(DataError, match=r"freq_weights is negative \(-1\) in row 0"):
         cs.regret(p, q, freq_weights=counts - 1)
 
 

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import covastats as cs
@@ -59,7 +60,7 @@ def test_a_row_without_a_cluster_is_dropped_and_counted(name, ids):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_no_row_has_a_cluster(name):
-    with pytest.raises(DataError, match="groups is missing in 120"):
+    with pytest.raises(DataError, match="left to score: 'groups' is missing in 120"):
         LOSSES[name](ALL, groups=IDS * np.nan)
 
 
@@ -77,7 +78,7 @@ def test_a_baseline_in_another_order_is_refused(name):
 
 
 def test_a_masked_weight_is_missing():
-    with pytest.raises(DataError, match="freq_weights is nan in row 3"):
+    with pytest.raises(DataError, match=r"freq_weights is not a number \(NaN\) in row 3"):
         cs.audit(Y, Q, freq_weights=np.ma.array(W, mask=LACKING))
 
 
@@ -109,3 +110,35 @@ def test_labelled_priors_go_to_their_own_classes():
     means = pd.DataFrame([[0.0], [1.0]], ["low", "high"])
     assert_allclose(cs.GaussianClasses(means, [[1]], pd.Series({"high": 0.9, "low": 0.1})).priors, [0.1, 0.9])
     assert_allclose(cs.GaussianClasses([[0], [1]], [[1]], pd.Series({1: 0.9, 0: 0.1})).priors, [0.1, 0.9])
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_only_the_ratios_of_sampling_weights_matter(name, scale):
+    found, expected = (LOSSES[name](ALL, sampling_weights=W * each) for each in (scale, 1))
+    pd.testing.assert_frame_equal(by_part(found), by_part(expected))
+
+
+@pytest.mark.parametrize("name", ["audit_sums", "streamed"])
+def test_partitions_with_weights_of_different_sizes_add_up(name):
+    weights = W * np.where(IDS < 5, 1, 30) * np.where(W.index < 40, 0, 1 + W.index // 80)
+    found, expected = LOSSES[name](ALL, sampling_weights=weights), cs.audit(Y, Q, sampling_weights=weights)
+    pd.testing.assert_frame_equal(found.stages, expected.stages)
+    pd.testing.assert_frame_equal(found.calibration, expected.calibration, atol=1e-7)
+
+
+def test_the_error_of_a_mean_loss_is_that_of_a_weighted_regression_on_a_constant():
+    loss = -np.log(Q.to_numpy()[np.arange(120), Y])
+    theirs = sm.WLS(loss, np.ones(120), weights=W).fit(cov_type="cluster", cov_kwds={"groups": IDS})
+    ours = cs.audit(Y, Q, sampling_weights=W, groups=IDS)
+    assert_allclose([ours.total, ours.std_err], [theirs.params.item(), theirs.bse.item()])
+
+
+@pytest.mark.parametrize("bad", [-1.0, np.inf, np.nan, "heavy"])
+def test_a_bad_weight_is_refused_in_the_words_of_a_fit(bad):
+    weights = pd.Series([bad if row == 7 or bad == "heavy" else 1.0 for row in range(120)], name="size")
+    with pytest.raises(DataError) as in_fit:
+        cs.COVA(Y, Q, sampling_weights=weights)
+    with pytest.raises(DataError) as in_audit:
+        cs.audit(Y, Q, sampling_weights=weights)
+    assert str(in_audit.value) == str(in_fit.value)
