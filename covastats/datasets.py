@@ -31,15 +31,26 @@ def anes96() -> pd.DataFrame:
     The data are the work of the American National Election Studies (https://electionstudies.org),
     in the public-domain extract that statsmodels ships.
 
-    - ``party``: seven ordered classes, from "strong Democrat" to "strong Republican".
-    - ``ideology``: the respondent's own, from 1 (extremely liberal) to 7 (extremely conservative).
-    - ``age``: in years.
-    - ``education``: from 1 (grades 1 to 8) to 7 (doctorate).
-    - ``income``: household bracket, from 1 (under $3,000) to 24 ($105,000 or more).
-    - ``tv_news``: days a week on which the respondent watches the news.
-    - ``clinton_ideology``, ``dole_ideology``: where the respondent puts each candidate, from 1 to 7.
-    - ``population``: of the respondent's census place, in thousands.
-    - ``vote``: the expected vote, "Clinton" or "Dole".
+    Returns
+    -------
+    DataFrame
+        One row for each respondent, with these columns:
+
+        - ``party``: seven ordered classes, from "strong Democrat" to "strong Republican".
+        - ``ideology``: the respondent's own, from 1 (extremely liberal) to 7 (extremely conservative).
+        - ``age``: in years.
+        - ``education``: from 1 (grades 1 to 8) to 7 (doctorate).
+        - ``income``: household bracket, from 1 (under $3,000) to 24 ($105,000 or more).
+        - ``tv_news``: days a week on which the respondent watches the news.
+        - ``clinton_ideology``, ``dole_ideology``: where the respondent puts each candidate, from 1 to 7.
+        - ``population``: of the respondent's census place, in thousands.
+        - ``vote``: the expected vote, "Clinton" or "Dole".
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.datasets.anes96().shape
+    (944, 10)
     """
     from statsmodels.datasets.anes96 import load_pandas
 
@@ -51,7 +62,19 @@ def anes96() -> pd.DataFrame:
 
 
 def anes96_tree() -> Tree:
-    """A hierarchy for ``anes96()["party"]``: partisan or not, then the side, then the strength."""
+    """A hierarchy for ``anes96()["party"]``: partisan or not, then the side, then the strength.
+
+    Returns
+    -------
+    Tree
+        A binary tree of the seven classes.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.datasets.anes96_tree().stage_names[:2]
+    ('partisan vs nonpartisan', 'Democrat vs Republican')
+    """
     partisan = (
         {"Democrat": ("strong Democrat", "weak Democrat")},
         {"Republican": ("weak Republican", "strong Republican")},

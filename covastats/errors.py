@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 class CovastatsError(ValueError):
-    """Root of every error about the user's input or request."""
+    """Bad input or a bad request: the base class of covastats' errors, and a ``ValueError``."""
 
 
 class TreeError(CovastatsError):
@@ -33,19 +33,19 @@ class NotAvailableError(CovastatsError, AttributeError):
 
 
 class TooLargeError(CovastatsError):
-    """The request is beyond a stated limit."""
+    """The request is beyond one of the limits in ``covastats.limits``, or beyond this machine's memory."""
 
 
 class MissingExtraError(CovastatsError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed; the message gives the command that installs it."""
 
 
 class CovastatsWarning(UserWarning):
-    """Root of every warning."""
+    """The base class of covastats' warnings, by which they can all be filtered."""
 
 
 class SeparationWarning(CovastatsWarning):
-    """A stage has no finite maximum-likelihood estimate."""
+    """The predictors separate a stage's branches, so it has no finite maximum-likelihood estimate."""
 
 
 class AliasingWarning(CovastatsWarning):

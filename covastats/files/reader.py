@@ -60,30 +60,67 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV, workbook, Stata, SPSS, SAS or Parquet file, or say exactly what is in the way.
 
-    The index, named ``row``, holds the file's own line or row numbers, counted from 1. Numbers come
-    as ``int64`` or ``float64``, and factors as Categoricals. A doubtful cell raises ``DataError``.
+    A column that is named twice takes the later role of ``copy``, ``columns``, ``labels`` or ``text``, ``numbers``
+    and ``levels``.
 
-    Columns, of which the later role wins where one is named twice:
+    Parameters
+    ----------
+    path : str or path
+        Its suffix gives the format. Any suffix that is not known means delimited text.
+    columns : list of str, optional
+        Columns that are numbers, truth values or a factor, according to their cells.
+    labels : list of str, optional
+        Columns that are always a factor, such as a response or cluster id. "None" and "01" are labels.
+    numbers : list of str, optional
+        Columns that must be numbers. One with value labels gives its codes.
+    levels : dict, optional
+        For columns that must be a factor, their levels in order.
+    text : list of str, optional
+        As ``labels``, and spellings that differ only in case stay apart.
+    copy : list of str, optional
+        Columns to hand back as text, unjudged, with "" for an empty cell.
+    others : {"drop", "infer", "copy"} or callable, optional
+        What to do with the rest. They are inferred if no column is named, else dropped. A function gets the
+        names in the header, and returns more ``columns``.
+    classes : list, optional
+        Labels known to be real, such as a tree's leaves, even if spelt "NA" or "Total".
+    missing : list, optional
+        More texts, numbers or value labels that mean no value.
+    keep_na : bool
+        Whether "NA" is a label in every factor.
+    decimal : {".", ","}, optional
+        The decimal mark of columns that can be read both ways, such as one of "1,234".
+    delimiter, encoding : str, optional
+        Those of a text file. By default they are detected.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by its number from 1.
+    header_row : int, optional
+        The number of the row of column names, which must be among the first 100.
+    skip_rows, keep_rows : list of int, optional
+        The numbers of rows that are not data, or that are despite their looks.
+    notify : callable
+        Receives each note, such as a count of skipped rows. By default it warns.
+    spell : callable
+        ``spell(option, value)`` words an option in messages, for callers that have their own syntax.
 
-    - ``copy``: handed back as text, unjudged, with "" for an empty cell.
-    - ``columns``: numbers, truth values or a factor, according to their cells.
-    - ``labels``: always a factor, such as a response or cluster id. "None" and "01" are labels.
-    - ``text``: as ``labels``, and spellings that differ only in case stay apart.
-    - ``numbers``: must be numbers. A column with value labels gives its codes.
-    - ``levels``: must be a factor with these levels, in this order.
-    - ``others``: "drop", "infer" or "copy" the rest. They are inferred if no column is named, else dropped.
-      Or a function that picks more ``columns`` from the names in the header.
+    Returns
+    -------
+    DataFrame
+        Numbers are ``int64`` or ``float64``, and factors Categoricals. The index, named ``row``, holds the
+        file's own line or row numbers, counted from 1.
 
-    Options that settle what the file leaves open:
+    Raises
+    ------
+    DataError
+        For a doubtful cell. It names the column, the row, the value and the option that settles it.
 
-    - ``classes``: labels known to be real, such as a tree's leaves, even if spelt "NA" or "Total".
-    - ``missing``: more texts or numbers that mean no value. ``keep_na`` makes "NA" a label everywhere.
-    - ``decimal``: the decimal mark of columns that can be read both ways, such as one of "1,234".
-    - ``delimiter``, ``encoding``, ``sheet`` (a name, or a number from 1), ``header_row``.
-    - ``skip_rows``, ``keep_rows``: numbers of rows that are not data, or are despite their looks.
-
-    ``notify`` receives each note, such as a count of skipped rows; by default it warns.
-    ``spell(option, value)`` words an option in messages, for callers that have their own syntax.
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> with open("trips.csv", "w") as file:
+    ...     print("mode;cost", "bus;1,5", "None;0", sep="\\n", file=file)
+    >>> cs.read_table("trips.csv", ["cost"], labels=["mode"]).to_dict("index")
+    {2: {'mode': 'bus', 'cost': 1.5}, 3: {'mode': 'None', 'cost': 0.0}}
     """
     known = {name: list(values) for name, values in (levels or {}).items()}
     columns, labels, text = _many(columns), _many(labels), _many(text)

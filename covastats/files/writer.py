@@ -48,9 +48,26 @@ _FIRST_STYLED_LETTER = 0x1D400
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool | None = None) -> None:
-    """Write a table as ``.csv``, ``.tsv`` or ``.tex``, whole or not at all.
+    """Write a table for a spreadsheet or for LaTeX, whole or not at all.
 
-    By default the index is written unless it is unnamed integers.
+    The text is that of `to_csv_text` or `to_latex_text`. A CSV or TSV file with text beyond ASCII starts with a
+    byte-order mark, which Excel needs.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The table.
+    path : str or path
+        A file whose suffix is ``.csv``, ``.tsv`` or ``.tex``.
+    index : bool, optional
+        Whether to write the index. By default it is written unless it is unnamed integers.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.write_table(cs.datasets.anes96().head(3), "three.csv")
+    >>> cs.read_table("three.csv")["age"].tolist()
+    [36, 20, 24]
     """
     suffix = Path(path).suffix.lower()
     if suffix == ".tex":
@@ -85,9 +102,31 @@ def _marked(text: str) -> str:
 def to_csv_text(
     frame: pd.DataFrame, *, index: bool | None = None, delimiter: str = ",", header: bool = True
 ) -> str:
-    """The table as CSV, with numbers in full precision.
+    """A table as CSV, with numbers in full precision.
 
-    Text that a spreadsheet would run as a formula gets a leading apostrophe, which ``read_table`` removes.
+    Parameters
+    ----------
+    frame : DataFrame
+        The table.
+    index : bool, optional
+        Whether to write the index. By default it is written unless it is unnamed integers.
+    delimiter : str
+        The sign between cells.
+    header : bool
+        Whether to write the row of column names.
+
+    Returns
+    -------
+    str
+        Text that a spreadsheet would run as a formula has a leading apostrophe, which `read_table` removes.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from covastats.files.writer import to_csv_text
+    >>> print(to_csv_text(pd.DataFrame({"label": ["=1+1"], "estimate": [-0.5]})), end="")
+    label,estimate
+    '=1+1,-0.5
     """
     names, table = _flat(frame, index)
     for position, column in table.items():
@@ -105,7 +144,35 @@ def _csv_text(text: str) -> str:
 
 
 def to_latex_text(frame: pd.DataFrame, *, index: bool | None = None, digits: int = 4) -> str:
-    """The table as a ``tabular`` for the booktabs package, with ``digits`` significant digits."""
+    r"""A table as a LaTeX ``tabular`` for the booktabs package.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The table.
+    index : bool, optional
+        Whether to write the index. By default it is written unless it is unnamed integers.
+    digits : int
+        The significant digits of each number.
+
+    Returns
+    -------
+    str
+        All text in it is escaped.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from covastats.files.writer import to_latex_text
+    >>> print(to_latex_text(pd.DataFrame({"term": ["R&D"], "share": [1 / 3]})), end="")
+    \begin{tabular}{lr}
+    \toprule
+    term & share \\
+    \midrule
+    R\&D & $0.3333$ \\
+    \bottomrule
+    \end{tabular}
+    """
     names, table = _flat(frame, index)
     alignment = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
 

@@ -1,7 +1,7 @@
 """The ways to write a tree down: nested tuples, Newick text, and a table of ranks.
 
-Each is read as a flat sequence of tokens. Nothing that handles those recurses, so a tree's depth is bounded only
-by the number of classes.
+Each is read as a flat sequence of tokens, from which the nodes are built. Nothing that handles those recurses, so
+a tree's depth is bounded only by the number of classes.
 """
 
 import re
@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from covastats.errors import TreeError, listing
+from covastats.errors import TooLargeError, TreeError, listing
 from covastats.limits import MAX_CLASSES
 
 _SKIPPED = re.compile(r"(?:\s|\[[^\[\]]*\])*")
@@ -45,6 +45,69 @@ class Leaf:
 
 
 Token: TypeAlias = Open | Close | Leaf
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A tree that is already written as tokens. Like a ``Tree``, it may stand wherever nested tuples do."""
+
+    tokens: Iterable[Token]
+
+
+@dataclass(frozen=True)
+class Node:
+    """An inner node, which a model turns into one stage.
+
+    Branch ``b`` holds ``tree.leaves[bounds[b]:bounds[b + 1]]``, and ``children[b]`` is its index in
+    ``tree.nodes``, or -1 for a single class. The root's ``parent`` is -1.
+    """
+
+    name: str | None
+    bounds: tuple[int, ...]
+    children: tuple[int, ...]
+    parent: int
+    depth: int
+
+
+def checked_tree(source: Iterable[Token]) -> tuple[tuple[Token, ...], tuple[Any, ...], tuple[Node, ...]]:
+    """The tokens, classes and nodes of a tree, or ``TreeError`` if the tokens form none."""
+    tokens: list[Token] = []
+    leaves: list[Any] = []
+    nodes: dict[int, Node] = {}
+    unfinished: list[tuple[int, list[int], list[int]]] = []
+    for token in source:
+        tokens.append(token)
+        if isinstance(token, Close):
+            index, starts, children = unfinished.pop()
+            if len(children) < 2:
+                held = f"only {listing(leaves[starts[0] :])}" if children else "nothing"
+                raise TreeError(
+                    f"A node needs two or more branches, but one has a single branch or none: it holds {held}."
+                )
+            parent = unfinished[-1][0] if unfinished else -1
+            nodes[index] = Node(token.name, (*starts, len(leaves)), tuple(children), parent, len(unfinished))
+            continue
+        index = len(nodes) + len(unfinished)
+        if unfinished:
+            unfinished[-1][1].append(len(leaves))
+            unfinished[-1][2].append(index if isinstance(token, Open) else -1)
+        if isinstance(token, Open):
+            unfinished.append((index, [], []))
+        else:
+            leaves.append(token.label)
+        if max(len(leaves), len(unfinished)) > MAX_CLASSES:
+            raise TooLargeError(
+                f"The tree has more than {MAX_CLASSES:,} classes or levels, which is the limit."
+            )
+    if not nodes:
+        raise TreeError(f"A tree needs two or more classes, but got {listing(leaves) or 'none'}.")
+    for keys in (leaves, [str(label) for label in leaves]):
+        if repeated := [label for label, uses in Counter(keys).items() if uses > 1]:
+            raise TreeError(f"Class {listing(repeated)} appears more than once in the tree.")
+    names = [node.name for node in nodes.values() if node.name is not None]
+    if repeated := [name for name, uses in Counter([*names, *map(str, leaves)]).items() if uses > 1]:
+        raise TreeError(f"The node name {listing(repeated)} is also that of another node or of a class.")
+    return tuple(tokens), tuple(leaves), tuple(nodes[index] for index in range(len(nodes)))
 
 
 def leaf(label: Any) -> Leaf:

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import TooLargeError, TreeError, listing
-from covastats.limits import MAX_CLASSES
+from covastats.errors import TreeError, listing
 from covastats.tree.notations import (
     Close,
     Leaf,
+    Node,
     Open,
     Token,
+    Tokens,
     balanced,
+    checked_tree,
     from_nested,
     from_newick,
     leaf,
@@ -28,30 +30,34 @@ from covastats.tree.notations import (
 )
 
 
-@dataclass(frozen=True)
-class Node:
-    """An inner node, which a model turns into one stage.
-
-    Branch ``b`` holds ``tree.leaves[bounds[b]:bounds[b + 1]]``, and ``children[b]`` is its index in
-    ``tree.nodes``, or -1 for a single class. The root's ``parent`` is -1.
-    """
-
-    name: str | None
-    bounds: tuple[int, ...]
-    children: tuple[int, ...]
-    parent: int
-    depth: int
-
-
 @dataclass(frozen=True, init=False, repr=False)
 class Tree:
     """An immutable hierarchy of classes, with two or more branches at each node.
 
-    ``spec`` is nested tuples or lists of labels. ``{name: (...)}`` names a node, and a ``Tree`` may
-    stand as a branch. Nodes are listed depth first from the root, branches in order.
+    Each inner node becomes one stage of a model. Stages run depth first from the root, branches in order.
 
-    >>> Tree(("not.work", {"working": ("parttime", "fulltime")})).stage_names
-    ('not.work vs working', 'parttime vs fulltime')
+    Parameters
+    ----------
+    spec : nested tuples or lists of labels
+        ``{name: (...)}`` names a node, and a `Tree` may stand as a branch.
+
+    Attributes
+    ----------
+    leaves : tuple
+        The classes, from left to right.
+    nodes : tuple of Node
+        The inner nodes, in the order of the stages. Each has a ``name``, a ``parent`` and a ``depth``.
+    stage_names : tuple of str
+        The distinct name under which each stage appears in every table.
+    is_binary : bool
+        Whether every node has two branches.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> tree = cs.Tree(("walk", {"ride": ("bus", "train")}))
+    >>> tree.leaves, tree.stage_names
+    (('walk', 'bus', 'train'), ('walk vs ride', 'bus vs train'))
     """
 
     tokens: tuple[Token, ...]
@@ -63,48 +69,123 @@ class Tree:
     def __init__(self, spec: Any) -> None:
         if isinstance(spec, str):
             raise TreeError(f"Use Tree.parse({spec!r}) for Newick text; Tree() takes nested tuples.")
-        self._build(from_nested(spec))
-
-    @classmethod
-    def _from_tokens(cls, tokens: Iterable[Token]) -> "Tree":
-        tree = cls.__new__(cls)
-        tree._build(tokens)
-        return tree
-
-    def _build(self, tokens: Iterable[Token]) -> None:
-        for name, value in zip(("tokens", "leaves", "nodes"), _check(tokens), strict=True):
+        for name, value in zip(("tokens", "leaves", "nodes"), checked_tree(from_nested(spec)), strict=True):
             object.__setattr__(self, name, value)
 
     @classmethod
     def chain(cls, labels: Iterable[Hashable]) -> "Tree":
-        """Each class against all later ones: the sequential, or continuation-ratio, logit."""
+        """Each class against all later ones: the sequential, or continuation-ratio, logit.
+
+        Parameters
+        ----------
+        labels : iterable
+            Two or more distinct classes, in order.
+
+        Returns
+        -------
+        Tree
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.chain(["low", "mid", "high"]).to_nested()
+        ('low', ('mid', 'high'))
+        """
         leaves = leaves_of(labels)
         opening: list[Token] = [token for item in leaves[:-1] for token in (Open(), item)]
-        return cls._from_tokens([*opening, *leaves[-1:], *[Close()] * (len(leaves) - 1)])
+        return cls(Tokens([*opening, *leaves[-1:], *[Close()] * (len(leaves) - 1)]))
 
     @classmethod
     def balanced(cls, labels: Iterable[Hashable]) -> "Tree":
-        """The labels halved again and again, in the order given."""
-        return cls._from_tokens(from_nested(balanced(leaves_of(labels))))
+        """The labels halved again and again. The first half takes the odd one.
+
+        Parameters
+        ----------
+        labels : iterable
+            Two or more distinct classes, in order.
+
+        Returns
+        -------
+        Tree
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.balanced(range(5)).to_nested()
+        (((0, 1), 2), (3, 4))
+        """
+        return cls(balanced(leaves_of(labels)))
 
     @classmethod
     def flat(cls, labels: Iterable[Hashable]) -> "Tree":
-        """One node with a branch for each class: the multinomial logit."""
-        return cls._from_tokens([Open(), *leaves_of(labels), Close()])
+        """One node with a branch for each class: the multinomial logit.
+
+        Parameters
+        ----------
+        labels : iterable
+            Two or more distinct classes, in order.
+
+        Returns
+        -------
+        Tree
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.flat(["bus", "car", "train"]).stage_names
+        ('bus vs car vs train',)
+        """
+        return cls(leaves_of(labels))
 
     @classmethod
     def parse(cls, text: str) -> "Tree":
-        """Read Newick text such as ``(a,(b,c)working)``. Its labels match the data's by their text."""
-        return cls._from_tokens(from_newick(text))
+        """Read Newick text. Branch lengths and [comments] are skipped.
+
+        Parameters
+        ----------
+        text : str
+            A label that holds any of ``( ) [ ] , ; :`` goes in single quotes.
+
+        Returns
+        -------
+        Tree
+            Its labels are text, and match the data's by their text.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.parse("(1, (2, 3)high)").leaves
+        ('1', '2', '3')
+        """
+        return cls(Tokens(from_newick(text)))
 
     @classmethod
     def from_table(cls, table: Any, columns: Sequence[Hashable] | None = None) -> "Tree":
-        """The taxonomy in a DataFrame's columns, coarsest first; the last column holds the classes.
+        """The taxonomy in a table's columns.
 
-        Branches follow each column's category order, else sorted order. Nodes with one child
-        collapse, an empty rank is skipped, and a row without a class is ignored.
+        Nodes with one child collapse, an empty rank is skipped, and a row without a class is ignored.
+
+        Parameters
+        ----------
+        table : DataFrame
+            One or more rows for each class.
+        columns : list, optional
+            The ranks, from the coarsest to the classes. By default, all the columns.
+
+        Returns
+        -------
+        Tree
+            Its branches follow each column's category order, else sorted order.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> import pandas as pd
+        >>> ranks = pd.DataFrame({"family": ["cat", "cat", "dog"], "species": ["lion", "lynx", "wolf"]})
+        >>> cs.Tree.from_table(ranks).to_newick()
+        '((lion,lynx)cat,wolf);'
         """
-        return cls._from_tokens(from_nested(nested_from_table(table, columns)))
+        return cls(Tokens(from_nested(nested_from_table(table, columns))))
 
     @classmethod
     def coerce(cls, tree: Any) -> "Tree":
@@ -124,11 +205,35 @@ class Tree:
         return tree
 
     def to_newick(self) -> str:
-        """The Newick text that ``Tree.parse`` reads back."""
+        """The tree as Newick text.
+
+        Returns
+        -------
+        str
+            Text that `Tree.parse` reads back.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree(("walk", {"ride": ("bus", "night train")})).to_newick()
+        "(walk,(bus,'night train')ride);"
+        """
         return write_newick(self.tokens)
 
     def to_nested(self) -> tuple[Any, ...]:
-        """Nested tuples of the labels, without node names."""
+        """The tree as nested tuples.
+
+        Returns
+        -------
+        tuple
+            The labels, without node names.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.parse("(walk, (bus, train)ride)").to_nested()
+        ('walk', ('bus', 'train'))
+        """
         stack: list[list[Any]] = [[]]
         for token in self.tokens:
             if isinstance(token, Open):
@@ -144,7 +249,23 @@ class Tree:
         return len(self.nodes) == len(self.leaves) - 1
 
     def branches(self, stage: int) -> tuple[tuple[Any, ...], ...]:
-        """The classes in each branch of a node."""
+        """The classes in each branch of a node.
+
+        Parameters
+        ----------
+        stage : int
+            The node's position in ``nodes``.
+
+        Returns
+        -------
+        tuple of tuples
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.parse("(walk, (bus, train)ride)").branches(0)
+        (('walk',), ('bus', 'train'))
+        """
         return tuple(self.leaves[start:stop] for start, stop in pairwise(self.nodes[stage].bounds))
 
     def group_name(self, stage: int) -> str:
@@ -161,7 +282,24 @@ class Tree:
         return "{" + ", ".join(map(str, shown)) + "}"
 
     def branch_names(self, stage: int) -> tuple[str, ...]:
-        """Short text for each branch of a node."""
+        """Short text for each branch of a node.
+
+        Parameters
+        ----------
+        stage : int
+            The node's position in ``nodes``.
+
+        Returns
+        -------
+        tuple of str
+            A class's label, a node's name, or else the node's classes in braces.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.parse("(walk, (bus, train))").branch_names(0)
+        ('walk', '{bus, train}')
+        """
         node = self.nodes[stage]
         return tuple(
             str(self.leaves[start]) if child < 0 else self.group_name(child)
@@ -180,7 +318,23 @@ class Tree:
         return numbered_apart(names)
 
     def stage_index(self, key: int | str) -> int:
-        """The position of a node, given its position, its stage name or its own name."""
+        """The position of a stage.
+
+        Parameters
+        ----------
+        key : int or str
+            Its position, which may count from the end, its name in ``stage_names``, or its node's name.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.Tree.parse("(walk, (bus, train)ride)").stage_index("ride")
+        1
+        """
         return find_stage(key, self.stage_names, [node.name for node in self.nodes])
 
     def match(self, classes: Iterable[Hashable], source: str = "the data") -> "Tree":
@@ -204,9 +358,8 @@ class Tree:
             raise TreeError(" ".join(problems) + " Each class must be in both, once.")
         if all(type(item) is type(label) and item == label for item, label in found.items()):
             return self
-        matched = self._from_tokens(
-            Leaf(found[token.label]) if isinstance(token, Leaf) else token for token in self.tokens
-        )
+        tokens = [Leaf(found[token.label]) if isinstance(token, Leaf) else token for token in self.tokens]
+        matched = type(self)(Tokens(tokens))
         return matched.as_searched(self.search) if self.searched else matched
 
     def leaf_positions(self, classes: Sequence[Hashable]) -> Array:
@@ -224,7 +377,23 @@ class Tree:
         return table
 
     def draw(self) -> str:
-        """A text drawing, in which ``[i]`` marks stage ``i``."""
+        """A text drawing, which is also what ``print`` shows.
+
+        Returns
+        -------
+        str
+            In it, ``[i]`` marks stage ``i``.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> print(cs.Tree.parse("(walk, (bus, train)ride)").draw())
+        [0]
+        |-- walk
+        `-- [1] ride
+            |-- bus
+            `-- train
+        """
         lines = []
         pending: list[tuple[str, str, int, int]] = [("", "", 0, 0)]
         while pending:
@@ -271,43 +440,3 @@ def spellings(label: Hashable) -> list[str]:
     text = str(label)
     whole = type(label) is int or (isinstance(label, float) and text.endswith(".0"))
     return [text, text.removesuffix(".0") if "." in text else f"{text}.0"] if whole else [text]
-
-
-def _check(source: Iterable[Token]) -> tuple[tuple[Token, ...], tuple[Any, ...], tuple[Node, ...]]:
-    tokens: list[Token] = []
-    leaves: list[Any] = []
-    nodes: dict[int, Node] = {}
-    unfinished: list[tuple[int, list[int], list[int]]] = []
-    for token in source:
-        tokens.append(token)
-        if isinstance(token, Close):
-            index, starts, children = unfinished.pop()
-            if len(children) < 2:
-                held = f"only {listing(leaves[starts[0] :])}" if children else "nothing"
-                raise TreeError(
-                    f"A node needs two or more branches, but one has a single branch or none: it holds {held}."
-                )
-            parent = unfinished[-1][0] if unfinished else -1
-            nodes[index] = Node(token.name, (*starts, len(leaves)), tuple(children), parent, len(unfinished))
-            continue
-        index = len(nodes) + len(unfinished)
-        if unfinished:
-            unfinished[-1][1].append(len(leaves))
-            unfinished[-1][2].append(index if isinstance(token, Open) else -1)
-        if isinstance(token, Open):
-            unfinished.append((index, [], []))
-        else:
-            leaves.append(token.label)
-        if max(len(leaves), len(unfinished)) > MAX_CLASSES:
-            raise TooLargeError(
-                f"The tree has more than {MAX_CLASSES:,} classes or levels, which is the limit."
-            )
-    if not nodes:
-        raise TreeError(f"A tree needs two or more classes, but got {listing(leaves) or 'none'}.")
-    for keys in (leaves, [str(label) for label in leaves]):
-        if repeated := [label for label, uses in Counter(keys).items() if uses > 1]:
-            raise TreeError(f"Class {listing(repeated)} appears more than once in the tree.")
-    names = [node.name for node in nodes.values() if node.name is not None]
-    if repeated := [name for name, uses in Counter([*names, *map(str, leaves)]).items() if uses > 1]:
-        raise TreeError(f"The node name {listing(repeated)} is also that of another node or of a class.")
-    return tuple(tokens), tuple(leaves), tuple(nodes[index] for index in range(len(nodes)))
