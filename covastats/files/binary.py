@@ -3,9 +3,16 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import pandas as pd
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineWorkbook,
+    CellError,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from covastats.errors import DataError, import_extra, listing
 from covastats.files.cells import clean
@@ -22,6 +29,8 @@ from covastats.files.grid import (
 )
 
 Rows = list[list[Any]]
+# The row and column, counted from 0, of a first cell and of a last.
+Range = tuple[tuple[int, int], tuple[int, int]]
 ValueLabels = Mapping[str, Mapping[Any, str]]
 
 
@@ -29,7 +38,8 @@ def read_workbook(path: Path, request: Request) -> Grid:
     """The cells of the sheet asked for, or else of the one that holds the table."""
     with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
         sheets = {name: _rows(book, name) for name in _candidates(book, request)}
-    rows = sheets[_choose(sheets, request)]
+    sheet = _choose(sheets, request)
+    rows = sheets[sheet]
     head = _head(rows)
     header_row = find_header(head, request)
     note_title(head, header_row, request)
@@ -41,6 +51,8 @@ def read_workbook(path: Path, request: Request) -> Grid:
         columns=range(len(header)),
         dtype=object,
     )
+    if cells[list(positions.values())].isna().any(axis=None):
+        _fill_merged(cells, positions, _merged_ranges(path, sheet), request)
     mark = decimal_mark(head, header_row, positions, request, ".")
     return Grid(cells.infer_objects(), positions, mark, header=header, row_text=lambda n: _text(rows[n - 1]))
 
@@ -103,15 +115,58 @@ def _has_columns(rows: Rows, request: Request) -> bool:
     return True
 
 
+def _merged_ranges(path: Path, sheet: str) -> list[Range]:
+    """Loading them means reading the sheet again, so a quicker search of the XML comes first."""
+    if path.suffix.lower() in (".xlsx", ".xlsm") and is_zipfile(path):
+        with ZipFile(path) as archive:
+            if not any(
+                b"mergeCell" in archive.read(name) for name in archive.namelist() if name.endswith(".xml")
+            ):
+                return []
+    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+        try:
+            return book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
+        except MergedCellsNotSupported:
+            return []
+
+
+def _fill_merged(
+    cells: pd.DataFrame, positions: Mapping[str, int], ranges: list[Range], request: Request
+) -> None:
+    """Give the value of a cell that is merged down a column to each of its rows that has a value of its own.
+
+    The other rows belong to a record that is merely drawn tall, and must not repeat it.
+    """
+    names = {at: name for name, at in positions.items()}
+    has_own = set(cells.index[cells[list(names)].notna().any(axis="columns")])
+    last, filled = max(has_own, default=0), {}
+    for (top, left), (bottom, right) in ranges:
+        first = top + 1
+        if left == right and left in names and first in has_own:
+            for row in has_own.intersection(range(first + 1, min(bottom + 1, last) + 1)):
+                cells.at[row, left] = cells.at[first, left]
+                filled[left] = names[left]
+    if filled:
+        request.notify(
+            f"A merged cell in column {listing(filled.values())} counts for each row that it spans."
+        )
+
+
 def read_stata(path: Path, request: Request) -> Grid:
     """A ``.dta`` file. pandas gives either codes or labels, so the labelled columns are read twice."""
     with pd.read_stata(path, convert_categoricals=False, iterator=True) as reader:
         codes = reader.read()
-        has_labels = bool(reader.value_labels())
+        all_labels = {clean(label) for labels in reader.value_labels().values() for label in labels.values()}
     positions = locate_columns(_names(codes.columns), request)
-    wanted = [codes.columns[at] for name, at in positions.items() if request.role(name) is not Role.NUMBER]
+    # A column of numbers needs its labels only if one of them may mean no value.
+    needs_all = not all_labels.isdisjoint(request.missing)
+    wanted = [
+        codes.columns[at]
+        for name, at in positions.items()
+        if needs_all or request.role(name) is not Role.NUMBER
+    ]
     labels = {}
-    if has_labels and wanted:
+    if all_labels and wanted:
         for name, texts in pd.read_stata(path, columns=wanted).select_dtypes("category").items():
             firsts = codes[name].dropna().drop_duplicates().sort_values()
             pairs = zip(firsts.tolist(), texts[firsts.index], strict=True)

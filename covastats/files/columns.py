@@ -33,6 +33,8 @@ _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _TRUTH = {"true": True, "false": False}
 # Up to this many amounts with one unit, such as "10 mg" and "20 mg", are taken for levels.
 _MOST_DOSES = 10
+# Surveys keep codes such as 97, 98 and 999 for the kinds of non-response.
+_RESERVED_CODE = re.compile(r"9+[6-9]")
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,39 @@ def _infer_labelled(column: Column, mark: str | None, request: Request) -> Any:
             f"pass {request.spell('numbers', [column.name])} for its codes."
         )
         return _labels(column, request)
+    if off_scale := _off_scale(column):
+        doubt = (
+            f"Column {column.name!r} has {column.cite(off_scale[0])}, whose code {column.texts[off_scale[0]]} "
+            f"lies off the scale of its numbers. Pass "
+            f"{request.spell('missing', [column.labels[at] for at in off_scale])} if that means no answer, or "
+            f"{request.spell('numbers', [column.name])} if the codes are amounts."
+        )
+        if column.name in request.roles:
+            raise DataError(doubt)
+        request.notify(f"{doubt} Until then it is read as a factor.")
+        return _labels(column, request)
     if labelled:
         request.notify(
             f"Column {column.name!r} is read as numbers, including the codes labelled {listing(labelled)}. "
             f"If one means no answer, name it, as in {request.spell('missing', labelled[-1:])}."
         )
     return _numbers(column, mark, request)
+
+
+def _off_scale(column: Column) -> list[int]:
+    """The labelled values that look like codes for no answer, such as 99 or -1, rather than a scale's ends."""
+    amounts = sorted(value for value in column.values if value not in column.value_labels)
+    low, high = amounts[0], amounts[-1]
+    step = max(1, np.median(np.diff(amounts))) if len(amounts) > 1 else 1
+
+    def is_off(code: Any, text: str) -> bool:
+        if code < 0 <= low or (code > high and _RESERVED_CODE.fullmatch(text)):
+            return True
+        # A labelled zero is an amount, however far below the others it lies.
+        return code != 0 and not low - step <= code <= high + step
+
+    pairs = enumerate(zip(column.values, column.texts, strict=True))
+    return [at for at, (code, text) in pairs if code in column.value_labels and is_off(code, text)]
 
 
 def _without_no_number(column: Column) -> Column:

@@ -12,13 +12,15 @@ CODES = pd.DataFrame({"y": [3, 1, 2, 1], "age": [30, 99, 41, 52], "x": [0.5, np.
 LABELS = {"y": {1: "low", 2: "mid", 3: "high"}, "age": {99: "refused"}}
 
 
-def workbook(path, **sheets):
+def workbook(path, merged=(), **sheets):
     book = Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(path)
     return path
 
@@ -46,6 +48,27 @@ def test_an_error_cell_is_not_taken_for_an_empty_one(tmp_path):
         cs.read_table(workbook(tmp_path / "a.xlsx", data=[["x"], [1], ["#DIV/0!"]]))
 
 
+def test_a_merged_cell_counts_for_each_row_that_it_spans(tmp_path):
+    rows = [
+        ["Survey"],
+        ["site", "x"],
+        ["a", 1],
+        [None, 2],
+        ["b", 3],
+        [None, None],
+        [None, 4],
+        ["Note: by hand"],
+    ]
+    merged = ["A1:B1", "A3:A4", "A5:A6", "B5:B6", "A8:B9"]
+    notes = []
+    frame = cs.read_table(
+        workbook(tmp_path / "a.xlsx", merged, data=rows), ["site", "x"], notify=notes.append
+    )
+    assert frame["x"].to_dict() == {3: 1, 4: 2, 5: 3, 7: 4}
+    assert frame["site"].dropna().to_dict() == {3: "a", 4: "a", 5: "b"}
+    assert any("merged cell in column 'site'" in note for note in notes)
+
+
 @pytest.fixture(params=["dta", "sav"])
 def labelled(request, tmp_path):
     path = tmp_path / f"a.{request.param}"
@@ -56,13 +79,37 @@ def labelled(request, tmp_path):
     return path
 
 
-def test_value_labels_keep_their_order_and_one_label_makes_no_factor(labelled):
-    notes = []
-    frame = cs.read_table(labelled, ["age", "x"], labels=["y"], notify=notes.append)
+def test_value_labels_keep_their_order(labelled):
+    frame = cs.read_table(labelled, ["x"], labels=["y"])
     assert list(frame["y"].cat.categories) == ["low", "mid", "high"]
     assert frame["y"].to_dict() == {1: "high", 2: "low", 3: "mid", 4: "low"}
-    assert frame["age"].tolist() == [30, 99, 41, 52]
-    assert ["'refused'" in note for note in notes] == [True]
+
+
+def test_a_code_for_no_answer_is_an_amount_only_if_the_user_says_so(labelled):
+    with pytest.raises(DataError, match=r"'refused' in row 2.*missing=\['refused'\].*numbers=\['age'\]"):
+        cs.read_table(labelled, ["age"])
+    assert cs.read_table(labelled, notify=[].append)["age"].tolist() == ["30", "refused", "41", "52"]
+    assert cs.read_table(labelled, numbers=["age"])["age"].tolist() == [30, 99, 41, 52]
+    settled = cs.read_table(labelled, numbers=["age"], missing=["refused"])
+    np.testing.assert_equal(settled["age"].to_numpy(), [30, np.nan, 41, 52])
+
+
+@pytest.mark.parametrize(
+    ("values", "codes", "is_scale"),
+    [
+        ([1, 2, 3, 4, 5], [1, 3, 5], True),
+        ([-2, -1, 0, 1, 2], [-2, 2], True),
+        ([0, 500, 510, 520], [0], True),
+        ([86, 87, 88, 89], [89], True),
+        ([1, 2, 3, 4, 5, 6], [1, 5, 6], False),
+        ([-1, 0, 1, 2], [-1], False),
+        ([95, 96, 97, 98], [98], False),
+    ],
+)
+def test_the_labelled_ends_of_a_scale_are_numbers(values, codes, is_scale, tmp_path):
+    labels = {"x": {code: f"code {code}" for code in codes}}
+    pd.DataFrame({"x": values}).to_stata(tmp_path / "a.dta", write_index=False, value_labels=labels)
+    assert (cs.read_table(tmp_path / "a.dta", notify=[].append)["x"].tolist() == values) == is_scale
 
 
 def test_labelled_columns_as_codes_missing_values_or_known_levels(labelled):
