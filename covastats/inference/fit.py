@@ -46,6 +46,11 @@ class Options:
             raise CovastatsError("Choose one penalty: method='firth' or l2, not both.")
         return cls(method, float(l2), by_cv, bool(standardize))
 
+    @property
+    def is_penalised(self) -> bool:
+        """Whether every stage has a penalty, and not only one that is separated."""
+        return bool(self.l2) or self.l2_by_cv or self.method == "firth"
+
     def penalty(self, columns: Columns) -> Penalty:
         """The penalty that these keywords ask for."""
         if self.l2:
