@@ -44,16 +44,16 @@ def _hash(values: Array) -> Array:
         return keys
     if pd.api.types.infer_dtype(values) == "string":
         return pd.util.hash_array(values.astype(object), categorize=False)
-    plain = np.fromiter(map(_plain_value, values), dtype=object, count=len(values))
+    canonical = np.fromiter(map(_canonical, values), dtype=object, count=len(values))
     keys = np.empty(len(values), dtype=np.uint64)
     for kind, dtype in ((int, np.uint64), (float, np.float64), (str, object)):
-        part = np.array([type(value) is kind for value in plain], dtype=bool)
+        part = np.array([type(value) is kind for value in canonical], dtype=bool)
         if part.any():
-            keys[part] = _hash(plain[part].astype(dtype))
+            keys[part] = _hash(canonical[part].astype(dtype))
     return keys
 
 
-def _plain_value(value: Any) -> int | float | str:
+def _canonical(value: Any) -> int | float | str:
     """A float, text or an integer's 64 bits, which is the same for equal values of any type."""
     if isinstance(value, date | np.datetime64):
         return f"time {_nanoseconds(pd.Timestamp(value))}"

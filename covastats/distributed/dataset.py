@@ -1,14 +1,13 @@
 """The counterpart of ``design.Dataset`` for rows that stay in their partitions."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
+from operator import add
 from typing import Any, NoReturn
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 from dask.base import tokenize
 
@@ -17,8 +16,8 @@ from covastats.design.dataset import Dataset, Scope, Training, read_classes
 from covastats.design.encoder import Encoder
 from covastats.distributed.inputs import align, join_lists, join_rows
 from covastats.distributed.partitions import Partitions
-from covastats.distributed.readers import ArrayReader, FormulaReader, Kept, Reader, by_position
-from covastats.distributed.rows import Coded, DaskRows, add_copies, stored_bytes
+from covastats.distributed.readers import ArrayReader, FormulaReader, KeptRows, Reader, by_position
+from covastats.distributed.rows import CodedRows, DaskRows, stored_bytes
 from covastats.errors import DataError, NotAvailableError
 from covastats.rows import Rows, centre_step
 from covastats.sample.sample import SampleSummary, name_weights
@@ -43,18 +42,20 @@ class DaskDataset(Dataset):
     def read(cls, reader: Reader, arguments: Mapping[str, Any]) -> "DaskDataset":
         """Count the rows, and agree on the classes and levels, in one pass."""
         kept = align(_narrowed(reader, arguments)).map(reader.keep)
-        survey = kept.map(partial(_survey, reader)).reduce(partial(_add_surveys, reader))
-        sizes, n_rows, n_dropped, n_zero_weight, missing, nobs, weight, evidence = survey
+        tally = kept.map(partial(_tally, reader)).reduce(partial(_add_tallies, reader))
+        tally.sample.check_not_empty()
+        response, encoder = reader.learn(tally.digest, kept)
+        labels = _classes(reader.response_name, response, max(tally.nobs, sum(tally.sizes)))
         columns = _weight_columns(arguments)
-        sample = SampleSummary(
-            n_rows, n_dropped, n_zero_weight, missing, name_weights(arguments) | columns, columns
+        sample = replace(
+            tally.sample,
+            missing=_in_order(tally.sample.missing, reader.response_name, encoder),
+            weight_names=name_weights(arguments) | columns,
+            weight_columns=columns,
         )
-        sample.check_not_empty()
-        response, encoder = reader.learn(evidence[0], kept)
-        labels = _classes(reader.response_name, response, max(nobs, sum(sizes)))
-        sample = replace(sample, missing=_in_order(missing, reader.response_name, encoder))
+        mean_weight = tally.weight / tally.nobs
         return cls(
-            sample, labels, reader.response_name, encoder, reader, arguments, kept, sizes, weight / nobs
+            sample, labels, reader.response_name, encoder, reader, arguments, kept, tally.sizes, mean_weight
         )
 
     def __repr__(self) -> str:
@@ -165,17 +166,32 @@ def _narrowed(reader: Reader, arguments: Mapping[str, Any]) -> Mapping[str, Any]
     return {**arguments, "data": data[[table[name].name for name in used]]}
 
 
-def _survey(reader: Reader, kept: Kept) -> tuple[Any, ...]:
-    rows = kept.sample
-    counts = np.ones(len(kept)) if rows.freq_weights is None else rows.freq_weights
-    weight = counts.sum() if rows.sampling_weights is None else counts @ rows.sampling_weights
-    tallies = rows.n_rows, rows.n_dropped, rows.n_zero_weight, Counter(rows.missing), counts.sum(), weight
-    return [len(kept)], *tallies, [reader.evidence(kept)] if len(kept) else []
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """Some partitions in sum. ``sizes`` has each one's kept rows, and there is no ``digest`` if none has any."""
+
+    sample: SampleSummary
+    sizes: list[int]
+    nobs: float
+    weight: float
+    digest: Any
 
 
-def _add_surveys(reader: Reader, surveys: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
-    *tallies, evidence = add_copies(surveys)
-    return *tallies, [reader.merge(evidence)] if evidence else []
+def _tally(reader: Reader, kept: KeptRows) -> _Tally:
+    sample = kept.sample
+    digest = reader.digest(kept) if len(kept) else None
+    return _Tally(sample.summary, [len(kept)], sample.nobs, float(sample.weights.sum()), digest)
+
+
+def _add_tallies(reader: Reader, tallies: Sequence[_Tally]) -> _Tally:
+    digests = [tally.digest for tally in tallies if tally.digest is not None]
+    return _Tally(
+        sample=reduce(add, (tally.sample for tally in tallies)),
+        sizes=join_lists([tally.sizes for tally in tallies]),
+        nobs=sum(tally.nobs for tally in tallies),
+        weight=sum(tally.weight for tally in tallies),
+        digest=reader.merge(digests) if digests else None,
+    )
 
 
 def _classes(name: str, examples: Values, nobs: float) -> tuple[Any, ...]:
@@ -190,15 +206,15 @@ def _in_order(missing: Mapping[str, int], response: str, encoder: Encoder) -> di
 
 
 def _code(
-    reader: Reader, encoder: Encoder, labels: tuple[Any, ...], n_rows: int, mean_weight: float, kept: Kept
-) -> Coded | None:
+    reader: Reader, encoder: Encoder, labels: tuple[Any, ...], n_rows: int, mean_weight: float, kept: KeptRows
+) -> CodedRows | None:
     if not len(kept):
         return None
     rows = kept.sample
     codes = reader.codes(labels, kept)
     sampling = None if rows.sampling_weights is None else rows.sampling_weights / mean_weight
-    return Coded(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)
+    return CodedRows(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)
 
 
-def _every(step: int, coded: Coded | None, first: int) -> list[Matrix]:
+def _every(step: int, coded: CodedRows | None, first: int) -> list[Matrix]:
     return [] if coded is None else [coded.matrix[first::step].copy()]

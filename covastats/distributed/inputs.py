@@ -89,9 +89,9 @@ def _join_series(pieces: Sequence[pd.Series]) -> pd.Series:
     dtypes = [piece.dtype for piece in pieces]
     if all(dtype == dtypes[0] for dtype in dtypes):
         return pd.concat(pieces)
-    plain = [piece for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)]
-    has_numbers = any(piece.dtype.kind != "O" and piece.notna().any() for piece in plain)
-    if len(plain) < len(pieces) and not has_numbers:
+    uncoded = [piece for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)]
+    has_numbers = any(piece.dtype.kind != "O" and piece.notna().any() for piece in uncoded)
+    if len(uncoded) < len(pieces) and not has_numbers:
         common = _united_categories(pieces)
         return pd.concat([piece.astype(object).astype(common) for piece in pieces])
     if all(isinstance(dtype, pd.DatetimeTZDtype) for dtype in dtypes):
@@ -102,10 +102,12 @@ def _join_series(pieces: Sequence[pd.Series]) -> pd.Series:
 def _united_categories(pieces: Sequence[pd.Series]) -> pd.CategoricalDtype:
     """The categories in order of appearance, with the values of any piece that has none."""
     declared = [piece.dtype for piece in pieces if isinstance(piece.dtype, pd.CategoricalDtype)]
-    plain = [piece.dropna().unique() for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)]
+    uncoded = [
+        piece.dropna().unique() for piece in pieces if not isinstance(piece.dtype, pd.CategoricalDtype)
+    ]
     ranks = [list(dtype.categories) for dtype in declared if dtype.ordered]
     known = list(dict.fromkeys(chain.from_iterable(dtype.categories for dtype in declared)))
-    levels = list(dict.fromkeys(chain(known, *plain)))
+    levels = list(dict.fromkeys(chain(known, *uncoded)))
     if ranks:
         return pd.CategoricalDtype(_one_ranking(pieces[0].name, ranks, levels), ordered=True)
     # Categories in sorted order were most likely inferred from their own partition's values.

@@ -1,7 +1,7 @@
-"""Lazy tables of predictions, with a partition for each partition of the rows."""
+"""A fitted model on rows in partitions: lazy tables of predictions, and the cases that effects average over."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from covastats.design.encoder import Encoded, Encoder
+from covastats.design.dataset import Response
+from covastats.design.encoder import Encoded, Encoder, FormulaEncoder
 from covastats.distributed.dataset import DaskDataset
 from covastats.distributed.inputs import Part, align
-from covastats.distributed.readers import Kept
+from covastats.distributed.partitions import Partitions
+from covastats.distributed.readers import KeptRows, Reader, conformed
+from covastats.distributed.rows import add_copies
+from covastats.inference.effects.cases import Cases, Work
 
 
 def lazy_table(table: Callable[[Encoded], Any], encoder: Encoder, source: Any) -> Any:
@@ -49,7 +53,53 @@ def _encode_array(encoder: Encoder, part: Part) -> Encoded:
     return replace(encoded, index=part.positions(len(encoded.index)))
 
 
-def _encode_kept(matrix: Callable[[Kept], Any], encoder: Encoder, kept: Kept) -> Encoded:
+def _encode_kept(matrix: Callable[[KeptRows], Any], encoder: Encoder, kept: KeptRows) -> Encoded:
     if not len(kept):
         return _no_rows(encoder, kept.sample.index)
     return Encoded(matrix(kept), np.ones(len(kept), dtype=bool), kept.sample.index)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskCases:
+    """Each partition's ``Cases``, or None if it has none. They are built afresh in every pass."""
+
+    cases: Partitions
+
+    @classmethod
+    def of_dataset(cls, dataset: DaskDataset) -> "DaskCases":
+        """As ``Cases.of_dataset``."""
+        return cls(
+            dataset.kept.map(
+                partial(_of_kept, dataset.reader, dataset.encoder, dataset.labels, sum(dataset.sizes))
+            )
+        )
+
+    @classmethod
+    def of_table(
+        cls, encoder: Encoder, data: Any, weights: Sequence[Any], response: Response | None
+    ) -> "DaskCases":
+        """As ``Cases.of_table``."""
+        named = dict(zip(("weights", "further weights"), weights, strict=False))
+        return cls(align({"data": data, **named}).map(partial(_of_part, encoder, tuple(named), response)))
+
+    def total(self, work: Work, width: int = 1) -> tuple[Any, ...]:
+        """See ``CaseSource``."""
+        return self.cases.map(partial(_run, work, width)).reduce(add_copies)
+
+
+def _of_kept(
+    reader: Reader, encoder: Encoder, labels: tuple[Any, ...], n_rows: int, kept: KeptRows
+) -> Cases | None:
+    if not len(kept):
+        return None
+    rows, values = kept.sample, conformed(encoder, kept).values if isinstance(encoder, FormulaEncoder) else {}
+    matrix = reader.matrix(encoder, n_rows, kept)
+    return Cases(encoder, matrix, values, rows.index, rows.weights, reader.codes(labels, kept))
+
+
+def _of_part(encoder: Encoder, weights: tuple[str, ...], response: Response | None, part: Part) -> Cases:
+    return Cases.of_table(encoder, part["data"], [part[name] for name in weights], response)
+
+
+def _run(work: Work, width: int, cases: Cases | None) -> tuple[Any, ...]:
+    return work(iter(())) if cases is None else cases.total(work, width)

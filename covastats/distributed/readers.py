@@ -1,4 +1,4 @@
-"""What a formula, or a pair of arrays, means for one partition, and for the evidence from all of them."""
+"""What a formula, or a pair of arrays, means for one partition, and for the digest of all of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,16 +19,15 @@ from covastats.design.factors import ModelFrame
 from covastats.design.formula import Terms
 from covastats.distributed.clusters import cluster_keys
 from covastats.distributed.inputs import Part, join_rows
+from covastats.distributed.learning import class_examples, learn_transforms, level_examples
 from covastats.distributed.partitions import Partitions
-from covastats.distributed.transforms import learn_transforms
-from covastats.distributed.witnesses import class_witnesses, level_witnesses
 from covastats.linalg import dense
 from covastats.sample.sample import Sample
 from covastats.tables import Table, Values, as_labels, read_column, settle_levels, take, to_pandas
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class KeptRows:
     """The rows of a partition that a fit uses: ``values`` by name, and for arrays the ``matrix``."""
 
     table: Table
@@ -40,21 +39,21 @@ class Kept:
     def __len__(self) -> int:
         return len(self.sample.index)
 
-    def without(self, mask: Array, missing: Mapping[str, int]) -> "Kept":
+    def without(self, mask: Array, missing: Mapping[str, int]) -> "KeptRows":
         """Less the masked rows, which lack values in the columns that ``missing`` counts."""
         if not mask.any():
             return self
         left = np.flatnonzero(~mask)
         values = {name: column[left] for name, column in self.values.items()}
-        return Kept(self.table, self.sample.without(mask, missing), values, take(self.matrix, left))
+        return KeptRows(self.table, self.sample.without(mask, missing), values, take(self.matrix, left))
 
 
 class Reader(ABC):
-    """Evidence is what the encoder and the classes are learned from; its size does not grow with the rows."""
+    """Reads partitions. The encoder and the classes are learned from their digests, which do not grow with the rows."""
 
     response_name: str
 
-    def keep(self, part: Part) -> Kept:
+    def keep(self, part: Part) -> KeptRows:
         """The partition's complete rows of positive weight, with their clusters if it has any."""
         kept = self._complete(part)
         if part["groups"] is None:
@@ -64,59 +63,59 @@ class Reader(ABC):
         lacking = np.asarray(pd.isna(ids))
         return replace(kept.without(lacking, {name: int(lacking.sum())}), keys=cluster_keys(ids[~lacking]))
 
-    def codes(self, labels: tuple[Any, ...], kept: Kept) -> Array:
+    def codes(self, labels: tuple[Any, ...], kept: KeptRows) -> Array:
         """Each kept row's position among the ``labels``."""
         return as_labels(self.response(kept.values, kept.sample.index)).recode(labels, self.response_name)
 
     @abstractmethod
-    def _complete(self, part: Part) -> Kept: ...
+    def _complete(self, part: Part) -> KeptRows: ...
 
     @abstractmethod
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
         """Each row's label."""
 
     @abstractmethod
-    def evidence(self, kept: Kept) -> Any:
-        """The evidence of a partition that has kept rows."""
+    def digest(self, kept: KeptRows) -> Any:
+        """The digest of a partition that has kept rows."""
 
     @abstractmethod
-    def merge(self, evidence: Sequence[Any]) -> Any:
-        """The evidence of several partitions together."""
+    def merge(self, digests: Sequence[Any]) -> Any:
+        """The digest of several partitions together."""
 
     @abstractmethod
-    def learn(self, evidence: Any, kept: Partitions) -> tuple[Values, Encoder]:
+    def learn(self, digest: Any, kept: Partitions) -> tuple[Values, Encoder]:
         """A response with every label in it, and the encoder of all the rows."""
 
     @abstractmethod
-    def matrix(self, encoder: Any, n_rows: int, kept: Kept) -> Matrix:
+    def matrix(self, encoder: Any, n_rows: int, kept: KeptRows) -> Matrix:
         """The design of a partition that has kept rows, stored as that of all ``n_rows`` would be."""
 
 
-def _select(table: Table, columns: Mapping[str, Any], part: Part) -> Kept:
+def _select(table: Table, columns: Mapping[str, Any], part: Part) -> KeptRows:
     read = {name: read_column(name, column) for name, column in columns.items()}
     missing = {name: mask for name, (_, mask) in read.items()}
     rows = Sample.read(table, missing, part["freq_weights"], part["sampling_weights"])
-    return Kept(table, rows, {name: take(values, rows.positions) for name, (values, _) in read.items()})
+    return KeptRows(table, rows, {name: take(values, rows.positions) for name, (values, _) in read.items()})
 
 
-def _frame(kept: Kept, rows: Array) -> pd.DataFrame:
+def _frame(kept: KeptRows, rows: Array) -> pd.DataFrame:
     columns = {name: to_pandas(values[rows]) for name, values in kept.values.items()}
     return pd.DataFrame(columns, index=kept.sample.index[rows])
 
 
-def _sample(frame: pd.DataFrame) -> ModelFrame:
+def _model_frame(frame: pd.DataFrame) -> ModelFrame:
     values = {str(name): read_column(str(name), column)[0] for name, column in frame.items()}
     return ModelFrame(values, frame.index, is_whole=False)
 
 
 @dataclass(frozen=True, eq=False)
 class FormulaReader(Reader):
-    """Reads a part's ``data``. Its evidence is a frame of witnesses."""
+    """Reads a part's ``data``. Its digest is a frame of example rows."""
 
     formula: str
     formulas: tuple[Terms, ...]
-    outcome: Expression
-    outcome_context: dict[str, Any]
+    response_term: Expression
+    response_context: dict[str, Any]
     expressions: Sequence[Expression]
     context: dict[str, Any]
     response_name: str
@@ -129,45 +128,45 @@ class FormulaReader(Reader):
     @cached_property
     def columns(self) -> list[str]:
         """The columns that the formula uses."""
-        return list(dict.fromkeys([*self.outcome.columns, *self.predictors]))
+        return list(dict.fromkeys([*self.response_term.columns, *self.predictors]))
 
-    def _complete(self, part: Part) -> Kept:
+    def _complete(self, part: Part) -> KeptRows:
         table = Table.of(part["data"])
         kept = _select(table, {name: table[name] for name in self.columns}, part)
         check_all_finite(kept.values, kept.sample.index)
         return kept
 
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
-        return response_values(self.outcome, ModelFrame(values, index), self.outcome_context)
+        return response_values(self.response_term, ModelFrame(values, index), self.response_context)
 
-    def evidence(self, kept: Kept) -> pd.DataFrame:
-        return _frame(kept, self._witnesses(ModelFrame(kept.values, kept.sample.index)))
+    def digest(self, kept: KeptRows) -> pd.DataFrame:
+        return _frame(kept, self._example_rows(ModelFrame(kept.values, kept.sample.index)))
 
-    def merge(self, evidence: Sequence[pd.DataFrame]) -> pd.DataFrame:
-        frame = join_rows(evidence)
-        return frame.iloc[self._witnesses(_sample(frame))]
+    def merge(self, digests: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        frame = join_rows(digests)
+        return frame.iloc[self._example_rows(_model_frame(frame))]
 
-    def _witnesses(self, sample: ModelFrame) -> Array:
-        classes = class_witnesses(self.response_name, self.response(sample.values, sample.index))
-        return np.unique(np.concatenate([classes, *level_witnesses(self.expressions, self.context, sample)]))
+    def _example_rows(self, frame: ModelFrame) -> Array:
+        classes = class_examples(self.response_name, self.response(frame.values, frame.index))
+        return np.unique(np.concatenate([classes, *level_examples(self.expressions, self.context, frame)]))
 
-    def learn(self, evidence: pd.DataFrame, kept: Partitions) -> tuple[Values, Encoder]:
-        sample = _sample(evidence)
-        few = replace(sample, values={name: settle_levels(sample.values[name]) for name in self.predictors})
+    def learn(self, digest: pd.DataFrame, kept: Partitions) -> tuple[Values, Encoder]:
+        frame = _model_frame(digest)
+        few = replace(frame, values={name: settle_levels(frame.values[name]) for name in self.predictors})
         encoder = FormulaEncoder.learn(self.formula, self.formulas, self.expressions, self.context, few)
-        encoder = learn_transforms(encoder, few, kept.map(partial(_sample_if_any, encoder)))
-        return self.response(sample.values, sample.index), encoder
+        encoder = learn_transforms(encoder, few, kept.map(partial(_model_frame_if_any, encoder)))
+        return self.response(frame.values, frame.index), encoder
 
-    def matrix(self, encoder: FormulaEncoder, n_rows: int, kept: Kept) -> Matrix:
+    def matrix(self, encoder: FormulaEncoder, n_rows: int, kept: KeptRows) -> Matrix:
         matrix = encoder.matrix(conformed(encoder, kept))
         return sparse.csr_array(matrix) if is_sparse(encoder.layout, encoder.factors, n_rows) else matrix
 
 
-def _sample_if_any(encoder: FormulaEncoder, kept: Kept) -> ModelFrame | None:
+def _model_frame_if_any(encoder: FormulaEncoder, kept: KeptRows) -> ModelFrame | None:
     return conformed(encoder, kept) if len(kept) else None
 
 
-def conformed(encoder: FormulaEncoder, kept: Kept) -> ModelFrame:
+def conformed(encoder: FormulaEncoder, kept: KeptRows) -> ModelFrame:
     """A partition's kept rows, with the types and levels of all partitions."""
     index = kept.sample.index
     values = {name: kind.conform(name, kept.values[name], index) for name, kind in encoder.types.items()}
@@ -180,7 +179,7 @@ def by_position(n_columns: int) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class _ArrayEvidence:
+class _ArrayDigest:
     """A row of each class, each column's lowest and highest value, and the columns' labels if they have any."""
 
     classes: pd.DataFrame
@@ -194,7 +193,7 @@ class ArrayReader(Reader):
 
     response_name: str
 
-    def _complete(self, part: Part) -> Kept:
+    def _complete(self, part: Part) -> KeptRows:
         response, matrix, table = line_up(part["endog"], part["exog"])
         if not table.labelled:
             table = replace(table, index=part.positions(len(response)))
@@ -207,23 +206,21 @@ class ArrayReader(Reader):
     def response(self, values: Mapping[str, Values], index: pd.Index) -> Values:
         return values[self.response_name]
 
-    def evidence(self, kept: Kept) -> _ArrayEvidence:
-        classes = _frame(kept, class_witnesses(self.response_name, kept.values[self.response_name]))
+    def digest(self, kept: KeptRows) -> _ArrayDigest:
+        classes = _frame(kept, class_examples(self.response_name, kept.values[self.response_name]))
         bounds = [dense(kept.matrix.min(axis=0)).ravel(), dense(kept.matrix.max(axis=0)).ravel()]
         header = pd.DataFrame(columns=kept.table.names) if kept.table.names else None
-        return _ArrayEvidence(classes, np.array(bounds), header)
+        return _ArrayDigest(classes, np.array(bounds), header)
 
-    def merge(self, evidence: Sequence[_ArrayEvidence]) -> _ArrayEvidence:
-        classes = join_rows([item.classes for item in evidence])
-        rows = class_witnesses(self.response_name, _sample(classes).values[self.response_name])
-        bounds = np.concatenate([item.bounds for item in evidence])
-        return _ArrayEvidence(
-            classes.iloc[rows], np.array([bounds.min(0), bounds.max(0)]), evidence[0].header
-        )
+    def merge(self, digests: Sequence[_ArrayDigest]) -> _ArrayDigest:
+        classes = join_rows([item.classes for item in digests])
+        rows = class_examples(self.response_name, _model_frame(classes).values[self.response_name])
+        bounds = np.concatenate([item.bounds for item in digests])
+        return _ArrayDigest(classes.iloc[rows], np.array([bounds.min(0), bounds.max(0)]), digests[0].header)
 
-    def learn(self, evidence: _ArrayEvidence, kept: Partitions) -> tuple[Values, Encoder]:
-        response = _sample(evidence.classes).values[self.response_name]
-        return response, array_encoder(evidence.bounds, evidence.header)
+    def learn(self, digest: _ArrayDigest, kept: Partitions) -> tuple[Values, Encoder]:
+        response = _model_frame(digest.classes).values[self.response_name]
+        return response, array_encoder(digest.bounds, digest.header)
 
-    def matrix(self, encoder: Encoder, n_rows: int, kept: Kept) -> Matrix:
+    def matrix(self, encoder: Encoder, n_rows: int, kept: KeptRows) -> Matrix:
         return kept.matrix

@@ -31,7 +31,7 @@ _ROW_BYTES = 36
 
 
 @dataclass(frozen=True, eq=False)
-class Coded:
+class CodedRows:
     """One partition's kept rows, as a dataset in memory would hold them. ``keys`` hash their clusters."""
 
     matrix: Matrix
@@ -59,7 +59,7 @@ def stored_bytes(x: Matrix) -> int:
 
 
 class DaskRows(Rows):
-    """The rows of ``coded``, whose partition i is a ``Coded`` of ``sizes[i]`` rows, or None if it has none.
+    """The rows of ``coded``, whose partition i is a ``CodedRows`` of ``sizes[i]`` rows, or None if it has none.
 
     The workers hold the shards if their ``n_bytes`` fit with room to spare. Otherwise each pass rebuilds
     them from the source, a few at a time, so that memory does not grow with the rows.
@@ -114,20 +114,20 @@ def add_copies(parts: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     return add_up([deepcopy(parts[0]), *parts[1:]])
 
 
-def _arrange(n_codes: int, coordinates: Coordinates, coded: Coded) -> MemoryRows:
+def _arrange(n_codes: int, coordinates: Coordinates, coded: CodedRows) -> MemoryRows:
     return MemoryRows.arrange(
         coded.matrix, coded.codes, n_codes, coordinates, coded.counts, coded.sampling_weights
     )
 
 
-def _shard(n_codes: int, coordinates: Coordinates, coded: Coded | None, start: int) -> Shard:
+def _shard(n_codes: int, coordinates: Coordinates, coded: CodedRows | None, start: int) -> Shard:
     if coded is None:
         return Shard()
     rows = _arrange(n_codes, coordinates, coded)
     return Shard([replace(block, ids=block.ids + start) for block in rows.blocks], rows.columns)
 
 
-def _whole(n_codes: int, coordinates: Coordinates, coded: Coded | None, start: int) -> Block | None:
+def _whole(n_codes: int, coordinates: Coordinates, coded: CodedRows | None, start: int) -> Block | None:
     if coded is None:
         return None
     assert coded.keys is not None

@@ -394,7 +394,7 @@ def _base_words(compared: Mapping[str, list[Any] | None]) -> str:
 def _kind(lazy: bool) -> Any:
     if not lazy:
         return Cases
-    from covastats.distributed.cases import DaskCases
+    from covastats.distributed.predicting import DaskCases
 
     return DaskCases
 

@@ -1,8 +1,6 @@
 """Choosing a model by cross-validation, and a tree by search."""
 
-from covastats.selection.comparing import compare
-from covastats.selection.comparison import Comparison
-from covastats.selection.search import Search
-from covastats.selection.searching import search_tree
+from covastats.selection.comparison import Comparison, compare
+from covastats.selection.search import Search, search_tree
 
 __all__ = ["Comparison", "Search", "compare", "search_tree"]

@@ -1,15 +1,34 @@
-"""What ``compare`` returns."""
+"""Paired cross-validation of several models."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covastats.errors import check_option
+from covastats.arrays import Array
+from covastats.design.dataset import MemoryDataset
+from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, listing
 from covastats.hooks import Reportable
+from covastats.inference.fit import Fit
+from covastats.inference.prediction import class_probabilities
+from covastats.loss import Audit, audit
+from covastats.models import COVA, Model
+from covastats.progress import progress_bar
+from covastats.sample.folds import Folds, generator_from
+from covastats.selection.candidates import (
+    Candidate,
+    common_clusters,
+    common_rows,
+    held_out_design,
+    training_set,
+    without_rows,
+)
+from covastats.selection.search import as_candidate, searchable, whole_number
 from covastats.tree import Tree
+from covastats.tree.tree import numbered_apart
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,3 +73,215 @@ class Comparison(Reportable):
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, rng: Any = 0) -> Comparison:
+    """Each model's held-out log-loss, and its paired difference from the best, split by stage.
+
+    models  a dict or list of models, of fitted results (whose method, penalty and clusters are reused) or
+            of results of ``search_tree``. A searched tree is searched for again inside each fold
+    cv      the number of folds, which are stratified by class and the same for every model
+    groups  cluster ids, a column name or one for each row: clusters are held out whole, and a row
+            without one is dropped
+    tree    the tree by whose stages losses are split; by default the first model's that has several stages
+    rng     a seed or ``numpy.random.Generator`` for the folds
+
+    Only the rows that every model uses take part. Standard errors describe the sampling of the rows
+    scored, with the fitted models held fixed.
+    """
+    n_folds, rng = whole_number("cv", cv, 2), generator_from(rng)
+    candidates = _named(models)
+    most_rows = max(len(candidate.dataset.codes) for candidate in candidates.values())
+    rows = common_rows(candidates)
+    clusters = common_clusters(candidates, rows, groups)
+    if clusters is not None and (lacking := clusters < 0).any():
+        candidates = without_rows(candidates, {name: own[lacking] for name, own in rows.items()}, groups)
+        rows = common_rows(candidates)
+        clusters = clusters[~lacking]
+    first = next(iter(candidates))
+    dataset, tree = candidates[first].dataset, _tree_to_split_by(candidates, tree)
+    shared = Folds.whole(dataset.sample.counts, None).take(rows[first])
+    folds = replace(shared, clusters=clusters).dealt(dataset.codes, n_folds, rng)
+    place = np.empty(len(dataset.codes), dtype=np.intp)
+    place[rows[first]] = np.arange(len(rows[first]))
+    with progress_bar("Cross-validating", n_folds * len(candidates), "fit") as bar:
+        runs = {
+            name: _cross_validate(
+                candidate, replace(folds, rows=rows[name][place[folds.rows]]), rng, bar.update
+            )
+            for name, candidate in candidates.items()
+        }
+    notes = [*_row_notes(candidates[first].model, folds, most_rows), *_fit_notes(runs, n_folds)]
+    return _score(runs, dataset, folds, tree, tuple(notes))
+
+
+@dataclass(frozen=True, eq=False)
+class _OutOfFold:
+    """One model's log-probabilities for every piece, and the number of folds with each kind of trouble."""
+
+    log_prob: pd.DataFrame
+    searched_trees: tuple[Tree, ...]
+    troubles: Counter[str]
+
+
+def _named(models: Any) -> dict[Any, Candidate]:
+    """The candidates of a dict, or of a list under the names of their kinds."""
+    if isinstance(models, list | tuple):
+        candidates = [as_candidate(given, "compare") for given in models]
+        found = dict(zip(numbered_apart([item.model.kind for item in candidates]), candidates, strict=True))
+    elif isinstance(models, Mapping):
+        found = {name: as_candidate(given, "compare") for name, given in models.items()}
+    else:
+        found = {}
+    if not found:
+        raise CovastatsError('compare takes a dict of models, such as {"chain": a, "softmax": b}, or a list.')
+    return found
+
+
+def _tree_to_split_by(candidates: Mapping[Any, Candidate], given: Any) -> Tree:
+    models = [candidate.model for candidate in candidates.values()]
+    trees = [model.tree for model in models if model.structure.is_hierarchical]
+    if given is None:
+        given = trees[0] if trees else Tree.chain(models[0].classes)
+    tree = Tree.coerce(given).match(models[0].classes, "the models")
+    for model in models:
+        for label in set(model.dataset.labels) - set(model.classes):
+            if _below(tree, label) != _below(model.tree, label):
+                raise DataError(
+                    f"Some rows are labelled only with the group {listing([label])}, so every tree in the "
+                    "comparison needs a node of that name, over the same classes."
+                )
+    return tree
+
+
+def _below(tree: Tree | None, label: Any) -> set[Any]:
+    if tree is None:
+        return set()
+    spans = [node.bounds for node in tree.nodes if node.name == str(label)]
+    return {leaf for bounds in spans for leaf in tree.leaves[bounds[0] : bounds[-1]]}
+
+
+def _cross_validate(
+    candidate: Candidate, folds: Folds, rng: np.random.Generator, done: Callable[[], Any]
+) -> _OutOfFold:
+    dataset, classes = candidate.dataset, candidate.model.classes
+    log_prob = np.empty((len(folds.rows), len(classes)))
+    trees: list[Any] = []
+    troubles = Counter[str]()
+    for fold in range(folds.n_folds):
+        held = folds.fold == fold
+        training, clusters = training_set(dataset, folds.take(~held), classes)
+        model = candidate.model.with_training(training.arrange())
+        if model.structure.is_searched:
+            model = _searched_again(model, clusters, rng)
+            trees.append(model.tree)
+        fit = model.refit(candidate.fitted, clusters)
+        x = held_out_design(dataset, folds.rows[held], fit.encoder)
+        log_prob[held] = class_probabilities(fit, x, "zero", log=True)
+        troubles.update(_troubles(fit))
+        done()
+    columns = pd.Index(classes, tupleize_cols=False)
+    return _OutOfFold(pd.DataFrame(log_prob, columns=columns, copy=False), tuple(trees), troubles)
+
+
+def _searched_again(model: Any, clusters: Array | None, rng: np.random.Generator) -> Any:
+    """The model on the tree that its own rows choose, since the given one has seen the held-out rows."""
+    settings = model.tree.search
+    if settings is None or model.dataset.stage_keys:
+        cause = "its settings are not known" if settings is None else "stage formulas belong to one tree"
+        raise NotAvailableError(
+            f"A model's tree was chosen by the data, and the search cannot be repeated in each fold: {cause}. "
+            "Pass the result of search_tree, or, if the tree came from other rows, Tree.parse(tree.to_newick())."
+        )
+    cova = searchable(COVA(model.training, None), settings.criterion)
+    return model.with_tree(settings.repeat(cova, clusters, rng))
+
+
+def _troubles(fit: Fit) -> Iterator[str]:
+    stages = fit.solution.fits
+    if any(stage.infinite_directions is not None for stage in stages):
+        yield (
+            "maximum likelihood was infinite in some stage, so a held-out row on the wrong side has an "
+            'arbitrarily large loss. The default, method="auto", avoids that'
+        )
+    elif any(stage.separation != "none" for stage in stages):
+        yield "some stage was separated, and had Firth's estimate"
+    if fit.solution.aliased_stages:
+        yield "some coefficient could not be estimated, and was taken as zero"
+    if not all(stage.converged for stage in stages):
+        yield "some stage did not converge"
+
+
+def _fit_notes(runs: Mapping[Any, _OutOfFold], n_folds: int) -> Iterator[str]:
+    for name, run in runs.items():
+        if run.searched_trees:
+            yield (
+                f"The tree of {listing([name])} was searched for again inside each fold. "
+                f"Distinct trees among the {n_folds} chosen: {len(set(run.searched_trees))}."
+            )
+        for trouble, times in run.troubles.items():
+            yield f"In {times} of {n_folds} folds of {listing([name])}, {trouble}."
+
+
+def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
+    dataset = model.dataset.in_memory()
+    used = len(np.unique(folds.rows))
+    if used < most:
+        yield (
+            f"Only the {used:,} rows that every model can use"
+            f"{'' if folds.clusters is None else ', and that have a cluster,'} take part, out of {most:,}."
+        )
+    occurs = np.zeros((len(dataset.labels), folds.n_folds), dtype=bool)
+    occurs[dataset.codes[folds.rows], folds.fold] = True
+    alone = [dataset.labels[code] for code in np.flatnonzero(occurs.sum(axis=1) == 1)]
+    if alone := [label for label in alone if label in model.classes]:
+        yield (
+            f"Class {listing(alone)} lies wholly in one fold. The fits without that fold gave it half an "
+            "observation, spread over the other rows' predictors, so that its loss is finite."
+        )
+
+
+def _score(
+    runs: Mapping[Any, _OutOfFold], dataset: MemoryDataset, folds: Folds, tree: Tree, notes: tuple[str, ...]
+) -> Comparison:
+    labels = pd.Categorical.from_codes(
+        dataset.codes[folds.rows], pd.Index(dataset.labels, tupleize_cols=False)
+    )
+    sampling: Array | None = (
+        None if dataset.sample.sampling_weights is None else dataset.sample.sampling_weights[folds.rows]
+    )
+
+    def audited(name: Any, baseline: pd.DataFrame | None = None) -> Audit:
+        return audit(
+            labels,
+            runs[name].log_prob,
+            tree,
+            baseline=baseline,
+            log=True,
+            freq_weights=folds.counts,
+            sampling_weights=sampling,
+            groups=folds.clusters,
+        )
+
+    best = min(runs, key=lambda name: audited(name).total)
+    audits = {name: audited(name, runs[best].log_prob) for name in runs}
+    names = pd.Index(list(runs), name="model", tupleize_cols=False)
+    totals = [(one.total, one.std_err, one.difference, one.difference_std_err) for one in audits.values()]
+    by_stage = [one.stages[["contribution", "difference", "difference_std_err"]] for one in audits.values()]
+    stages = pd.concat(by_stage).reset_index()
+    stages.insert(0, "model", names.repeat(len(tree.nodes)))
+    index = dataset.sample.index[folds.rows]
+    return Comparison(
+        table=pd.DataFrame(totals, names, ["log_loss", "std_err", "difference", "difference_std_err"]),
+        stages=stages,
+        tree=tree,
+        best=best,
+        cv=folds.n_folds,
+        nobs=audits[best].nobs,
+        n_dropped=dataset.sample.n_dropped + len(dataset.codes) - len(np.unique(folds.rows)),
+        n_clusters=None if folds.clusters is None else len(np.unique(folds.clusters)),
+        held_out=pd.DataFrame({"label": labels, "fold": folds.fold, "count": folds.counts}, index),
+        log_probabilities={name: run.log_prob.set_axis(index) for name, run in runs.items()},
+        searched_trees={name: run.searched_trees for name, run in runs.items() if run.searched_trees},
+        notes=notes,
+    )

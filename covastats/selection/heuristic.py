@@ -1,16 +1,36 @@
 """Local search, for more classes than the exact search can afford.
 
-Every tree is judged by its true score. Each round tries all the nearby moves in one batch, makes those
-that still gain after the better ones, and lets the dynamic programme recombine all the splits seen.
+The classes' mean rows suggest where to start and which moves to try, but every tree is judged by its true score.
+Each round tries all the nearby moves in one batch, makes those that still gain after the better ones, and lets
+dynamic programming recombine all the splits seen.
 """
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
+from itertools import accumulate, compress, islice
+from operator import or_
+from typing import TypeAlias
 
 import numpy as np
 
-from covastats.selection.moves import Moves
-from covastats.selection.programme import best_trees
-from covastats.selection.scoring import Scores
-from covastats.selection.shapes import Splits
+from covastats.arrays import Array
+from covastats.selection.scoring import Scores, SplitFitter, branch_table
+from covastats.selection.splits import (
+    Chain,
+    Shape,
+    Split,
+    Splits,
+    best_trees,
+    divisions,
+    is_single,
+    members,
+    split_of,
+)
 
+_MOST_SEEDS = 24
+# A move gives the tree back unchanged if earlier moves have made it meaningless.
+Move: TypeAlias = Callable[[Splits], Splits]
 # Each effort is a number of moves for each branch and a width of window. The search takes the next
 # when one finds nothing, and returns to the first after a gain.
 _EFFORTS = ((2, 3), (4, 5), (16, 6))
@@ -22,7 +42,247 @@ _OVERRUN = 3
 _SHAKING_EFFORT = 45_000
 
 
-def explore(scores: Scores, moves: Moves, budget: float) -> None:
+class ClassMeans:
+    """The mean rows of sets of classes, and the divisions that they suggest. They only guide the search."""
+
+    def __init__(self, fitter: SplitFitter) -> None:
+        self._fitter = fitter
+
+    def of(self, sets: Sequence[int]) -> tuple[Array, Array]:
+        """Each set's weight and mean, in coordinates that are centred and white on the rows of them all."""
+        fitter, by_class = self._fitter, self._fitter.rows.totals.weight
+        member = branch_table([(classes, 0) for classes in sets], len(by_class)) == 0
+        inside = member.any(axis=0)
+        weight = member @ by_class
+        means = member @ fitter.sums / weight[:, None] - inside @ fitter.sums / (inside @ by_class)
+        return weight, means @ fitter.whitening(inside).directions
+
+    def distances(self, sets: Sequence[int]) -> Array:
+        """The Mahalanobis distance between each two sets' means."""
+        means = self.of(sets)[1]
+        squares = np.vecdot(means, means)
+        return np.sqrt(np.maximum(squares[:, None] + squares - 2 * means @ means.T, 0))
+
+    def bisections(self, parts: Sequence[int]) -> list[Split]:
+        """Splits of the parts whose R^2 no move of one part can raise, best first: weighted 2-means.
+
+        With s the weighted sum of the means in one branch, R^2 is proportional to |s|^2 / (w_1 w_2).
+        """
+        if len(parts) == 2:
+            return [split_of(*parts)]
+        weight, means = self.of(parts)
+        sums, total = means * weight[:, None], weight.sum()
+        seeds = np.argsort(-np.vecdot(sums, means), kind="stable")[:_MOST_SEEDS]
+        side = means[seeds] @ means.T > 0
+        side[np.arange(len(seeds)), seeds] = True
+        side[side.all(axis=1)] = np.arange(len(parts)) == 0
+        while True:
+            s, w, sign = side @ sums, side @ weight, 1 - 2 * side
+            fit = np.vecdot(s, s) / (w * (total - w))
+            moved, size = w[:, None] + sign * weight, side.sum(axis=1, keepdims=True) + sign
+            squares = np.vecdot(s, s)[:, None] + 2 * sign * (s @ sums.T) + np.vecdot(sums, sums)
+            valid = (size > 0) & (size < len(parts))
+            after = np.divide(squares, moved * (total - moved), out=np.zeros(side.shape), where=valid)
+            if not len(gaining := np.flatnonzero(after.max(axis=1) > fit * (1 + 1e-9) + 1e-300)):
+                break
+            side[gaining, after.argmax(axis=1)[gaining]] ^= True
+        firsts = [sum(compress(parts, side[row])) for row in np.argsort(-fit, kind="stable")]
+        return list(dict.fromkeys(split_of(first, sum(parts) ^ first) for first in firsts))
+
+
+class Moves(ABC):
+    """Guesses at good trees of one shape. They may break its groups, and must then be passed over."""
+
+    def __init__(self, shape: Shape, means: ClassMeans) -> None:
+        self.shape, self.means = shape, means
+
+    @abstractmethod
+    def starts(self) -> list[Splits]:
+        """Plausible trees that keep the groups, from the means alone."""
+
+    @abstractmethod
+    def nearby(self, tree: Splits, breadth: int) -> Iterator[Move]:
+        """The likeliest moves: a few times ``breadth`` for each branch."""
+
+    @abstractmethod
+    def windows(self, tree: Splits, width: int) -> Iterator[Split]:
+        """The splits of every rearrangement of ``width`` neighbouring branches."""
+
+    @abstractmethod
+    def shaken(self, tree: Splits, rng: np.random.Generator) -> Splits:
+        """The tree after a random change, too large for one nearby move to undo."""
+
+
+class BinaryMoves(Moves):
+    """Clusterings of the means; then grafting a branch beside a similar one, or dividing a node anew."""
+
+    def __init__(self, shape: Shape, means: ClassMeans) -> None:
+        super().__init__(shape, means)
+        self._known: dict[int, list[Split]] = {}
+
+    def _bisections(self, classes: int) -> list[Split]:
+        if classes not in self._known:
+            self._known[classes] = self.means.bisections(self.shape.parts(classes))
+        return self._known[classes]
+
+    def starts(self) -> list[Splits]:
+        divided = [self._divided(root) for root in self._bisections(self.shape.all_classes)]
+        return [*divided, *map(self._merged, ("ward", "average", "complete"))]
+
+    def _divided(self, root: Split) -> Splits:
+        splits = [root]
+        for split in splits:
+            splits += [self._bisections(side)[0] for side in split if not is_single(side)]
+        return frozenset(splits)
+
+    def _merged(self, method: str) -> Splits:
+        from scipy.cluster.hierarchy import linkage
+
+        splits = []
+        for classes in (*self.shape.groups, self.shape.all_classes):
+            nodes = self.shape.parts(classes)
+            distances = self.means.distances(nodes)[np.triu_indices(len(nodes), 1)]
+            for one, other in linkage(distances, method)[:, :2].astype(int):
+                splits.append(split_of(nodes[one], nodes[other]))
+                nodes.append(sum(splits[-1]))
+        return frozenset(splits)
+
+    def nearby(self, tree: Splits, breadth: int) -> Iterator[Move]:
+        parent = {side: sum(split) for split in sorted(tree) for side in split}
+        nodes = list(parent)
+        for moved, distances in zip(nodes, self.means.distances(nodes), strict=True):
+            places = (nodes[k] & ~moved for k in np.argsort(distances, kind="stable"))
+            elsewhere = (place for place in places if place not in (0, parent[moved] ^ moved))
+            yield from (partial(_graft, moved, place) for place in islice(elsewhere, breadth))
+            above = parent[moved]
+            for _ in range(breadth):
+                above = parent.get(above, above)
+                yield partial(_graft, moved, above ^ moved)
+        for split in sorted(tree):
+            yield from (partial(_redivide, other) for other in self._bisections(sum(split))[: 2 * breadth])
+
+    def windows(self, tree: Splits, width: int) -> Iterator[Split]:
+        below = {sum(split): split for split in sorted(tree)}
+        for node in below:
+            parts = [node]
+            while len(parts) < width and (inner := [part for part in parts if not is_single(part)]):
+                parts.remove(largest := max(inner, key=int.bit_count))
+                parts += below[largest]
+            for subset in _subsets(parts):
+                yield from divisions(subset)
+
+    def shaken(self, tree: Splits, rng: np.random.Generator) -> Splits:
+        """Gather three branches from below one of the larger nodes, and divide them from its other classes."""
+        nodes = sorted(map(sum, tree), key=lambda node: (-node.bit_count(), node))
+        node = nodes[rng.integers(len(nodes) // 4 + 1)]
+        small = [n for n in nodes if not n & ~node and 2 * n.bit_count() <= node.bit_count()]
+        side = reduce(or_, (small[k] for k in rng.permutation(len(small))[:3]), 0)
+        return tree if side in (0, node) else _redivide(split_of(side, node ^ side), tree)
+
+
+@lru_cache(maxsize=2)
+def _parents(tree: Splits) -> dict[int, Split]:
+    """The split that makes each branch. Thousands of moves in a row ask about the same tree."""
+    return {side: split for split in tree for side in split}
+
+
+def _path(parents: dict[int, Split], branch: int) -> Iterator[Split]:
+    """The splits from a branch up to the root; none if it is not a branch."""
+    while split := parents.get(branch):
+        yield split
+        branch = split[0] | split[1]
+
+
+def _graft(moved: int, place: int, tree: Splits) -> Splits:
+    """Cut off the branch ``moved``, and make it the sibling of ``place``, a branch of what is left."""
+    parents = _parents(tree)
+    above = list(_path(parents, moved))
+    if not above or (place not in parents and moved | place not in map(sum, above)):
+        return tree
+    touched, splits = {*above, *_path(parents, place)}, [split_of(moved, place)]
+    for first, second in touched:
+        if (first := first & ~moved) and (second := second & ~moved):
+            sides = (side | moved if side & place == place else side for side in (first, second))
+            splits.append(split_of(*sides))
+    return tree.difference(touched).union(splits)
+
+
+def _redivide(new: Split, tree: Splits) -> Splits:
+    """Give a node another split. Each of its new branches keeps the arrangement that its classes had."""
+    node = sum(new)
+    below = [split for split in tree if not sum(split) & ~node]
+    if len(below) != node.bit_count() - 1:
+        return tree
+    cut = [(first & side, second & side) for first, second in below for side in new]
+    return tree.difference(below).union([new], (split_of(*sides) for sides in cut if all(sides)))
+
+
+class ChainMoves(Moves):
+    """Orders by distance from the rest or along the main axis; then moving a class or group along the order."""
+
+    def starts(self) -> list[Splits]:
+        weight, means = self.means.of([1 << k for k in range(self.shape.n_classes)])
+        axis = np.linalg.svd(means * np.sqrt(weight)[:, None], full_matrices=False)[2][:1].sum(axis=0)
+        trees = []
+        for direction in (None, axis, -axis):
+            order, left = [], self.shape.all_classes
+            while not is_single(left):
+                heads, rest = [self.shape.oriented(s)[0] for s in self.shape.splits(left)], members(left)
+                gaps = means[[head.bit_length() - 1 for head in heads]]
+                gaps -= np.average(means[rest], axis=0, weights=weight[rest])
+                order.append(heads[np.argmax(np.vecdot(gaps, gaps if direction is None else direction))])
+                left ^= order[-1]
+            trees.append(_chain([*order, left]))
+        return trees
+
+    def _order(self, tree: Splits) -> list[int]:
+        splits = [self.shape.oriented(split) for split in sorted(tree, key=sum, reverse=True)]
+        return [head for head, _ in splits] + [splits[-1][1]]
+
+    def nearby(self, tree: Splits, breadth: int) -> Iterator[Move]:
+        order = self._order(tree)
+        for moved in (*order, *self.shape.groups):
+            run = [position for position, head in enumerate(order) if head & moved]
+            places = order[max(run[0] - breadth, 0) : run[0]] + order[run[-1] + 1 : run[-1] + 1 + breadth]
+            yield from (partial(self._jump, moved, place) for place in places)
+
+    def _jump(self, moved: int, place: int, tree: Splits) -> Splits:
+        """Put the ``moved`` classes on the far side of the class ``place``."""
+        order = self._order(tree)
+        run, rest = [head for head in order if head & moved], [head for head in order if not head & moved]
+        cut = rest.index(place) + (order.index(run[0]) < order.index(place))
+        return _chain(rest[:cut] + run + rest[cut:])
+
+    def windows(self, tree: Splits, width: int) -> Iterator[Split]:
+        order = self._order(tree)
+        for start in range(0, len(order) - 1, width // 2):
+            later = sum(order[start + width :])
+            for subset in _subsets(order[start : start + width]):
+                left = later + sum(subset)
+                yield from (split_of(head, left ^ head) for head in subset if head != left)
+
+    def shaken(self, tree: Splits, rng: np.random.Generator) -> Splits:
+        """Reverse a stretch of the order."""
+        order = self._order(tree)
+        start, stop = sorted(rng.choice(len(order) + 1, 2, replace=False))
+        return _chain(order[:start] + order[start:stop][::-1] + order[stop:])
+
+
+def moves_among(shape: Shape, means: ClassMeans) -> Moves:
+    """The moves that keep a tree of this shape."""
+    return (ChainMoves if isinstance(shape, Chain) else BinaryMoves)(shape, means)
+
+
+def _chain(order: list[int]) -> Splits:
+    later = list(accumulate(reversed(order[1:])))
+    return frozenset(map(split_of, order[:-1], reversed(later)))
+
+
+def _subsets(parts: Sequence[int]) -> Iterator[list[int]]:
+    return ([parts[k] for k in members(chosen)] for chosen in range(1, 1 << len(parts)))
+
+
+def climb_from_starts(scores: Scores, moves: Moves, budget: float) -> None:
     """Add to ``scores`` the splits of good trees.
 
     The best start is climbed until the least effort finds nothing. So are the others, while
@@ -34,13 +294,13 @@ def explore(scores: Scores, moves: Moves, budget: float) -> None:
     for start in sorted(starts, key=scores.total):
         if not peaks or scores.work < budget * 2 / 3:
             peaks.append(_climb(scores, moves, start, (_OVERRUN * budget,)))
-    peaks += best_trees(scores, moves.shape.everything, 1)
+    peaks += best_trees(scores, moves.shape.all_classes, 1)
     for peak in sorted(dict.fromkeys(peaks), key=scores.total):
         if scores.work < budget:
             _climb(scores, moves, peak, (_OVERRUN * budget, budget, budget))
 
 
-def escape(scores: Scores, moves: Moves, budget: float) -> None:
+def climb_from_shakes(scores: Scores, moves: Moves, budget: float) -> None:
     """Shake the best tree and climb from there, again and again, while ``scores.work`` is within the ``budget``.
 
     With few predictors the classes' means say little about the true splits, and all the starts share faults.
@@ -49,7 +309,7 @@ def escape(scores: Scores, moves: Moves, budget: float) -> None:
     for _ in range(min(2 * n_classes, _SHAKING_EFFORT // n_classes**2)):
         if scores.work >= budget:
             break
-        (best,) = best_trees(scores, moves.shape.everything, 1)
+        (best,) = best_trees(scores, moves.shape.all_classes, 1)
         if (shaken := moves.shaken(best, rng)) != best and all(map(moves.shape.allows, shaken)):
             scores.require(sorted(shaken))
             _climb(scores, moves, shaken, (budget, budget))
@@ -64,7 +324,7 @@ def _climb(scores: Scores, moves: Moves, tree: Splits, limits: tuple[float, ...]
         tree = _make_moves(scores, moves, tree, breadth)
         seen.update(tree, windows := list(filter(moves.shape.allows, moves.windows(tree, width))))
         scores.require(windows)
-        (tree,) = best_trees({split: scores[split] for split in sorted(seen)}, moves.shape.everything, 1)
+        (tree,) = best_trees({split: scores[split] for split in sorted(seen)}, moves.shape.all_classes, 1)
         effort = 0 if scores.total(tree) < before * (1 - _NEGLIGIBLE) else effort + 1
     return tree
 

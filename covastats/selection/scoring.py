@@ -13,13 +13,14 @@ from covastats.linalg import CholeskyFactors, cholesky, combine
 from covastats.models import COVA
 from covastats.rows import Block, MemoryRows, Rows, block_rows, stage_grams
 from covastats.sample.folds import Folds
-from covastats.selection.folds import encoded, training_set
-from covastats.selection.shapes import Split
+from covastats.selection.candidates import held_out_design, training_set
+from covastats.selection.splits import Split
 from covastats.solver.aliasing import Rank, stage_ranks
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.objective import Objective
 from covastats.solver.optimiser import TOLERANCE, maximise
 from covastats.solver.solve import solve
+from covastats.solver.whitening import Whitening
 from covastats.structure import LOGIT, Stage, StageSet
 from covastats.threads import map_items, single_threaded_blas
 
@@ -31,7 +32,9 @@ _LOOSE = 0.03
 _CHUNK_LOGITS = 2**17
 _CHUNK_ENTRIES = 2**21
 # Discriminant analysis overshoots on rare classes and levels, so a start may move a logit by no more.
-_START_REACH = 8.0
+_LARGEST_START = 8.0
+# A Gram matrix's pivot below this is mostly rounding.
+_DEPENDENT = 1e-11
 
 
 class SplitFitter:
@@ -43,6 +46,13 @@ class SplitFitter:
         self.grams = np.array(stage_grams(rows, np.eye(n_codes, dtype=bool)))
         (self.sums,) = rows.total(partial(_sums_pass, (n_codes, rows.n_columns)))
         self._ranks: dict[bytes, Rank] = {}
+
+    def whitening(self, classes: Array) -> Whitening:
+        """Of the rows of some classes (a mask), without the columns that others determine there."""
+        free = np.ones((1, self.rows.n_columns), dtype=bool)
+        factors = cholesky(self.grams[classes].sum(axis=0)[None], free, _DEPENDENT)
+        order = np.flatnonzero(factors.pivots[0] > _DEPENDENT)
+        return Whitening.of_columns(self.rows, classes, order, factors.lower[0][np.ix_(order, order)].T)
 
     def _ranks_of(self, table: Array) -> list[Rank]:
         """Each split's rank, which depends only on the classes that it divides."""
@@ -60,7 +70,7 @@ class SplitFitter:
     ) -> tuple[Array, Array, Array]:
         """Each split's coefficients, log-likelihood (under ``"ml"``, its supremum) and number of parameters.
 
-        A split that needs more than a plain climb, such as Firth's penalty, is handed to the full solver.
+        A split that needs more than one climb, such as Firth's penalty, is handed to the full solver.
         """
         ranks = self._ranks_of(table)
         free = np.array([rank.estimated for rank in ranks])
@@ -72,13 +82,13 @@ class SplitFitter:
         coef, loglik = optimum.theta, optimum.value
         collinear = np.array([rank.whitening is not None for rank in ranks])
         settled = optimum.converged | (optimum.plateaued & (method == "ml"))
-        if len(hard := np.flatnonzero(collinear | ~settled)):
-            stages = tuple(Stage("", ("", ""), LOGIT, row) for row in table[hard])
-            everything = StageSet(
-                stages, np.ones(free[hard].shape, dtype=bool), np.zeros(free.shape[1], dtype=bool)
+        if len(unsolved := np.flatnonzero(collinear | ~settled)):
+            stages = tuple(Stage("", ("", ""), LOGIT, row) for row in table[unsolved])
+            stage_set = StageSet(
+                stages, np.ones(free[unsolved].shape, dtype=bool), np.zeros(free.shape[1], dtype=bool)
             )
-            solution = solve(self.rows, everything, Options(method).penalty(self.rows.columns))
-            coef[hard], loglik[hard] = solution.coef, [fit.loglik for fit in solution.fits]
+            solution = solve(self.rows, stage_set, Options(method).penalty(self.rows.columns))
+            coef[unsolved], loglik[unsolved] = solution.coef, [fit.loglik for fit in solution.fits]
         return coef, loglik, free.sum(axis=1)
 
     def _discriminant(self, table: Array, free: Array) -> tuple[Array, CholeskyFactors]:
@@ -88,19 +98,19 @@ class SplitFitter:
         log(p / (1 - p)) + (f - midpoint of the branches' mean f) / (p (1 - p) (1 - r)).
         """
         member, first = (table >= 0).astype(float), (table == 0).astype(float)
-        weight, everyone = self.rows.totals.weight, np.ones(len(table), dtype=bool)
+        weight, every_split = self.rows.totals.weight, np.ones(len(table), dtype=bool)
         factors = cholesky(np.tensordot(member, self.grams, 1), free)
         fitted, constant = first @ self.sums * free, member @ self.sums * free
         target = fitted.copy()
-        factors.solve(fitted, everyone)
-        factors.solve(constant, everyone)
+        factors.solve(fitted, every_split)
+        factors.solve(constant, every_split)
         n = member @ weight
         p = np.clip(first @ weight / n, 1e-12, 1 - 1e-12)
         r = np.clip((np.vecdot(fitted, target) / n - p**2) / (p * (1 - p)), 0, 0.9)
         spread = p * (1 - p) * (1 - r)
         slopes = (fitted - (p + r * (0.5 - p))[:, None] * constant) / spread[:, None]
-        reach = np.abs(slopes * self.rows.columns.max_abs).max(axis=1)
-        slopes *= (_START_REACH / np.maximum(reach, _START_REACH))[:, None]
+        largest_logit = np.abs(slopes * self.rows.columns.max_abs).max(axis=1)
+        slopes *= (_LARGEST_START / np.maximum(largest_logit, _LARGEST_START))[:, None]
         start = slopes + np.log(p / (1 - p))[:, None] * constant
         return start * free, CholeskyFactors(factors.lower * np.sqrt(spread)[:, None, None], factors.pivots)
 
@@ -115,7 +125,7 @@ def _sums_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
 class Scores(dict[Split, float]):
     """The scores of the splits fitted so far; lower is better.
 
-    AIC and BIC are a split's deviance plus a price for each parameter. Under ``"cv"`` the score is its
+    AIC and BIC are a split's deviance plus a cost for each parameter. Under ``"cv"`` the score is its
     held-out loss, divided by the weight of all the rows. ``work`` counts the rows of the splits fitted.
     """
 
@@ -131,7 +141,7 @@ class Scores(dict[Split, float]):
         self.whole = SplitFitter(rows)
         self.work = 0.0
         self._done = done
-        self._price = 2.0 if criterion == "aic" else float(np.log(rows.totals.nobs.sum()))
+        self._parameter_cost = 2.0 if criterion == "aic" else float(np.log(rows.totals.nobs.sum()))
         held_out = np.unique(folds.fold) if criterion == "cv" else ()
         self._folds = [_fold(model, folds, fold) for fold in held_out]
 
@@ -140,7 +150,7 @@ class Scores(dict[Split, float]):
         new = [split for split in dict.fromkeys(splits) if split not in self]
         self._fill(new, max(_LOOSE / np.sqrt(self.whole.rows.totals.weight.sum() + 100), TOLERANCE))
 
-    def polish(self, splits: Iterable[Split]) -> None:
+    def refine(self, splits: Iterable[Split]) -> None:
         """Score the splits again, as precisely as a model's own fit."""
         self._fill(list(dict.fromkeys(splits)), TOLERANCE)
 
@@ -165,7 +175,7 @@ class Scores(dict[Split, float]):
         self._done(len(table))
         if not self._folds:
             _, loglik, n_params = self.whole.fit(table, tolerance, "ml")
-            return self._price * n_params - 2 * loglik
+            return self._parameter_cost * n_params - 2 * loglik
         loglik = np.zeros(len(table))
         for fitter, held in self._folds:
             loglik += Likelihood.of(held, LOGIT, table).values(fitter.fit(table, tolerance, "auto")[0])
@@ -179,7 +189,7 @@ def _fold(model: COVA, folds: Folds, fold: int) -> tuple[SplitFitter, Rows]:
         training_set(dataset, folds.take(folds.fold != fold), model.classes)[0].arrange()
     )
     rows = MemoryRows.arrange(
-        encoded(dataset, held.rows, trained.dataset.encoder),
+        held_out_design(dataset, held.rows, trained.dataset.encoder),
         dataset.codes[held.rows],
         len(dataset.labels),
         trained.rows.columns.coordinates,

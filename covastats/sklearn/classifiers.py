@@ -21,8 +21,7 @@ from covastats.models import COVA, LCOVA, OVA
 from covastats.models.lcova import Strength
 from covastats.results.results import Results, fitted_of
 from covastats.sklearn import reduction
-from covastats.sklearn.inputs import Target, as_design, with_constant
-from covastats.sklearn.trees import FittedTree, tree_to_fit
+from covastats.sklearn.inputs import FittedTree, Target, as_design, tree_to_fit, with_constant
 from covastats.structure import OneVsAll, Structure, TreeStructure
 from covastats.tables import refuse_lazy
 from covastats.tree import Tree
@@ -140,8 +139,13 @@ class _Reduction(_Classifier):
     def _probabilities(self, X: Any, *, log: bool) -> Array:
         if not hasattr(self, "estimators_"):
             return super()._probabilities(X, log=log)
-        log_prob = reduction.log_probabilities(self.estimators_, self._structure, X)
+        with np.errstate(divide="ignore"):
+            log_branch = np.log(self._branch_probabilities(X), order="C")
+            log_prob = self._structure.combine(log_branch).T
         return log_prob if log else np.exp(log_prob)
+
+    def _branch_probabilities(self, X: Any) -> Array:
+        return reduction.branch_probabilities(self.estimators_, self._structure.stages, X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -214,6 +218,12 @@ class OVAClassifier(_Reduction):
 
     def _stages_for(self, dataset: MemoryDataset, target: Target) -> Structure:
         return OneVsAll.of(dataset.labels)
+
+    def _branch_probabilities(self, X: Any) -> Array:
+        branch = super()._branch_probabilities(X)
+        # Where every learner rules out its own class, no class is more likely than another.
+        branch[:, ~branch[::2].any(axis=0)] = 0.5
+        return branch
 
 
 class LCOVAClassifier(_Classifier):

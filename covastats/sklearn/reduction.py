@@ -14,7 +14,7 @@ from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError
 from covastats.progress import progress_bar
-from covastats.structure import OneVsAll, Stage, Structure
+from covastats.structure import Stage
 
 
 def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequence[Stage]) -> list[Any]:
@@ -24,11 +24,8 @@ def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequenc
             f"{type(estimator).__name__} has no predict_proba, which a stage's learner needs. "
             "Wrap it in CalibratedClassifierCV."
         )
-    weights = (
-        dataset.sample.sampling_weights
-        if dataset.sample.freq_weights is None
-        else dataset.sample.freq_weights
-    )
+    sample = dataset.sample
+    weights = sample.weights if sample.weight_names else None
     learners = []
     keywords = [] if weights is None else _weight_keywords(estimator)
     (x,) = indexable(x)
@@ -36,8 +33,8 @@ def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequenc
         for stage in stages:
             branch = stage.branch_of_code[dataset.codes]
             seen = np.flatnonzero(branch >= 0)
-            rows = seen if dataset.sample.positions is None else dataset.sample.positions[seen]
-            part = x if len(rows) == dataset.sample.n_rows else _take(x, rows)
+            rows = seen if sample.positions is None else sample.positions[seen]
+            part = x if len(rows) == sample.n_rows else _take(x, rows)
             extra = {} if weights is None else {keyword: weights[seen] for keyword in keywords}
             learners.append(clone(estimator).fit(part, _targets(stage)[branch[seen]], **extra))
             bar.update()
@@ -76,15 +73,10 @@ def _weight_keywords(estimator: Any) -> list[str]:
     return ["sample_weight"]
 
 
-def log_probabilities(learners: Sequence[Any], structure: Structure, x: Any) -> Array:
-    """Rows by classes."""
+def branch_probabilities(learners: Sequence[Any], stages: Sequence[Stage], x: Any) -> Array:
+    """The branches of all the stages, by rows."""
     parts = [
         np.asarray(learner.predict_proba(x), dtype=float).T[_targets(stage)]
-        for learner, stage in zip(learners, structure.stages, strict=True)
+        for learner, stage in zip(learners, stages, strict=True)
     ]
-    branch = np.concatenate(parts)
-    if isinstance(structure, OneVsAll):
-        # Where every learner rules out its own class, no class is more likely than another.
-        branch[:, ~branch[::2].any(axis=0)] = 0.5
-    with np.errstate(divide="ignore"):
-        return structure.combine(np.log(branch, order="C")).T
+    return np.concatenate(parts)

@@ -11,8 +11,8 @@ from scipy import sparse
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, TreeError
-from covastats.selection.moves import _graft
-from covastats.selection.shapes import splits_of
+from covastats.selection.heuristic import _graft
+from covastats.selection.splits import splits_of
 from support import simulate
 from support_reports import pdf_text
 from support_selection import all_trees, random_tree, simulate_tree, splits
@@ -141,7 +141,7 @@ def test_heuristic_finds_the_exact_optimum(shape, n_classes, together):
 
 
 def test_heuristic_recovers_a_tree_of_thirty_classes(monkeypatch):
-    monkeypatch.setattr("covastats.selection.settings._MOST_FITS", 300)
+    monkeypatch.setattr("covastats.selection.search._MOST_FITS", 300)
     rng = np.random.default_rng(1)
     tree = random_tree(30, rng)
     found = cs.search_tree(cs.COVA(*simulate_tree(tree, 15_000, 11, rng)))
@@ -151,7 +151,7 @@ def test_heuristic_recovers_a_tree_of_thirty_classes(monkeypatch):
 @pytest.mark.parametrize("shaking", [False, True])
 def test_shaking_escapes_a_peak_that_all_the_starts_share(monkeypatch, shaking):
     if not shaking:
-        monkeypatch.setattr("covastats.selection.settings._SHAKING", 0)
+        monkeypatch.setattr("covastats.selection.search._SHAKING", 0)
     rng = np.random.default_rng(0)
     tree = random_tree(12, rng)
     found = cs.search_tree(cs.COVA(*simulate_tree(tree, 2000, 3, rng), tree), method="heuristic")

@@ -1,23 +1,27 @@
-"""The models of a comparison, and the rows that they share."""
+"""The models that are compared or searched: the rows that they share, and the part that a fold trains on."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covastats.arrays import Array
+from covastats.arrays import Array, Matrix
 from covastats.design.dataset import MemoryDataset
+from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.inference.fit import Fitted
 from covastats.models import Model
 from covastats.results.results import Results, fitted_of
+from covastats.sample.folds import Folds
 from covastats.sample.sample import Sample
-from covastats.selection.search import Search
 from covastats.tables import vector_name
-from covastats.tree.tree import numbered_apart
+
+# A class that a sample lacks gets half an observation, as under Jeffreys' prior, spread over so many rows.
+_PRIOR_COUNT = 0.5
+_PRIOR_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +34,11 @@ class Candidate:
 
     @classmethod
     def of(cls, given: Any, purpose: str) -> "Candidate":
-        """From a model, a fitted result or the result of a search."""
-        if isinstance(given, Search):
-            candidate = cls(given.model, None, None if given.clusters is None else given.clusters.to_numpy())
-        elif isinstance(given, Results):
-            sample = fitted_of(given).require_training(purpose).dataset.sample
-            clusters = sample.clusters if isinstance(sample, Sample) else None
-            candidate = cls(fitted_of(given).model, fitted_of(given), clusters)
+        """From a model or a fitted result."""
+        if isinstance(given, Results):
+            fitted = fitted_of(given)
+            sample = fitted.require_training(purpose).dataset.sample
+            candidate = cls(fitted.model, fitted, sample.clusters if isinstance(sample, Sample) else None)
         else:
             candidate = cls(given)
         if not isinstance(candidate.model, Model):
@@ -65,20 +67,6 @@ class Candidate:
         dataset = self.dataset.without(lacking, {name: int(lacking.sum())})
         clusters = None if self.clusters is None else self.clusters[~lacking]
         return Candidate(self.model.with_training(dataset.arrange()), self.fitted, clusters)
-
-
-def named(models: Any) -> dict[Any, Candidate]:
-    """The candidates of a dict, or of a list under the names of their kinds."""
-    if isinstance(models, list | tuple):
-        candidates = [Candidate.of(given, "compare") for given in models]
-        found = dict(zip(numbered_apart([item.model.kind for item in candidates]), candidates, strict=True))
-    elif isinstance(models, Mapping):
-        found = {name: Candidate.of(given, "compare") for name, given in models.items()}
-    else:
-        found = {}
-    if not found:
-        raise CovastatsError('compare takes a dict of models, such as {"chain": a, "softmax": b}, or a list.')
-    return found
 
 
 def common_rows(candidates: Mapping[Any, Candidate]) -> dict[Any, Array]:
@@ -163,3 +151,32 @@ def _check_alike(first: Model, rows: Array, second: Model, its_rows: Array, pair
         if np.any(differs):
             row = listing([ours.sample.index[rows[np.argmax(differs)]]])
             raise DataError(f"{pair} have different {what} in row {row}. Build them on the same rows.")
+
+
+def held_out_design(dataset: MemoryDataset, rows: Array, encoder: Encoder) -> Matrix:
+    """Some of a dataset's rows in the columns of a fold's encoder."""
+    if encoder is dataset.encoder or dataset.frame is None:
+        return dataset.matrix[rows]
+    return encoder.encode(dataset.frame.iloc[rows]).matrix
+
+
+def training_set(
+    dataset: MemoryDataset, folds: Folds, classes: Collection[Any]
+) -> tuple[MemoryDataset, Array | None]:
+    """Some observations as a dataset, with transforms learned afresh, and each row's cluster.
+
+    Any of the ``classes`` that they lack is given half an observation, spread evenly over their
+    predictors. Every model then gives it a small probability, without seeing a row of it.
+    """
+    rows, first, row_of_piece = np.unique(folds.rows, return_index=True, return_inverse=True)
+    counts, codes = np.bincount(row_of_piece, folds.counts), dataset.codes[rows]
+    unseen = np.flatnonzero(np.bincount(codes, minlength=len(dataset.labels)) == 0)
+    lacking = np.array([code for code in unseen if dataset.labels[code] in classes], dtype=codes.dtype)
+    donors = np.linspace(0, len(rows) - 1, min(len(rows), _PRIOR_ROWS)).astype(np.intp)
+    prior = _PRIOR_COUNT * min(counts.mean(), 1) * counts[donors] / counts[donors].sum()
+    chosen = np.concatenate([np.arange(len(rows)), np.tile(donors, len(lacking))])
+    counts = np.concatenate([counts, np.tile(prior, len(lacking))])
+    is_unweighted = dataset.sample.freq_weights is None and (counts == 1).all()
+    part = dataset.subset(rows[chosen], freq_weights=None if is_unweighted else counts)
+    part = replace(part, codes=np.concatenate([codes, np.repeat(lacking, len(donors))]))
+    return part, None if folds.clusters is None else folds.clusters[first[chosen]]

@@ -1,15 +1,17 @@
-"""The trees that a search may choose from.
+"""Trees as sets of splits: those that a search may choose from, and the best of them by dynamic programming.
 
 A set of classes is an integer whose bit k stands for class k. A split is two such sets, the one with
 the earlier first class first, and a binary tree is the set of its splits.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import heappop, heappush, nsmallest
 from itertools import combinations
-from typing import Any, TypeAlias
+from math import inf
+from typing import Any, ClassVar, TypeAlias
 
 from covastats.errors import TreeError, listing
 from covastats.tree import Tree
@@ -17,6 +19,8 @@ from covastats.tree.tree import spellings
 
 Split: TypeAlias = tuple[int, int]
 Splits: TypeAlias = frozenset[Split]
+# A tree on a set: its cost, its root split, and the rank of the tree below each branch.
+_Subtree: TypeAlias = tuple[float, Split, int, int]
 
 
 def split_of(one: int, other: int) -> Split:
@@ -69,8 +73,11 @@ class Shape(ABC):
     n_classes: int
     groups: tuple[int, ...]
 
+    # What a summary calls such a tree.
+    noun: ClassVar[str]
+
     @property
-    def everything(self) -> int:
+    def all_classes(self) -> int:
         """The set of all the classes."""
         return (1 << self.n_classes) - 1
 
@@ -102,7 +109,7 @@ class Shape(ABC):
     def all_splits(self, most: float) -> list[Split] | None:
         """Every split that occurs in some tree, or None if there are over ``most``."""
         found: list[Split] = []
-        pending, seen = [self.everything], {self.everything}
+        pending, seen = [self.all_classes], {self.all_classes}
         while pending:
             if len(found) + self.n_splits(classes := pending.pop()) > most:
                 return None
@@ -121,7 +128,7 @@ class Shape(ABC):
         nested: dict[int, Any] = {1 << k: label for k, label in enumerate(classes)}
         for split in sorted(splits, key=lambda split: sum(split).bit_count()):
             nested[sum(split)] = [nested[side] for side in self.oriented(split)]
-        return Tree(nested[self.everything])
+        return Tree(nested[self.all_classes])
 
 
 def divisions(parts: Sequence[int]) -> list[Split]:
@@ -134,6 +141,8 @@ def divisions(parts: Sequence[int]) -> list[Split]:
 
 class Binary(Shape):
     """Any binary tree in which each group is the set of classes below some node."""
+
+    noun = "binary tree"
 
     def n_splits(self, classes: int) -> int:
         return 2 ** (len(self.parts(classes)) - 1) - 1
@@ -148,6 +157,8 @@ class Binary(Shape):
 
 class Chain(Shape):
     """One class at a time against the rest, with the classes of each group in a run."""
+
+    noun = "chain"
 
     def n_splits(self, classes: int) -> int:
         return self.next_from(classes).bit_count()
@@ -169,3 +180,53 @@ class Chain(Shape):
         first, second = split
         leads = is_single(first) and (not is_single(second) or first & self.next_from(first | second))
         return split if leads else (second, first)
+
+
+SHAPES: dict[str, type[Shape]] = {"binary": Binary, "chain": Chain}
+
+
+def best_trees(scores: Mapping[Split, float], classes: int, n_trees: int) -> list[Splits]:
+    """Up to ``n_trees`` trees on a set of classes that the scored splits can form, best first.
+
+    The best tree on a set S costs f(S) = min over its splits (A, B) of score(A, B) + f(A) + f(B), with
+    f = 0 for one class. The r-th best is built from trees on A and B that are each among their r best.
+    """
+    ways: dict[int, list[Split]] = {}
+    for split in scores:
+        ways.setdefault(split[0] | split[1], []).append(split)
+    lowest = dict.fromkeys((1 << k for k in members(classes)), 0.0)
+    ranked: dict[int, list[_Subtree]] = {single: [(0.0, (0, 0), 0, 0)] for single in lowest}
+    for node in sorted(ways, key=int.bit_count):
+        options = [(scores[s] + lowest.get(s[0], inf) + lowest.get(s[1], inf), s, 0, 0) for s in ways[node]]
+        if heap := [option for option in nsmallest(n_trees, options) if option[0] < inf]:
+            lowest[node] = heap[0][0]
+            ranked[node] = _merge(heap, ranked, scores, n_trees)
+    return [_unfold(ranked, classes, rank) for rank in range(len(ranked[classes]))]
+
+
+def _merge(
+    heap: list[_Subtree], ranked: Mapping[int, list[_Subtree]], scores: Mapping[Split, float], n_trees: int
+) -> list[_Subtree]:
+    """Take the cheapest entry again and again, each time offering those one rank worse in a branch."""
+    taken: list[_Subtree] = []
+    while heap and len(taken) < n_trees:
+        taken.append(heappop(heap))
+        _, split, i, j = taken[-1]
+        first, second = ranked[split[0]], ranked[split[1]]
+        # Raising i only while j is 0 reaches each pair by one route.
+        if j == 0 and i + 1 < len(first):
+            heappush(heap, (scores[split] + first[i + 1][0] + second[0][0], split, i + 1, 0))
+        if j + 1 < len(second):
+            heappush(heap, (scores[split] + first[i][0] + second[j + 1][0], split, i, j + 1))
+    return taken
+
+
+def _unfold(ranked: Mapping[int, list[_Subtree]], classes: int, rank: int) -> Splits:
+    splits, pending = [], [(classes, rank)]
+    while pending:
+        node, rank = pending.pop()
+        _, split, *ranks = ranked[node][rank]
+        if any(split):
+            splits.append(split)
+            pending += zip(split, ranks, strict=True)
+    return frozenset(splits)
