@@ -8,6 +8,7 @@ from covastats.plots.curves import probabilities
 from covastats.plots.dendrogram import tree
 from covastats.plots.estimates import coefficients, effect_by_stage, marginal_effects
 from covastats.plots.losses import (
+    calibration,
     comparison,
     convergence,
     decomposition,
@@ -15,7 +16,6 @@ from covastats.plots.losses import (
     ova_bound,
     stage_weights,
 )
-from covastats.plots.reliability import calibration
 
 __all__ = [
     "calibration",

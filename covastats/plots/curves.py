@@ -11,10 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from covastats.arrays import Array
 from covastats.formatting import as_typed
-from covastats.plots import canvas, fonts, inputs, labels
-from covastats.plots.panels import lay_out
-
-_INTERVAL = ["estimate", "conf_low", "conf_high"]
+from covastats.plots import canvas, inputs, labels
+from covastats.plots.inputs import INTERVAL
 
 
 @dataclass(frozen=True)
@@ -30,27 +28,60 @@ class _Curve:
     def name(self) -> str:
         """The class and the scenario."""
         name = f"{self.label}, at {self.scenario}" if self.scenario else self.label
-        return name if np.isfinite(self.band[0]).any() else f"{name} (not estimable)"
+        if self.estimable.all():
+            return name
+        return f"{name} ({'partly ' if self.estimable.any() else ''}not estimable)"
+
+    @property
+    def estimable(self) -> Array:
+        """Which of its points have an estimate."""
+        return np.isfinite(self.band[0])
 
 
 def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax: Axes | None = None) -> Axes:
-    """Each class's probability with its interval, from a fit and a variable, or from ``get_curve``.
+    """Each class's average probability against a variable, with its interval.
 
-    A numeric variable gives curves in bands, a factor gives points at its levels. There is a curve for each
-    class and combination of ``at`` values. Up to seven share the axes, each named where it ends; more are
-    dealt into panels. ``classes`` chooses some.
+    A number gives curves in bands, and a factor gives points at its levels. There is a curve for each class and
+    combination of ``at`` values. Up to seven share the axes, each named where it ends; more are dealt into
+    panels. A curve has gaps where it is not estimable, and its name says so.
+
+    Parameters
+    ----------
+    result : Results or pandas.DataFrame
+        A fit, whose intervals are 95%, or what its ``get_curve`` returned.
+    variable : str, optional
+        With a fit, the column of the data to put on the x axis.
+    classes : label or list, optional
+        The classes to draw. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> ax = cs.plots.probabilities(res, "ideology", classes=["strong Democrat", "independent"])
+    >>> [label.get_text() for label in ax.texts]
+    ['strong Democrat', 'independent']
     """
-    frame = inputs.in_reading_order(inputs.summary_frame(result, "get_curve", variable), "class", result)
+    frame = inputs.summary_frame(result, "get_curve", ["variable", "value", "class"], variable)
+    frame = inputs.in_reading_order(frame, "class", result)
     frame, shared = inputs.scenarios(inputs.select(frame, "class", classes), ["value", "class"])
     numeric = pd.api.types.infer_dtype(frame["value"]) in ("floating", "integer", "mixed-integer-float")
     positions, levels = (frame["value"], []) if numeric else pd.factorize(frame["value"])
     curves = _curves(frame.assign(x=np.asarray(positions, dtype=float)))
-    highest = frame[_INTERVAL].max(axis=None)
+    highest = frame[INTERVAL].max(axis=None)
     top = min(MaxNLocator(4, steps=[1, 2, 5]).tick_values(0, highest if highest > 0 else 1)[-1], 1.0)
     draw = _together if len(curves) <= len(canvas.COLOURS) else _apart
     ax = draw(ax, curves, list(levels), top)
     labels.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", "Probability, with interval")
-    return fonts.add_fallbacks(ax)
+    return labels.add_fallbacks(ax)
 
 
 def _curves(frame: pd.DataFrame) -> list[_Curve]:
@@ -58,7 +89,7 @@ def _curves(frame: pd.DataFrame) -> list[_Curve]:
     for label, own in frame.groupby("class", sort=False, observed=True):
         for scenario, rows in own.groupby("scenario", sort=False):
             points = rows.sort_values("x")
-            band = points[_INTERVAL].to_numpy(dtype=float).T
+            band = points[INTERVAL].to_numpy(dtype=float).T
             curves.append(_Curve(str(label), scenario, points["x"].to_numpy(), band))
     return curves
 
@@ -78,22 +109,25 @@ def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: flo
     # Colour tells the classes apart and the line's pattern the scenarios. Where only one varies, it has both.
     shades = [canvas.colour(place) for place in (by_class if max(by_class) else by_scenario)]
     patterns = by_scenario if max(by_scenario) else by_class
-    ends = []
+    values = np.concatenate([curve.x for curve in curves])
+    edge = len(levels) - 0.5 if levels else values.max()
+    ends = np.full(len(curves), np.nan)
     for index, (curve, shade, pattern) in enumerate(zip(curves, shades, patterns, strict=True)):
-        x, estimate = curve.x, curve.band[0]
-        ends.append(np.append(0.0, estimate[np.isfinite(estimate)])[-1])
-        if levels:
-            x = x + _dodge(index, len(curves))
-            ax.hlines(ends[-1], x[-1], len(levels) - 0.5, color=shade, lw=0.6, linestyle=":")
+        x = curve.x + (_dodge(index, len(curves)) if levels else 0)
+        if curve.estimable.any():
+            last = np.flatnonzero(curve.estimable)[-1]
+            ends[index] = curve.band[0, last]
+            if x[last] < edge:  # a dotted line leads on to the label
+                ax.hlines(ends[index], x[last], edge, color=shade, lw=0.6, linestyle=":")
         _draw_curve(ax, x, curve.band, shade, pattern, as_points=bool(levels))
     if levels:
         _name_levels(ax, levels)
     else:
-        ax.update_datalim([(x.min(), 0), (x.max(), 0)])
+        ax.update_datalim([(values.min(), 0), (edge, 0)])
         ax.margins(x=0)
         ax.locator_params(axis="x", nbins=6)
     ax.set_ylim(0, top)
-    labels.label_right(ax, texts, np.array(ends) / top, shades, height)
+    labels.label_right(ax, texts, ends / top, shades, height)
     return ax
 
 
@@ -114,7 +148,7 @@ def _panels_and_series(curves: list[_Curve]) -> tuple[list[str], list[str]]:
 
 def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float) -> Axes:
     titles, names = _panels_and_series(curves)
-    panels = lay_out(ax, list(dict.fromkeys(titles)), most_columns=max(1, 32 // max(len(levels), 1)))
+    panels = canvas.panels(ax, list(dict.fromkeys(titles)), most_columns=max(1, 32 // max(len(levels), 1)))
     start, stop = (-0.5, len(levels) - 0.5) if levels else (curves[0].x.min(), curves[0].x.max())
     span = stop - start or 1.0
     lines = {}
@@ -123,7 +157,7 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float)
         x = curve.x + (_dodge(series, len(set(names))) if levels else 0)
         x, band = left + (x - start) / span, floor + curve.band / top
         lines[name] = _draw_curve(panels.ax, x, band, canvas.colour(series), series, as_points=bool(levels))
-        if name and np.isnan(band[0]).all():
+        if name and not curve.estimable.any():
             height = floor + 0.9 - 0.12 * series
             panels.ax.text(
                 left + 0.03, height, "not estimable", color=canvas.colour(series), **labels.LITERAL
@@ -144,18 +178,26 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float)
 
 def _draw_curve(ax: Axes, x: Array, band: Array, shade: str, pattern: int, *, as_points: bool) -> Line2D:
     estimate, low, high = band
+    points: dict[str, Any] = {"color": shade, "marker": canvas.marker(pattern), "markersize": 3.5}
     if as_points:
         ax.vlines(x, low, high, color=shade, linewidth=1.2)
-        (line,) = ax.plot(x, estimate, color=shade, marker=canvas.marker(pattern), markersize=3.5, lw=0.6)
-    else:
-        ax.fill_between(x, low, high, color=shade, alpha=0.18, linewidth=0)
-        (line,) = ax.plot(x, estimate, color=shade, linestyle=canvas.dash(pattern), linewidth=1.4)
+        return ax.plot(x, estimate, lw=0.6, **points)[0]
+    ax.fill_between(x, low, high, color=shade, alpha=0.18, linewidth=0)
+    (line,) = ax.plot(x, estimate, color=shade, linestyle=canvas.dash(pattern), linewidth=1.4)
+    # A line and a band need two neighbours, so an estimate without one would not show.
+    known = np.pad(np.isfinite(estimate), 1)
+    if (alone := known[1:-1] & ~known[:-2] & ~known[2:]).any():
+        ax.vlines(x[alone], low[alone], high[alone], color=shade, linewidth=1.2, clip_on=False)
+        ax.plot(x[alone], estimate[alone], linestyle="none", clip_on=False, **points)
     return line
 
 
 def _name_levels(ax: Axes, levels: list[Any]) -> None:
     width = 48 // len(levels)
-    if all(labels.span(word) <= width for level in levels for word in str(level).split()) and width >= 3:
+    if (
+        all(labels.text_width(word) <= width for level in levels for word in str(level).split())
+        and width >= 3
+    ):
         ax.set_xticks(range(len(levels)), labels.wrap_all(levels, width), **labels.LITERAL)
     else:
         texts = [labels.wrap(level, 26, 2 if len(levels) <= 12 else 1) for level in levels]

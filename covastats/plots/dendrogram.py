@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.formatting import count, number
-from covastats.plots import canvas, fonts, inputs, labels
+from covastats.plots import canvas, inputs, labels
 from covastats.plots.forest import MAX_ROWS
 from covastats.tree import Tree
 
@@ -25,7 +25,29 @@ _MOST_TALL_ROWS = 24
 
 
 def tree(result: Any, *, ax: Axes | None = None) -> Axes:
-    """A tree, or that of a fit, regret or audit with each stage's rows (or weight) and loss."""
+    """The class tree, with each stage's rows (or weight) and loss if a result has them.
+
+    Parameters
+    ----------
+    result : Tree, Results, Regret, Audit, Comparison or Search
+        A tree, or a result that has one. A fit of OVA has none.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with stage i marked ``[i]`` as in ``Tree.draw``.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> print(cs.plots.tree(res).get_yticklabels()[1].get_text())
+    [1] partisan
+    n = 705, log-loss 0.442
+    """
     shape = _tree_of(result)
     leaves = labels.wrap_all(shape.leaves, 32)
     notes = _notes(shape, result)
@@ -52,12 +74,14 @@ def tree(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(len(leaves) - 0.5, -0.5), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    return fonts.add_fallbacks(ax)
+    return labels.add_fallbacks(ax)
 
 
 def _tree_of(result: Any) -> Tree:
     shape = (
-        result if isinstance(result, Tree) else inputs.part(result, "tree", "a Tree or a result that has one")
+        result
+        if isinstance(result, Tree)
+        else inputs.attribute(result, "tree", "a Tree or a result that has one")
     )
     if shape is None:
         raise NotAvailableError("A one-versus-all model has no tree. Draw its coefficients instead.")

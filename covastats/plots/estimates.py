@@ -8,71 +8,139 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
-from covastats.plots import canvas, fonts, inputs, labels
+from covastats.plots import canvas, inputs, labels
 from covastats.plots.forest import forest
+from covastats.plots.inputs import INTERVAL
 
-_INTERVAL = ["estimate", "conf_low", "conf_high"]
 _ROW = ["group", "label", "series"]
 _INTERCEPTS = ["Intercept", "const"]
 _ROWS_ON_A_PAGE = 40
 
 
 def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes | None = None) -> Axes:
-    """Each term's coefficient at each stage, with its interval, from a fit or its ``tidy()`` table.
+    """Each term's coefficient at each stage, with its interval.
 
-    ``terms`` and ``stages`` (names or positions) choose rows. The intercept is left out unless it is
-    asked for or alone. Infinite and aliased coefficients are marked as such.
+    Infinite and aliased coefficients are marked as such.
+
+    Parameters
+    ----------
+    result : Results or pandas.DataFrame
+        A fit, whose intervals are 95%, or its ``tidy()`` table.
+    terms : str or list, optional
+        Rows of ``params``. By default, all but the intercept, unless that is alone.
+    stages : str, int or list, optional
+        The stages to draw, by name or position. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a row for each contrast under each term.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> ax = cs.plots.coefficients(res, terms="ideology", stages=[0, 1])
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['ideology', '[0] partisan vs nonpartisan', '[1] Democrat vs Republican']
     """
-    frame = inputs.summary_frame(result, "tidy")
+    frame = inputs.summary_frame(result, "tidy", ["stage", "contrast", "term"])
     names = _stage_labels(frame, result)
-    many_way = frame["contrast"] != frame["stage"]
-    frame = frame.assign(
-        label=[
-            names[stage].removesuffix(str(stage)) + str(contrast).removeprefix(f"{stage}: ")
-            if split
-            else names[stage]
-            for stage, contrast, split in zip(frame["stage"], frame["contrast"], many_way, strict=True)
-        ],
-        group=frame["term"].map(str),
-    )
+    pairs = zip(frame["stage"], frame["contrast"], strict=True)
+    rows = [_contrast_label(names[stage], str(stage), str(contrast)) for stage, contrast in pairs]
+    frame = frame.assign(label=rows, group=frame["term"].map(str))
     frame = inputs.select(inputs.select(frame, "stage", stages, among=names), "term", terms)
     slopes = ~frame["term"].isin(_INTERCEPTS)
     if terms is None and slopes.any():
         frame = frame[slopes]
-    return forest(ax, frame[["group", "label", *_INTERVAL]], "Coefficient (log odds), with interval")
+    return forest(ax, frame[["group", "label", *INTERVAL]], "Coefficient (log odds), with interval")
 
 
 def marginal_effects(
     result: Any, *, variables: Any = None, classes: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Each variable's effect on each class probability, from a fit or its ``get_margeff()``.
+    """Each variable's effect on each class probability, with its interval.
 
     Several ``at`` values stand side by side under a legend or, above seven, under headings of their own.
+
+    Parameters
+    ----------
+    result : Results, EffectTable or pandas.DataFrame
+        A fit, whose intervals are 95%; what its ``get_margeff`` returned; or that ``summary_frame()``.
+    variables : str or list, optional
+        The variables to draw. By default, all.
+    classes : label or list, optional
+        The classes to draw. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a row for each class under each variable or level.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> ax = cs.plots.marginal_effects(res, classes="independent")
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['ideology', 'independent', 'age', 'independent']
     """
-    frame = inputs.in_reading_order(inputs.summary_frame(result, "get_margeff"), "class", result)
+    keys = ["variable", "level", "class"]
+    frame = inputs.in_reading_order(inputs.summary_frame(result, "get_margeff", keys), "class", result)
     frame = inputs.select(inputs.select(frame, "variable", variables), "class", classes)
-    frame, shared = inputs.scenarios(frame, ["variable", "level", "class"])
+    frame, shared = inputs.scenarios(frame, keys)
     rows = _by_scenario(frame.assign(group=_changes(frame), label=frame["class"].map(str)))
-    return forest(ax, rows[[*_ROW, *_INTERVAL]], f"Effect on the probability{shared}, with interval")
+    return forest(ax, rows[[*_ROW, *INTERVAL]], f"Effect on the probability{shared}, with interval")
 
 
 def effect_by_stage(
     result: Any, variable: Any = None, *, targets: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """A variable's effect split by stage, from a fit and the variable, or from ``decompose_effect``.
+    """A variable's effect, split into the part that arises at each stage.
 
-    ``targets`` chooses classes. Stages that cannot affect a class are left out. When the rows would
-    not fit a page, the estimates of several targets are drawn as a heat map, without intervals,
-    in which grey means not estimable. Several ``at`` values are drawn as by ``marginal_effects``.
+    Stages that cannot affect a class are left out. When the rows would not fit a page, the estimates of several
+    targets are drawn as a heat map, without intervals, in which grey means not estimable. Several ``at`` values
+    are drawn as by `marginal_effects`.
+
+    Parameters
+    ----------
+    result : Results, EffectTable or pandas.DataFrame
+        A fit, whose intervals are 95%; what its ``decompose_effect`` returned; or that ``summary_frame()``.
+    variable : str, optional
+        With a fit, the column of the data whose effect is split.
+    targets : label or list, optional
+        The classes to draw. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a bar for each stage and for the total.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> ax = cs.plots.effect_by_stage(res, "ideology", targets="independent")
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['independent', '[0] partisan vs nonpartisan', '[4] independent vs leaner', 'Total']
     """
-    frame = inputs.in_reading_order(
-        inputs.summary_frame(result, "decompose_effect", variable), "target", result
-    )
+    keys = ["variable", "level", "target", "stage"]
+    frame = inputs.summary_frame(result, "decompose_effect", keys, variable)
+    frame = inputs.in_reading_order(frame, "target", result)
     total = frame["stage"] == "total"
     names = {**_stage_labels(frame[~total], result), "total": "Total"}
     frame = frame.assign(label=frame["stage"].map(names), total=total)
     frame = inputs.select(frame, "target", targets)
-    frame, shared = inputs.scenarios(frame, ["variable", "level", "target", "stage"])
+    frame, shared = inputs.scenarios(frame, keys)
     changes, several = _changes(frame), frame["level"].nunique() > 1
     frame = frame.assign(
         group=[
@@ -80,12 +148,12 @@ def effect_by_stage(
             for target, change in zip(frame["target"], changes, strict=True)
         ]
     )
-    acts = frame["total"] | (frame[_INTERVAL] != 0).any(axis=1)
+    acts = frame["total"] | (frame[INTERVAL] != 0).any(axis=1)
     acting = frame[acts.groupby([frame["group"], frame["label"]]).transform("any")]
     title = f"Effect of {frame['variable'].iloc[0] if several else changes[0]}{shared}"
     if len(acting) > _ROWS_ON_A_PAGE and frame["group"].nunique() > 1:
         return _heat_map(ax, _under_headings(frame), list(names.values()), title)
-    rows = _by_scenario(acting)[[*_ROW, "total", *_INTERVAL]]
+    rows = _by_scenario(acting)[[*_ROW, "total", *INTERVAL]]
     return forest(ax, rows, f"{title}, with interval", bars=True)
 
 
@@ -109,6 +177,11 @@ def _stage_labels(frame: pd.DataFrame, result: Any) -> dict[Any, str]:
         return labels.stage_labels(frame["stage"], result)
     pairs = zip(frame["stage"], frame["stage_number"], strict=True)
     return {name: f"[{number:.0f}] {name}" for name, number in pairs}
+
+
+def _contrast_label(numbered: str, stage: str, contrast: str) -> str:
+    """A contrast's name after its stage's number, given the stage's ``numbered`` name."""
+    return numbered.removesuffix(stage) + contrast.removeprefix(f"{stage}: ")
 
 
 def _changes(frame: pd.DataFrame) -> list[str]:
@@ -148,7 +221,7 @@ def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: st
     labels.name_axes(ax, "Stage")
     scale = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0.2, 0.03, 0.6)))
     scale.set_label(labels.wrap(title, 50, 2), **labels.LITERAL)
-    scale.ax.tick_params(labelsize=canvas.FONT_SIZE)
+    scale.ax.tick_params(labelsize=labels.FONT_SIZE)
     assert scale.solids is not None
     scale.solids.set(rasterized=False, edgecolor="face", linewidth=1)
-    return fonts.add_fallbacks(ax)
+    return labels.add_fallbacks(ax)

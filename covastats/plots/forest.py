@@ -6,20 +6,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from scipy.special import ndtr
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, TooLargeError
-from covastats.plots import canvas, fonts, labels
+from covastats.inference.estimates import Diagonal, Estimates
+from covastats.plots import canvas, labels
 
 MAX_ROWS = 400
 LABEL_WIDTH = 46
+_BEYOND_TWO_ERRORS = 2 * ndtr(-2)
 
 
 def two_errors(estimate: Any, std_err: Any) -> dict[str, Array]:
-    """The columns that ``forest`` needs, for bars of two standard errors each way."""
-    centre, error = np.asarray(estimate, dtype=float), np.asarray(std_err, dtype=float)
-    reach = np.where(np.isfinite(error), 2 * error, np.nan)
-    return {"estimate": centre, "conf_low": centre - reach, "conf_high": centre + reach}
+    """The columns that ``forest`` needs, for Wald intervals of two standard errors each way."""
+    value, error = np.asarray(estimate, dtype=float), np.asarray(std_err, dtype=float)
+    variances = np.where(np.isfinite(error), error**2, np.nan)
+    low, high = Estimates(value, Diagonal(variances)).conf_int(_BEYOND_TWO_ERRORS)
+    return {"estimate": value, "conf_low": low, "conf_high": high}
 
 
 def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = False) -> Axes:
@@ -53,7 +57,7 @@ def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = Fals
     if len(series) > 1:
         labels.legend(ax, handles, series)
     labels.name_axes(ax, title)
-    return fonts.add_fallbacks(ax)
+    return labels.add_fallbacks(ax)
 
 
 def _slots(keys: list[tuple[str, str]]) -> list[tuple[str, str | None]]:
@@ -100,24 +104,17 @@ def _draw_series(ax: Axes, rows: pd.DataFrame, y: Array, index: int, thickness: 
     style: dict[str, Any] = {"color": shade, "marker": canvas.marker(index), "linestyle": "none"}
     (points,) = ax.plot(estimate[finite & ~total], y[finite & ~total], markersize=3.5, **style)
     ax.plot(estimate[finite & total], y[finite & total], markersize=5, markeredgecolor="black", **style)
-    backing = {"facecolor": ax.get_facecolor(), "linewidth": 0, "pad": 0.5}
     for value, place in zip(estimate[~finite], y[~finite], strict=True):
-        text, x, side = (
-            ("+∞ →", 1, "right")
-            if value > 0
-            else ("← −∞", 0, "left")
-            if value < 0
-            else ("not estimable", 1, "right")
-        )
-        ax.text(
-            x,
-            place,
-            text,
-            transform=ax.get_yaxis_transform(),
-            ha=side,
-            va="center",
-            color=shade,
-            bbox=backing,
-            **labels.LITERAL,
-        )
+        _write_out(ax, value, place, shade)
     return points
+
+
+def _write_out(ax: Axes, value: float, y: float, shade: str) -> None:
+    """An estimate that is not finite, in words at the edge of its row."""
+    if value < 0:
+        text, x, side = "← −∞", 0, "left"
+    else:
+        text, x, side = "+∞ →" if value > 0 else "not estimable", 1, "right"
+    backing = {"facecolor": ax.get_facecolor(), "linewidth": 0, "pad": 0.5}
+    across = ax.get_yaxis_transform()
+    ax.text(x, y, text, transform=across, ha=side, va="center", color=shade, bbox=backing, **labels.LITERAL)

@@ -1,6 +1,6 @@
 """Finding the table to draw in whatever a plot was given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import pandas as pd
 from covastats.errors import CovastatsError, listing
 from covastats.formatting import typed_apart
 
+INTERVAL = ["estimate", "conf_low", "conf_high"]
 
-def part(result: Any, name: str, expected: str) -> Any:
+
+def attribute(result: Any, name: str, expected: str) -> Any:
     """An attribute of a result, or an error that says what the plot takes."""
     if not hasattr(result, name):
         raise CovastatsError(f"This plot takes {expected}, not type {type(result).__name__}.")
@@ -19,19 +21,28 @@ def part(result: Any, name: str, expected: str) -> Any:
 
 def table(result: Any, name: str, column: str, expected: str) -> pd.DataFrame:
     """The table ``result.<name>``, which must have ``column``."""
-    found = part(result, name, expected)
+    found = attribute(result, name, expected)
     if not isinstance(found, pd.DataFrame) or column not in found:
         raise CovastatsError(f"This plot takes {expected}, but {name} here has no {column!r} column.")
     return found
 
 
-def summary_frame(result: Any, method: str, *arguments: Any) -> pd.DataFrame:
-    """The tidy table of a fit's ``method``. What the method returned, or that table, does as well."""
+def summary_frame(result: Any, method: str, columns: Sequence[str], *variable: Any) -> pd.DataFrame:
+    """The tidy table of a fit's ``method``, which may take a ``variable``.
+
+    What the method returned, or that table, does as well, if it has the label ``columns`` and an interval.
+    """
+    expected = f"a fitted model or the result of its {method}()"
     if hasattr(result, method):
-        result = getattr(result, method)(*arguments)
-    if isinstance(result, pd.DataFrame):
-        return result
-    return part(result, "summary_frame", f"a fitted model or the result of its {method}()")()
+        if any(name is None for name in variable):
+            raise CovastatsError("With a fitted model, this plot needs the name of a variable too.")
+        result = getattr(result, method)(*variable)
+    frame = result if isinstance(result, pd.DataFrame) else attribute(result, "summary_frame", expected)()
+    if lacking := [name for name in (*columns, *INTERVAL) if name not in frame]:
+        raise CovastatsError(f"This plot takes {expected}, but this table has no column {listing(lacking)}.")
+    if frame.empty:
+        raise CovastatsError("There is nothing to draw: the table has no rows.")
+    return frame
 
 
 def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:

@@ -1,4 +1,4 @@
-"""Plots of regret and log-loss. Error bars reach two standard errors each way."""
+"""Plots of regret, log-loss and calibration. Error bars reach two standard errors each way."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,20 +6,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from covastats.errors import CovastatsError, NotAvailableError
 from covastats.formatting import as_typed, count
-from covastats.plots import canvas, fonts, inputs, labels
+from covastats.plots import canvas, inputs, labels
 from covastats.plots.forest import forest, two_errors
 
 _SPLIT = "the result of regret() or audit()"
+_PANELS_ON_A_PAGE = 30
+_FEW_ROWS = 10
 
 
 def decomposition(results: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
-    """Each stage's contribution to a regret or to an audit's log-loss.
+    """Each stage's contribution to a regret or to an audit's log-loss, within two standard errors.
 
-    A dict of results on one tree, or a population's regrets of several models, puts them side by side.
-    ``stages`` chooses rows, by name or position.
+    Parameters
+    ----------
+    results : Regret, Audit or dict
+        One result. A dict of them on one tree, or a population's regrets of several models, stand side by side.
+    stages : str, int or list, optional
+        The stages to draw, by name or position. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a bar for each stage.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> audit = cs.audit(data["party"], res.predict(), res.tree)
+    >>> cs.plots.decomposition(audit).get_xlabel()
+    'Contribution to log-loss (nats, ± 2 s.e.)'
     """
     several = results if hasattr(results, "stages") else getattr(results, "models", results)
     named = several if isinstance(several, Mapping) else {"": results}
@@ -35,7 +58,30 @@ def decomposition(results: Any, *, stages: Any = None, ax: Axes | None = None) -
 
 
 def differences(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
-    """Log-loss by stage, less that of an audit's baseline or of a comparison's best model."""
+    """Each stage's contribution to log-loss less another classifier's, within two standard errors.
+
+    Parameters
+    ----------
+    result : Audit or Comparison
+        An audit is set against its baseline, and a comparison's models against the best.
+    stages : str, int or list, optional
+        The stages to draw, by name or position. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a row for each stage.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> found = cs.compare([model.from_formula("party ~ ideology", data) for model in (cs.COVA, cs.Softmax)])
+    >>> cs.plots.differences(found).get_xlabel()
+    "Log-loss minus the best model's (nats, ± 2 s.e.)"
+    """
     table = inputs.table(result, "stages", "difference", "a comparison, or an audit with a baseline")
     if "model" in table:
         names, series, reference = table["stage"], table["model"].map(str), "the best model's"
@@ -46,7 +92,32 @@ def differences(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
 
 
 def stage_weights(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
-    """Weight against conditional regret (or an audit's log-loss): a bar's area is its contribution."""
+    """Each stage's weight against its conditional regret or log-loss: a bar's area is its contribution.
+
+    Parameters
+    ----------
+    result : Regret or Audit
+        The result whose ``stages`` are drawn.
+    stages : str, int or list, optional
+        The stages to draw, by name or position. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a bar for each stage, as thick as its weight.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> audit = cs.audit(data["party"], res.predict(), res.tree)
+    >>> bars = cs.plots.stage_weights(audit).patches
+    >>> print(f"{sum(bar.get_width() * bar.get_height() for bar in bars):.3f} {audit.total:.3f}")
+    1.603 1.603
+    """
     table = inputs.table(result, "stages", "weight", _SPLIT)
     measure, names = _measure(table), labels.stage_labels(table.index)
     table = inputs.select(table.assign(stage=table.index), "stage", stages, among=names)
@@ -58,23 +129,45 @@ def stage_weights(result: Any, *, stages: Any = None, ax: Axes | None = None) ->
         for name, value in zip(table.index, loss, strict=True)
     ]
     height = float(
-        np.clip(1.5 * labels.row_heights(texts).sum(), 2.0, max(canvas.PAGE_HEIGHT, 0.2 * len(texts)))
+        np.clip(1.5 * labels.row_heights(texts).sum(), 2.0, max(labels.PAGE_HEIGHT, 0.2 * len(texts)))
     )
     ax = canvas.prepare(ax, height, grid="x")
-    centres, reach = np.cumsum(weight) - weight / 2, weight.sum() or 1.0
+    centres, whole = np.cumsum(weight) - weight / 2, weight.sum() or 1.0
     shades = [canvas.COLOURS[5 * (row % 2)] for row in range(len(table))]
     ax.barh(centres, np.where(np.isfinite(loss), loss, 0), weight, color=shades, alpha=0.6, linewidth=0)
-    ax.set_ylim(reach, 0)
+    ax.set_ylim(whole, 0)
     ax.locator_params(nbins=5)
     across = ax.get_yaxis_transform()
     ax.hlines(centres, 0, 1, transform=across, colors=shades, linewidth=0.6, linestyle=":", zorder=0)
-    labels.label_right(ax, texts, 1 - centres / reach, shades, height)
+    labels.label_right(ax, texts, 1 - centres / whole, shades, height)
     labels.name_axes(ax, f"Conditional {measure} (nats)", "Weight, stacked")
-    return fonts.add_fallbacks(ax)
+    return labels.add_fallbacks(ax)
 
 
 def ova_bound(result: Any, *, classes: Any = None, ax: Axes | None = None) -> Axes:
-    """The binary regrets of one-versus-all, their sum, and the regret that the sum bounds."""
+    """The binary regrets of one-versus-all, their sum, and the regret that the sum bounds.
+
+    Parameters
+    ----------
+    result : OVABound
+        What ``cs.ova_bound`` returned.
+    classes : label or list, optional
+        The classes to draw. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with bars within two standard errors.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> bound = cs.ova_bound([[0.5, 0.3, 0.2], [0.1, 0.1, 0.8]], [[0.6, 0.3, 0.3], [0.2, 0.1, 0.6]])
+    >>> cs.plots.ova_bound(bound).get_yticklabels()[-1].get_text()
+    'Regret of OVA'
+    """
     binary = inputs.table(result, "binary", "regret", "a bound on one-versus-all regret")
     binary = inputs.select(binary.assign(**{"class": binary.index}), "class", classes)
     parts = {"group": "Each class against the rest", "label": binary.index.map(str), "total": False}
@@ -93,9 +186,27 @@ def ova_bound(result: Any, *, classes: Any = None, ax: Axes | None = None) -> Ax
 
 
 def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
-    """Each model's held-out log-loss less the best model's, with the error of that paired difference.
+    """Each model's held-out log-loss less the best model's, within two errors of that paired difference.
 
-    A population's regrets of several models are drawn against the first of them.
+    Parameters
+    ----------
+    result : Comparison
+        What ``cs.compare`` returned. A population's regrets of several models are drawn against the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with a row for each model.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> found = cs.compare([model.from_formula("party ~ ideology", data) for model in (cs.COVA, cs.Softmax)])
+    >>> [label.get_text() for label in cs.plots.comparison(found).get_yticklabels()]
+    ['COVA', 'Softmax']
     """
     table = inputs.table(result, "table", "difference", "the result of compare()")
     rows = {"label": table.index.map(str)} | two_errors(table["difference"], table["difference_std_err"])
@@ -104,8 +215,28 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def convergence(result: Any, *, ax: Axes | None = None) -> Axes:
-    """A Monte-Carlo estimate against the number of draws, in a band of two standard errors."""
-    trace = inputs.part(result, "trace", "a Monte-Carlo estimate")
+    """A Monte-Carlo estimate against the number of draws, in a band of two standard errors.
+
+    Parameters
+    ----------
+    result : Estimate or Regret
+        What a population's ``bayes_loss`` or ``regret`` returned.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes, with the final estimate as a dashed line.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> population = cs.GaussianClasses([[0.0], [1.0]], [[1.0]])
+    >>> cs.plots.convergence(population.bayes_loss(4000)).get_xlabel()
+    'Draws'
+    """
+    trace = inputs.attribute(result, "trace", "a Monte-Carlo estimate")
     if trace is None:
         raise NotAvailableError("This result was not estimated by Monte Carlo, so it has no trace to draw.")
     draws, band = trace["draws"].to_numpy(), two_errors(trace["estimate"], trace["std_err"])
@@ -136,3 +267,75 @@ def _stage_rows(names: Any, estimate: Any, std_err: Any, stages: Any, series: An
     rows = pd.DataFrame({"stage": list(names), **two_errors(estimate, std_err)})
     rows = rows.assign(label=rows["stage"].map(numbered), series=np.broadcast_to(series, len(rows)))
     return inputs.select(rows, "stage", stages, among=numbered)
+
+
+def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
+    """An audit's observed against predicted branch frequencies, in small panels.
+
+    Points on the diagonal are calibrated. Bars reach two standard errors, which mislead in bins of under
+    ten rows; those are hollow. A two-way stage shows its first branch, since the second mirrors it.
+    A many-way stage has a panel for each branch or, if a page has no room for that, one for them all; and
+    one for whichever branch is the most probable in each row.
+
+    Parameters
+    ----------
+    result : Audit
+        What ``cs.audit`` returned.
+    stages : str, int or list, optional
+        The stages to draw, by name or position. By default, all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new pyplot figure of the size that the plot needs.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one axes that holds all the panels.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", data, cs.datasets.anes96_tree()).fit()
+    >>> audit = cs.audit(data["party"], res.predict(), res.tree)
+    >>> [title.get_text() for title in cs.plots.calibration(audit, stages=1).texts]
+    ['[1] Democrat vs Republican']
+    """
+    frame = inputs.table(result, "calibration", "observed", "the result of audit()")
+    names = labels.stage_labels(result.stages.index)
+    chosen = inputs.select(frame, "stage", stages, among=names).groupby("stage", sort=False)
+    numbers = {name: number for number, name in enumerate(names)}
+    tables: dict[str, pd.DataFrame] = {}
+    confidence = getattr(result, "confidence", frame.iloc[:0])
+    most_probable = {stage: curve for stage, curve in confidence.groupby("stage") if stage in chosen.groups}
+    room = _PANELS_ON_A_PAGE - chosen.ngroups - len(most_probable)
+    for stage, table in chosen:
+        branches = list(table.groupby("branch", sort=False))
+        if len(branches) <= 2:
+            tables[names[stage]] = branches[0][1]
+        elif len(branches) - 1 <= room:
+            room -= len(branches) - 1
+            tables |= {f"[{numbers[stage]}] {branch}": own for branch, own in branches}
+        else:
+            tables[f"{names[stage]}: all {len(branches):,} branches"] = table
+        if stage in most_probable:
+            tables[f"[{numbers[stage]}] the most probable branch"] = most_probable[stage]
+    panels = canvas.panels(ax, list(tables))
+    diagonals = [np.array([corner, corner + 1]) for corner in panels.corners]
+    panels.ax.add_collection(LineCollection(diagonals, colors=canvas.GREY, linewidths=0.5, zorder=1))
+    _draw_points(panels, list(tables.values()))
+    panels.mark_x([0, 0.5, 1], ["0", "0.5", "1"])
+    panels.mark_y([0, 0.5, 1], ["0", "0.5", "1"])
+    labels.name_axes(panels.ax, "Predicted probability of the branch", "Observed frequency (± 2 s.e.)")
+    return labels.add_fallbacks(panels.ax)
+
+
+def _draw_points(panels: canvas.Panels, tables: list[pd.DataFrame]) -> None:
+    points, shade = pd.concat(tables), canvas.colour(0)
+    left, floor = np.repeat(panels.corners, [len(table) for table in tables], axis=0).T
+    band = two_errors(points["observed"], points["std_err"])
+    x, y = left + points["predicted"].to_numpy(), floor + band["estimate"]
+    low, high = (floor + band[end].clip(0, 1) for end in ("conf_low", "conf_high"))
+    panels.ax.vlines(x, low, high, color=shade, linewidth=0.8)
+    few = points["rows"].to_numpy() < _FEW_ROWS
+    for shown, fill in ((~few, shade), (few, "white")):
+        panels.ax.plot(x[shown], y[shown], "o", color=shade, ms=2.8, markerfacecolor=fill, mew=0.7)

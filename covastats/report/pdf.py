@@ -12,7 +12,7 @@ import numpy as np
 import typst
 
 from covastats.arrays import Array
-from covastats.plots.labels import span
+from covastats.plots.labels import text_width
 from covastats.report import svg
 from covastats.report.content import Document
 from covastats.report.outline import outline
@@ -92,7 +92,7 @@ def _widths(table: dict[str, Any]) -> tuple[Array, Array]:
     least, wanted = [], []
     for column, (header, numeric) in enumerate(zip(table["header"], table["numeric"], strict=True)):
         rows = zip(table["rows"], table["own_line"], strict=True)
-        cell = max((span(row[column]) for row, own_line in rows if column or not own_line), default=1)
+        cell = max((text_width(row[column]) for row, own_line in rows if column or not own_line), default=1)
         word = min(max(map(len, header.split()), default=0) * 1.05 + 1, _NARROWEST_TEXT)
         least.append(max(word, cell if numeric else min(cell + 1, _NARROWEST_TEXT)))
         wanted.append(max(least[-1], cell + 1, 0 if numeric else len(header)))

@@ -16,8 +16,8 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
 
-from covastats.plots.canvas import COLOURS, FONT_SIZE
-from covastats.plots.fonts import DEFAULT_FAMILY
+from covastats.plots.canvas import COLOURS
+from covastats.plots.labels import DEFAULT_FAMILY, FONT_SIZE
 
 _TITLE_SIZE = 1.2 * FONT_SIZE
 _RULE = 0.8

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
-from covastats.plots import fonts
-from covastats.plots.canvas import Sheet
+from covastats.plots import labels
+from covastats.plots.canvas import AutoSizedFigure
 from covastats.report import style
 
 # The class of a line of text with characters that its first font lacks.
@@ -35,13 +35,13 @@ _rendering = threading.RLock()
 
 def draw(plot: Callable[..., object]) -> str:
     """The SVG of ``plot(ax=ax)``, in the report's style."""
-    sheet = Sheet()
-    style.prepare(sheet.ax)
-    plot(ax=sheet.ax)
+    figure = AutoSizedFigure()
+    style.prepare(figure.ax)
+    plot(ax=figure.ax)
     with _rendering:
-        style.finish(sheet)
-        sheet.make_room(_Renderer(sheet, io.StringIO()))
-        return save(sheet)
+        style.finish(figure)
+        figure.make_room(_Renderer(figure, io.StringIO()))
+        return save(figure)
 
 
 def save(figure: Figure) -> str:
@@ -107,7 +107,7 @@ class _Renderer(RendererSVG):
         super().__init__(width, height, stream, image_dpi=_IMAGE_DPI, metadata=_NO_METADATA)
 
     def get_text_width_height_descent(self, s: str, prop: FontProperties, ismath: Any) -> Any:
-        return super().get_text_width_height_descent(s, prop, ismath) if ismath else fonts.measure(s, prop)
+        return super().get_text_width_height_descent(s, prop, ismath) if ismath else labels.measure(s, prop)
 
     def draw_text(
         self,
@@ -125,18 +125,18 @@ class _Renderer(RendererSVG):
             return
         # Anchored where it is aligned, a line keeps its place in a viewer whose fonts have other widths.
         side = "left" if mtext is None or angle else mtext.get_horizontalalignment()
-        x += fonts.measure(s, prop)[0] * list(_ANCHORS).index(side) / 2
+        x += labels.measure(s, prop)[0] * list(_ANCHORS).index(side) / 2
         attributes = {
             "x": f"{x:.2f}",
             "y": f"{y:.2f}",
             "transform": f"rotate({0 - angle:g} {x:.2f} {y:.2f})",
             "text-anchor": _ANCHORS[side],
             "fill": to_hex(gc.get_rgb(), keep_alpha=gc.get_rgb()[3] < 1),
-            "font-family": ", ".join([*map(repr, fonts.families(s, prop)), "Verdana, Arial, sans-serif"]),
+            "font-family": ", ".join([*map(repr, labels.families(s, prop)), "Verdana, Arial, sans-serif"]),
             "font-size": f"{prop.get_size():g}",
             "font-style": prop.get_style(),
-            "font-weight": str(fonts.weight_number(prop.get_weight())),
+            "font-weight": str(labels.weight_number(prop.get_weight())),
         }
-        if fonts.lacking(s, prop):
+        if labels.lacking(s, prop):
             attributes["class"] = OTHER_SCRIPT
         self.writer.element("text", s, attrib=attributes)

@@ -8,7 +8,7 @@ import covastats as cs
 from covastats import plots
 from covastats.datasets import anes96
 from covastats.errors import CovastatsError
-from covastats.plots.canvas import Sheet
+from covastats.plots.canvas import AutoSizedFigure
 
 VOTES = {"vote": ["Clinton", "Dole"]}
 FOUR = VOTES | {"age": [30, 60]}
@@ -25,7 +25,7 @@ def results():
 
 @pytest.fixture
 def ax():
-    return Sheet().ax
+    return AutoSizedFigure().ax
 
 
 def named(frame):
@@ -92,10 +92,10 @@ def test_more_scenarios_than_colours_get_headings(results, ax):
 
 
 def test_a_split_by_stage_has_a_series_or_a_row_of_the_heat_map_for_each_value(results):
-    few = plots.effect_by_stage(results.decompose_effect("ideology", at=VOTES), ax=Sheet().ax)
+    few = plots.effect_by_stage(results.decompose_effect("ideology", at=VOTES), ax=AutoSizedFigure().ax)
     assert unwrapped(few.get_legend().get_texts()) == ["vote = Clinton", "vote = Dole"]
     frame = results.decompose_effect("ideology", at=EIGHT).summary_frame()
-    many = plots.effect_by_stage(frame, ax=Sheet().ax)
+    many = plots.effect_by_stage(frame, ax=AutoSizedFigure().ax)
     totals = dict(zip(unwrapped(many.get_yticklabels()), many.collections[0].get_array()[:, -1], strict=True))
     frame = frame[frame["stage"] == "total"]
     names = [f"{target}, at {name}" for target, name in zip(frame["target"], named(frame), strict=True)]
