@@ -31,7 +31,7 @@ class Reportable:
     """A result for which ``covastats.report`` has a builder."""
 
     def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
-        """Write a self-contained report.
+        """Write a self-contained report of this result: findings, figures, tables and methods.
 
         Parameters
         ----------
@@ -44,5 +44,11 @@ class Reportable:
         -------
         pathlib.Path
             The file written.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]]).report("audit.html").name
+        'audit.html'
         """
         return Path(report_writer(self, path, title=title))

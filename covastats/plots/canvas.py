@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
+from covastats.formatting import count
 from covastats.plots import labels
 from covastats.plots.labels import FONT_SIZE, LINE_HEIGHT, PAGE_HEIGHT
 
@@ -122,7 +123,7 @@ def panels(ax: Axes | None, titles: Sequence[object], most_columns: int = 5) -> 
     """A framed panel under each title."""
     if len(titles) > MAX_PANELS:
         raise TooLargeError(
-            f"This plot would have {len(titles):,} panels; the limit is {MAX_PANELS}. "
+            f"This plot would have {count(len(titles))} panels; the limit is {MAX_PANELS}. "
             "Choose some of them with stages= or classes=."
         )
     across, fixed_height = _space(ax)

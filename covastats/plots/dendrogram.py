@@ -87,7 +87,7 @@ def _tree_of(result: Any) -> Tree:
         raise NotAvailableError("A one-versus-all model has no tree. Draw its coefficients instead.")
     if len(shape.leaves) > MAX_ROWS:
         raise TooLargeError(
-            f"The tree has {len(shape.leaves):,} classes; a plot holds {MAX_ROWS}. Use print(tree) instead."
+            f"The tree has {count(len(shape.leaves))} classes; a plot holds {MAX_ROWS}. Use print(tree) instead."
         )
     return shape
 

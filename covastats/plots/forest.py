@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, TooLargeError
+from covastats.formatting import count
 from covastats.inference.estimates import Diagonal, Estimates
 from covastats.plots import canvas, labels
 
@@ -70,7 +71,7 @@ def _slots(keys: list[tuple[str, str]]) -> list[tuple[str, str | None]]:
         raise CovastatsError("There is nothing to draw: the table has no rows.")
     if len(slots) > MAX_ROWS:
         raise TooLargeError(
-            f"This plot would have {len(slots):,} rows; the limit is {MAX_ROWS}. "
+            f"This plot would have {count(len(slots))} rows; the limit is {MAX_ROWS}. "
             "Choose some of them with the plot's keywords, such as stages= or terms=."
         )
     return slots

@@ -316,7 +316,7 @@ def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
             room -= len(branches) - 1
             tables |= {f"[{numbers[stage]}] {branch}": own for branch, own in branches}
         else:
-            tables[f"{names[stage]}: all {len(branches):,} branches"] = table
+            tables[f"{names[stage]}: all {count(len(branches))} branches"] = table
         if stage in most_probable:
             tables[f"[{numbers[stage]}] the most probable branch"] = most_probable[stage]
     panels = canvas.panels(ax, list(tables))

@@ -5,10 +5,8 @@
     write_report([Paragraph("..."), Table.from_frame(frame, "Caption"), result], "study.pdf", title="Study")
 """
 
-from covastats.report.builders import describe
 from covastats.report.content import Block, Bullets, Document, Figure, Heading, Note, Paragraph, Table
-from covastats.report.export import write_tables
-from covastats.report.write import write_report
+from covastats.report.write import describe, write_report, write_tables
 
 __all__ = [
     "Block",

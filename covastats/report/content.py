@@ -7,14 +7,28 @@ from typing import Any, Literal, TypeAlias
 import pandas as pd
 
 from covastats.errors import CovastatsError, check_option, listing
-from covastats.formatting import Format, format_column, holds_numbers
+from covastats.formatting import Format, count, format_column, holds_numbers
 
 _DEEPEST_HEADING = 4
 
 
 @dataclass(frozen=True)
 class Heading:
-    """The start of a section. Levels run from 1 to 4, and the contents list the first two."""
+    """The start of a section. Sections are numbered, and the contents list the first two levels.
+
+    Parameters
+    ----------
+    text : str
+        The section's name.
+    level : int
+        Its depth, from 1 to 4.
+
+    Examples
+    --------
+    >>> from covastats.report import Heading
+    >>> Heading("Sensitivity", level=2)
+    Heading(text='Sensitivity', level=2)
+    """
 
     text: str
     level: int = 1
@@ -25,14 +39,39 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """Running text."""
+    """Running text.
+
+    Parameters
+    ----------
+    text : str
+        It appears as typed: HTML, Markdown and LaTeX have no meaning in it.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> from covastats.report import Paragraph
+    >>> "1 &lt; 2" in cs.write_report(Paragraph("1 < 2"), "text.html").read_text("utf-8")
+    True
+    """
 
     text: str
 
 
 @dataclass(frozen=True)
 class Bullets:
-    """A list of short statements."""
+    """A list of short statements.
+
+    Parameters
+    ----------
+    items : sequence of str
+        One for each bullet.
+
+    Examples
+    --------
+    >>> from covastats.report import Bullets
+    >>> Bullets(["Age matters.", "Income does not."]).items
+    ('Age matters.', 'Income does not.')
+    """
 
     items: Sequence[str]
 
@@ -44,7 +83,21 @@ class Bullets:
 
 @dataclass(frozen=True)
 class Note:
-    """Text set apart: a remark on how to read the report, or a warning."""
+    """Text set apart in a box.
+
+    Parameters
+    ----------
+    text : str
+        What the box says.
+    kind : {"note", "warning"}
+        A remark on how to read the report, or a warning, which stands out more.
+
+    Examples
+    --------
+    >>> from covastats.report import Note
+    >>> Note("Only 12 clusters.", kind="warning").kind
+    'warning'
+    """
 
     text: str
     kind: Literal["note", "warning"] = "note"
@@ -62,9 +115,28 @@ class Export:
 
 @dataclass(frozen=True)
 class Table:
-    """Formatted cells under a header. Columns marked ``numeric`` are aligned right and never wrap.
+    """Formatted cells under a header. Most are made with `from_frame`.
 
-    ``groups`` puts each row under a heading. ``data`` holds what is exported: all the rows, unrounded.
+    Parameters
+    ----------
+    header : sequence of str
+        The columns' names.
+    rows : sequence of sequences of str
+        A cell for each column, in each row.
+    numeric : sequence of bool
+        Which columns are aligned right and never wrap.
+    caption : str
+        The text after the table's number.
+    groups : sequence of str, optional
+        For each row, the heading that it stands under.
+    data : pandas.DataFrame, optional
+        What `write_tables` writes in place of the cells: all the rows, unrounded.
+
+    Examples
+    --------
+    >>> from covastats.report import Table
+    >>> Table(["Wave", "Rows"], [["First", 944], ["Second", 870]], [False, True], "The samples.").rows
+    (('First', '944'), ('Second', '870'))
     """
 
     header: Sequence[str]
@@ -94,11 +166,34 @@ class Table:
         formats: Mapping[Any, Format] | None = None,
         max_rows: int = 300,
     ) -> "Table":
-        """A DataFrame as a table. Its index is shown if it has a name or is not made of integers.
+        """A DataFrame as a table.
 
-        ``columns`` chooses columns and gives their headers. ``formats`` gives some a format such as
-        ``".1%"``, or a function; other numbers share decimals down their column. The caption says
-        so when rows beyond ``max_rows`` are left out.
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+            Its index is shown if it has a name or is not made of integers.
+        caption : str
+            The text after the table's number.
+        columns : dict, optional
+            The columns to show, each with its header. By default, all under their own names.
+        formats : dict, optional
+            For some columns, a format such as ``".1%"``, or a function. Other numbers share decimals down
+            their column.
+        max_rows : int
+            Later rows are left out, and the caption says so.
+
+        Returns
+        -------
+        Table
+            It keeps the whole frame as its ``data``.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from covastats.report import Table
+        >>> frame = pd.DataFrame({"n": [1204, 87], "share": [0.933, 0.067]}, ["yes", "no"])
+        >>> Table.from_frame(frame, "Answers.", formats={"share": ".0%"}).rows
+        (('yes', '1,204', '93%'), ('no', '87', '7%'))
         """
         if unknown := [name for name in (*(columns or ()), *(formats or ())) if name not in frame]:
             raise CovastatsError(
@@ -106,7 +201,7 @@ class Table:
             )
         data = frame
         if len(frame) > max_rows:
-            caption = f"{caption} The first {max_rows:,} of {len(frame):,} rows are shown.".strip()
+            caption = f"{caption} The first {count(max_rows)} of {count(len(frame))} rows are shown.".strip()
             frame = frame.iloc[:max_rows]
         header, cells, numeric = [], [], []
         if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
@@ -124,16 +219,48 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """A vector drawing. Make one with ``Figure.draw`` or ``Figure.from_matplotlib``."""
+    """A vector drawing. Make one with `draw` or `from_matplotlib`.
+
+    Parameters
+    ----------
+    svg : str
+        The drawing, as SVG with a ``viewBox`` in points.
+    caption : str
+        The text after the figure's number.
+
+    Examples
+    --------
+    >>> from covastats.report import Figure
+    >>> Figure.draw(lambda ax: ax.plot([1, 4, 9]), "Squares.").svg[:4]
+    '<svg'
+    """
 
     svg: str
     caption: str = ""
 
     @classmethod
     def draw(cls, plot: Callable[..., object], caption: str = "") -> "Figure":
-        """What ``plot(ax=ax)`` draws, in the report's own style and without pyplot.
+        """A plot, drawn in the report's own style and without pyplot.
 
-        For instance ``Figure.draw(lambda ax: cs.plots.tree(result, ax=ax), "The tree.")``.
+        Parameters
+        ----------
+        plot : callable
+            It is called as ``plot(ax=ax)``.
+        caption : str
+            The text after the figure's number.
+
+        Returns
+        -------
+        Figure
+            As wide as the page's text.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> from covastats.report import Figure
+        >>> tree = cs.datasets.anes96_tree()
+        >>> "strong Democrat" in Figure.draw(lambda ax: cs.plots.tree(tree, ax=ax), "The tree.").svg
+        True
         """
         from covastats.report import svg
 
@@ -141,18 +268,59 @@ class Figure:
 
     @classmethod
     def from_matplotlib(cls, figure: Any, caption: str = "") -> "Figure":
-        """A finished matplotlib figure, for instance one of several panels. 6.6 inches fill the page."""
+        """A finished matplotlib figure, such as one of several panels, in its own style.
+
+        Parameters
+        ----------
+        figure : matplotlib.figure.Figure
+            A width of 6.6 inches fills the page.
+        caption : str
+            The text after the figure's number.
+
+        Returns
+        -------
+        Figure
+            The figure as it is now.
+
+        Examples
+        --------
+        >>> import matplotlib.figure
+        >>> from covastats.report import Figure
+        >>> panels = matplotlib.figure.Figure(figsize=(6.6, 2.5))
+        >>> title = panels.subplots(1, 2)[1].set_title("Second wave")
+        >>> "Second wave" in Figure.from_matplotlib(panels).svg
+        True
+        """
         from covastats.report import svg
 
         return cls(svg.save(figure), caption)
 
 
+# Anything that a document can hold.
 Block: TypeAlias = Heading | Paragraph | Bullets | Note | Table | Figure | Export
 
 
 @dataclass(frozen=True)
 class Document:
-    """A title and the blocks under it."""
+    """A title and the blocks under it: what `describe` returns, and `write_report` writes.
+
+    Parameters
+    ----------
+    title : str
+        The report's title.
+    blocks : sequence of Block
+        Headings, paragraphs, bullets, notes, tables and figures, in order.
+    subtitle : str
+        A line under the title.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> from covastats.report import Document, Heading, Paragraph
+    >>> document = Document("A study", [Heading("Aim"), Paragraph("To see.")], "Two waves")
+    >>> cs.write_report(document, "study.html").name
+    'study.html'
+    """
 
     title: str
     blocks: Sequence[Block]
@@ -166,7 +334,19 @@ class Document:
             )
 
     def as_section(self) -> list[Block]:
-        """The document as part of another: its title becomes a heading, above its own headings."""
+        """The document as part of another.
+
+        Returns
+        -------
+        list of Block
+            Its title as a heading, then its subtitle and its blocks, with their headings one level down.
+
+        Examples
+        --------
+        >>> from covastats.report import Document, Heading
+        >>> Document("A study", [Heading("Aim")]).as_section()
+        [Heading(text='A study', level=1), Heading(text='Aim', level=2)]
+        """
         lead = [Paragraph(self.subtitle)] if self.subtitle else []
         return [Heading(self.title), *lead, *_demoted(self.blocks)]
 

@@ -1,23 +1,32 @@
-"""Figures as SVG whose text is still text, made without changing matplotlib's settings."""
+"""Figures as SVG in the report's own look, with text that is still text.
+
+Matplotlib's settings belong to the whole process, so changing them even briefly would restyle whatever another
+thread is drawing. A figure is therefore drawn under the user's settings, and what it took from them is replaced.
+"""
 
 import io
 import re
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 from xml.etree import ElementTree
 
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import RendererSVG
-from matplotlib.colors import to_hex
+from matplotlib.colors import same_color, to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.ticker import ScalarFormatter
 
 from covastats.plots import labels
-from covastats.plots.canvas import AutoSizedFigure
-from covastats.report import style
+from covastats.plots.canvas import COLOURS, AutoSizedFigure
+from covastats.plots.labels import DEFAULT_FAMILY, FONT_SIZE
 
 # The class of a line of text with characters that its first font lacks.
 OTHER_SCRIPT = "other-script"
@@ -31,15 +40,26 @@ _REFERENCES = {"id": re.compile(".+"), "href": re.compile("(?<=^#).+")}
 _URL = re.compile(r"(?<=url\(#)[^)]+")
 # Matplotlib's parser of mathematics serves one thread at a time, and a figure may be saved from several.
 _rendering = threading.RLock()
+_TITLE_SIZE = 1.2 * FONT_SIZE
+_RULE = 0.8
+# For each kind of artist: a property, and the setting that it is taken from unless a plot gives it.
+_INHERITED: dict[type, dict[str, Any]] = {
+    Text: {"fontweight": "font.weight", "fontstyle": "font.style"},
+    Line2D: {
+        "markeredgewidth": "lines.markeredgewidth",
+        "solid_capstyle": "lines.solid_capstyle",
+        "dash_capstyle": "lines.dash_capstyle",
+    },
+}
 
 
 def draw(plot: Callable[..., object]) -> str:
     """The SVG of ``plot(ax=ax)``, in the report's style."""
     figure = AutoSizedFigure()
-    style.prepare(figure.ax)
+    _style_axes(figure.ax)
     plot(ax=figure.ax)
     with _rendering:
-        style.finish(figure)
+        _replace_user_style(figure)
         figure.make_room(_Renderer(figure, io.StringIO()))
         return save(figure)
 
@@ -140,3 +160,72 @@ class _Renderer(RendererSVG):
         if labels.lacking(s, prop):
             attributes["class"] = OTHER_SCRIPT
         self.writer.element("text", s, attrib=attributes)
+
+
+class _TickFormatter(ScalarFormatter):
+    """Tick labels in plain text, with true minus signs."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=True, useMathText=False, useLocale=False)
+        self.set_usetex(False)
+        self.set_powerlimits((-5, 6))
+
+    @staticmethod
+    def fix_minus(s: str) -> str:
+        return s.replace("-", "−")
+
+
+def _style_axes(ax: Axes) -> None:
+    """Style empty axes, so that a plot can still change any of it."""
+    _frame(ax)
+    ax.set_prop_cycle(color=COLOURS)
+    ax.margins(0.05)
+    ax.spines[:].set_visible(True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(bottom=True, left=True, top=False, right=False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(_TickFormatter())
+
+
+def _frame(ax: Axes) -> None:
+    ax.set_facecolor("white")
+    ax.set_axisbelow(True)
+    ax.minorticks_off()
+    ax.grid(color="#b0b0b0", linestyle="-", linewidth=_RULE, alpha=1)
+    ax.grid(False)
+    ax.spines[:].set(edgecolor="black", linewidth=_RULE)
+    ax.tick_params(colors="black", labelsize=FONT_SIZE, length=3.5, width=_RULE, pad=3.5, direction="out")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set(color="black", fontsize=FONT_SIZE)
+        axis.labelpad = 4.0
+
+
+def _replace_user_style(figure: Figure) -> None:
+    """Replace what a plot's artists took from the user's settings."""
+    for inset in figure.axes[0].child_axes:
+        _frame(cast(Axes, inset))
+    for artist in figure.findobj():
+        _restore_defaults(artist)
+        if isinstance(artist, Text):
+            _restyle(artist)
+
+
+def _restore_defaults(artist: Artist) -> None:
+    for kind, properties in _INHERITED.items():
+        for name, key in properties.items() if isinstance(artist, kind) else ():
+            if getattr(artist, f"get_{name}")() == matplotlib.rcParams[key]:
+                artist.set(**{name: matplotlib.rcParamsDefault[key]})
+
+
+def _restyle(text: Text) -> None:
+    settings = matplotlib.rcParams
+    text.set_usetex(False)
+    if text.get_fontfamily()[: len(settings["font.family"])] == settings["font.family"]:
+        text.set_fontfamily(DEFAULT_FAMILY)
+    if same_color(text.get_color(), settings["text.color"]):
+        text.set_color("black")
+    title_size = FontProperties(size=settings["axes.titlesize"]).get_size()
+    if text.axes is not None and text is text.axes.title and text.get_fontsize() == title_size:
+        text.set_fontsize(_TITLE_SIZE)
+    elif text.get_fontsize() == settings["font.size"]:
+        text.set_fontsize(FONT_SIZE)

@@ -1,41 +1,174 @@
-"""From results to a report file."""
+"""From results to their document, and from that to a report or to files of its tables."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import singledispatch
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from covastats.errors import CovastatsError
+import pandas as pd
+
+from covastats.errors import (
+    CovastatsError,
+    CovastatsWarning,
+    NotAvailableError,
+    TooLargeError,
+    check_option,
+    warn,
+)
 from covastats.files.atomic import write_atomically
-from covastats.report.builders import describe
-from covastats.report.content import Block, Document, Heading
+from covastats.files.writer import to_latex_text, write_table
+from covastats.loss import Audit, Estimate, OVABound, Regret, Regrets
+from covastats.report import losses, render, selection
+from covastats.report.content import Block, Document, Export, Heading, Table
+from covastats.report.model import model_report
+from covastats.results.results import Results
+from covastats.selection import Comparison, Search
+
+_RENDERERS: dict[str, Callable[[Document], str | bytes]] = {
+    ".html": render.as_html,
+    ".htm": render.as_html,
+    ".pdf": render.as_pdf,
+}
+# Enough significant digits to restore any double.
+_ALL_DIGITS = 17
+
+
+@singledispatch
+def describe(result: object) -> Document:
+    """The report of a result, as a document that can be read or added to before it is written.
+
+    A new kind of result gets a report by decorating a function with ``@describe.register``, with the
+    result's class as the annotation of its argument.
+
+    Parameters
+    ----------
+    result : object
+        A fit, an audit, a regret, a bound, a Monte-Carlo estimate, a comparison or a search.
+
+    Returns
+    -------
+    Document
+        `write_report` and `write_tables` take it in place of the result.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> from covastats.report import Heading, describe
+    >>> document = describe(cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]]))
+    >>> [block.text for block in document.blocks if isinstance(block, Heading)]
+    ['Findings', 'Tree', 'Log-loss by stage', 'Calibration', 'Methods']
+    """
+    raise CovastatsError(
+        f"There is no report for type {type(result).__name__}. Give a result of covastats, such as that of "
+        "fit(), regret() or audit(). Wrap text in Paragraph and a DataFrame in Table.from_frame."
+    )
+
+
+describe.register(Document, lambda document: document)
+describe.register(Results, model_report)
+describe.register(Audit, losses.audit_report)
+describe.register(Regret, losses.regret_report)
+describe.register(Regrets, losses.regrets_report)
+describe.register(OVABound, losses.ova_bound_report)
+describe.register(Estimate, losses.estimate_report)
+describe.register(Comparison, selection.comparison_report)
+describe.register(Search, selection.search_report)
 
 
 def write_report(results: Any, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
-    """Write one result, or a list or dict of several, as one ``.html`` or ``.pdf`` file; return its path.
+    """Write one result, or several, as one self-contained document.
 
-    Each of several results becomes a section, titled by its key in a dict. A ``Document``, or a block
-    such as a ``Paragraph``, may stand wherever a result can. A failure leaves an earlier file intact.
+    Parameters
+    ----------
+    results : result, list or dict
+        Each of several results becomes a section, titled by its key in a dict. A `Document`, or a block such
+        as a `Paragraph`, may stand wherever a result can.
+    path : str or path
+        The file to write. Its suffix, ``.html`` or ``.pdf``, chooses the format. A failure leaves an earlier
+        file intact.
+    title : str, optional
+        The report's title.
+
+    Returns
+    -------
+    pathlib.Path
+        The file written.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> from covastats.report import Paragraph
+    >>> audit = cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]])
+    >>> cs.write_report({"Aim": Paragraph("Where is the loss?"), "Audit": audit}, "study.html").name
+    'study.html'
     """
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".html", ".htm", ".pdf"):
+    renderer = _RENDERERS.get(Path(path).suffix.lower())
+    if renderer is None:
         raise CovastatsError(f"Cannot tell the format of {path}: a report's name must end in .html or .pdf.")
-    document = assemble(results)
+    document = _assemble(results)
     if title is not None:
         document = replace(document, title=str(title))
-    if suffix == ".pdf":
-        from covastats.report import pdf
-
-        write_atomically(path, pdf.render(document))
-    else:
-        from covastats.report import html
-
-        write_atomically(path, html.render(document))
+    write_atomically(path, renderer(document))
     return Path(path)
 
 
-def assemble(results: Any) -> Document:
+def write_tables(
+    results: Any,
+    folder: str | os.PathLike[str],
+    *,
+    format: Literal["csv", "tex"] = "csv",
+    digits: int = _ALL_DIGITS,
+) -> list[Path]:
+    """Write each table of a report as a file of its own, unrounded and complete.
+
+    What the report shortens, samples or leaves out for its size is computed here in full, which for a large
+    model takes longer.
+
+    Parameters
+    ----------
+    results : result, list or dict
+        As in `write_report`.
+    folder : str or path
+        Where to write. It is made if need be.
+    format : {"csv", "tex"}
+        CSV, or a LaTeX ``tabular`` for the booktabs package.
+    digits : int
+        The significant digits of LaTeX's numbers, from 1 to 17.
+
+    Returns
+    -------
+    list of pathlib.Path
+        The files, named by number and section, as in ``table-04-coefficients.csv``.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> audit = cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]])
+    >>> [path.name for path in cs.write_tables(audit, "tables", format="tex", digits=3)]
+    ['table-01-log-loss-by-stage.tex']
+    """
+    check_option("format", format, ("csv", "tex"))
+    check_option("digits", digits, tuple(range(1, _ALL_DIGITS + 1)))
+    frames = {}
+    for number, (section, frame) in enumerate(_tables(_assemble(results)), 1):
+        name = "-".join(re.findall("[a-z0-9]+", f"table {number:02} {section[:40].lower()}"))
+        frames[Path(folder, f"{name}.{format}")] = frame
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CovastatsError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    for path, frame in frames.items():
+        if format == "csv":
+            write_table(frame, path)
+        else:
+            write_atomically(path, to_latex_text(frame, digits=int(digits)))
+    return list(frames)
+
+
+def _assemble(results: Any) -> Document:
     """The one document of whatever ``write_report`` takes."""
     if isinstance(results, Mapping):
         sections = [_section(result, str(name)) for name, result in results.items()]
@@ -53,5 +186,26 @@ def assemble(results: Any) -> Document:
 def _section(result: Any, name: str | None) -> list[Block]:
     if isinstance(result, Block):
         return [result] if name is None else [Heading(name), result]
-    document = assemble(result)
+    document = _assemble(result)
     return (document if name is None else replace(document, title=name)).as_section()
+
+
+def _tables(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each table in full, with the heading that it stands under."""
+    section = ""
+    for block in document.blocks:
+        if isinstance(block, Heading):
+            section = block.text
+        elif isinstance(block, Table | Export):
+            try:
+                yield section, _in_full(block)
+            except (NotAvailableError, TooLargeError) as reason:
+                warn(f"A table of the section {section!r} is not written. {reason}", CovastatsWarning)
+
+
+def _in_full(block: Table | Export) -> pd.DataFrame:
+    if isinstance(block, Export):
+        return block.compute()
+    if isinstance(block.data, Export):
+        return block.data.compute()
+    return pd.DataFrame(block.rows, columns=block.header) if block.data is None else block.data

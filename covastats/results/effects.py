@@ -50,12 +50,22 @@ Key = tuple[int, str, Any]
 
 
 class EffectTable:
-    """What ``get_margeff`` and ``decompose_effect`` return.
+    """Effects on probabilities, as ``get_margeff`` and ``decompose_effect`` return them.
+
+    An effect with gradient g in the coefficients has the standard error sqrt(g' V g). Printing the table shows
+    up to 60 rows.
 
     Attributes
     ----------
     description : str
         What was averaged, and how.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.COVA.from_formula("party ~ ideology + age", cs.datasets.anes96()).fit()
+    >>> res.get_margeff(variables="age").description
+    'Effects on each class probability, averaged over the rows.'
     """
 
     def __init__(
@@ -69,11 +79,54 @@ class EffectTable:
         self._labels, self._estimates, self._extras = labels, estimates, extras or {}
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each effect, with its 1 - alpha Wald interval. Under a ridge, p-values are NaN."""
+        """The effects as a long table.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals' level is 1 - alpha.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each effect. Its labels are ``variable``, ``level`` (None for a derivative), ``class`` or
+            ``target``, any ``stage``, and ``at_x`` for each x named in ``at``. Then come ``estimate``, ``std_err``,
+            ``statistic``, ``pvalue`` (NaN under a ridge) and Wald's limits, ``conf_low`` and ``conf_high``.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> res = cs.COVA.from_formula("party ~ ideology + age", cs.datasets.anes96()).fit()
+        >>> effects = res.get_margeff(variables="ideology").summary_frame(alpha=0.1)
+        >>> effects[["estimate", "conf_low", "conf_high"]].iloc[0].round(3).tolist()
+        [-0.103, -0.116, -0.09]
+        """
         return pd.DataFrame({**self._labels, **self._estimates.table(alpha), **self._extras})
 
     def summary(self, alpha: float = 0.05) -> str:
-        """The table as text, less the stages that have no part in their target."""
+        """The whole table as text, less the stages that have no part in their target.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals' level is 1 - alpha.
+
+        Returns
+        -------
+        str
+            The description, then a line for each effect.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> res = cs.COVA.from_formula("vote ~ age", cs.datasets.anes96()).fit()
+        >>> print(res.get_margeff().summary())
+        Effects on each class probability, averaged over the rows. Intervals are 95%.
+                           estimate    std_err  pvalue    conf_low  conf_high
+        variable class                                                       
+        age      Clinton  -0.001603  0.0009680   0.098   -0.003501  0.0002940
+                 Dole      0.001603  0.0009680   0.098  -0.0002940   0.003501
+        """
         return self._text(alpha, None)
 
     def __repr__(self) -> str:

@@ -76,12 +76,49 @@ class ProbabilityTable:
         return self._wide(np.exp(self._log_prob) * self._logs.std_err)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """1 - alpha intervals, symmetric in the logit. ``["conf_low"]`` and ``["conf_high"]`` are like ``prob``."""
+        """Intervals that are symmetric in the logit, expit(logit p +- z se / (p (1 - p))), and so inside [0, 1].
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals' level is 1 - alpha.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its ``["conf_low"]`` and ``["conf_high"]`` are each like `prob`.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> res = cs.COVA.from_formula("party ~ ideology + age", cs.datasets.anes96()).fit()
+        >>> limits = res.get_prediction({"ideology": 2, "age": 40}).conf_int()
+        >>> limits.xs("strong Democrat", axis="columns", level=1).iloc[0].round(2).to_dict()
+        {'conf_low': 0.41, 'conf_high': 0.55}
+        """
         low, high = self._logs.probability_limits(alpha)
         return pd.concat({"conf_low": self._wide(low), "conf_high": self._wide(high)}, axis=1)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each input ``row`` and event, with its estimate, error and interval."""
+        """The probabilities as a long table.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals' level is 1 - alpha.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each input ``row`` and event: ``estimate``, ``std_err``, ``conf_low`` and ``conf_high``.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> res = cs.COVA.from_formula("party ~ ideology + age", cs.datasets.anes96()).fit()
+        >>> list(res.get_prediction({"ideology": 2, "age": 40}).summary_frame())
+        ['row', 'class', 'estimate', 'std_err', 'conf_low', 'conf_high']
+        """
         limits = self.conf_int(alpha)
         wide = {
             "estimate": self.prob,
@@ -100,7 +137,31 @@ class ProbabilityTable:
 
 
 class Prediction(ProbabilityTable):
-    """What ``get_prediction`` returns: the class probabilities, and the other kinds on request."""
+    """Class probabilities with their errors, as ``get_prediction`` returns them.
+
+    A probability with gradient g in the coefficients has the standard error sqrt(g' V g). Errors, and the other
+    kinds of probability, are computed on first use. An incomplete row has NaN throughout.
+
+    Attributes
+    ----------
+    prob, se : pandas.DataFrame
+        The probabilities and their standard errors, rows by classes.
+    most_probable : pandas.Series
+        Each row's most probable class.
+    groups, stages : ProbabilityTable
+        The same ``prob``, ``se``, `conf_int` and `summary_frame`, for the tree's inner nodes and for each
+        branch given its node.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96(), cs.datasets.anes96_tree()).fit()
+    >>> prediction = res.get_prediction({"ideology": 6})
+    >>> prediction.most_probable.tolist()
+    ['strong Republican']
+    >>> prediction.groups.prob[["Democrat", "Republican"]].iloc[0].round(2).tolist()
+    [0.11, 0.66]
+    """
 
     def _other(self, of: Of) -> ProbabilityTable:
         return ProbabilityTable(self._fitted, self._encoded, self._nonestimable, of)

@@ -9,9 +9,8 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsWarning
 from covastats.files.writer import to_csv_text
-from covastats.report import Figure, Note, Paragraph, describe
-from covastats.report.builders import parts
-from covastats.report.builders.model import budget, contrasts, term_tests, validation
+from covastats.report import Figure, Note, Paragraph, common, describe
+from covastats.report.model import analysis, changes, held_out, term_tests
 
 FORMULA = "y ~ x + z + f"
 
@@ -44,9 +43,9 @@ def own_tables(results, rivals):
 
 @pytest.mark.parametrize("weights", [{}, {"sampling_weights": "w"}])
 def test_a_sampled_report_exports_all_rows_levels_and_terms(data, weights, tmp_path, monkeypatch):
-    monkeypatch.setattr(validation, "_MOST_ROWS", 500)
-    monkeypatch.setattr(contrasts, "_MOST_ROWS", 300)
-    monkeypatch.setattr(contrasts, "_MOST_VARIABLES", 2)
+    monkeypatch.setattr(held_out, "_MOST_ROWS", 500)
+    monkeypatch.setattr(changes, "_MOST_ROWS", 300)
+    monkeypatch.setattr(changes, "_MOST_VARIABLES", 2)
     monkeypatch.setattr(term_tests, "_MOST_FITS", 1)
     results = cs.COVA.from_formula(FORMULA, data, **weights).fit()
     document = describe(results)
@@ -61,8 +60,8 @@ def test_a_sampled_report_exports_all_rows_levels_and_terms(data, weights, tmp_p
 
 
 def test_sections_too_slow_for_the_document_are_still_exported(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "ONE_FIT", 1)
-    monkeypatch.setattr(budget, "_JOINT_COVARIANCE", 1)
+    monkeypatch.setattr(held_out, "_BUDGET", 1)
+    monkeypatch.setattr(analysis, "_JOINT_COVARIANCE", 1)
     results = cs.OVA.from_formula(FORMULA, data).fit()
     document = describe(results)
     assert (
@@ -92,7 +91,7 @@ def test_a_held_out_loss_that_the_search_would_flatter_is_not_exported(data, tmp
 
 
 def test_searches_comparisons_and_bounds_export_their_own_tables(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "TABLE_ROWS", 1)
+    monkeypatch.setattr(common, "TABLE_ROWS", 1)
     model = cs.COVA.from_formula("y ~ z", data)
     search = cs.search_tree(model, bootstrap=3)
     assert written(search, tmp_path) == [

@@ -11,7 +11,8 @@ import pytest
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.report import Bullets, Figure, Note, Paragraph, Table, describe
-from covastats.report.builders.model import budget, coefficients, contrasts, term_tests
+from covastats.report.model import changes, coefficients, held_out, term_tests
+from covastats.report.model.analysis import Analysis
 from support import simulate
 from support_plots import HOSTILE
 from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_text, visit
@@ -99,8 +100,8 @@ def test_a_loaded_model_says_what_needs_rows(demo, tmp_path):
 
 
 def test_work_beyond_the_budget_is_cut_and_said_to_be(monkeypatch):
-    monkeypatch.setattr(budget, "ONE_FIT", 1e6)
-    monkeypatch.setattr(budget, "ALL_TESTS", 1e6)
+    monkeypatch.setattr(held_out, "_BUDGET", 1e6)
+    monkeypatch.setattr(term_tests, "_BUDGET", 1e6)
     text = prose(outline_of(cs.COVA(*simulate(8_000, 3, 4)).fit()))
     assert text.count("rows drawn at random from 8,000") == 2 and "these are Wald tests" in text
 
@@ -167,7 +168,7 @@ def test_a_total_without_power_does_not_hide_clear_stages():
     y = np.where(x + rng.logistic(size=1500) > 1, 0, rng.integers(1, 8, 1500))
     results = cs.COVA.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x})).fit(groups=np.arange(1500) % 8)
     assert results.anova()["pvalue"].iloc[-1] > 0.01
-    assert term_tests.section(results)[1]["x"] < 1e-6
+    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-6
 
 
 def test_no_figure_of_the_demo_needs_much_over_half_a_page(demo):
@@ -199,7 +200,7 @@ def dosed(n_classes):
 
 @pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])
 def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, terms, monkeypatch):
-    monkeypatch.setattr(contrasts, "_MOST_VARIABLES", 2)
+    monkeypatch.setattr(changes, "_MOST_VARIABLES", 2)
     data = dosed(n_classes)
     shuffled = data.assign(
         dose=pd.Categorical(data["dose"], [f"d{level}" for level in (4, 7, 0, 2, 6, 1, 5, 3)])
@@ -220,7 +221,7 @@ def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
     for first in reversed(range(n_classes)):
         order = np.roll(range(n_classes), -first)
         results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], order))).fit()
-        texts |= set(coefficients.clearest(results))
+        texts |= set(coefficients.slope_findings(Analysis.of(results)))
     (text,) = texts
     assert f"“{n_classes - 1} vs 0” by {np.exp(abs(results.params.loc['x'].iloc[-1])):.2f} " in text
 

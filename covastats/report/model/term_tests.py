@@ -7,15 +7,19 @@ import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.formatting import at_least
+from covastats.inference.fit import Fit
 from covastats.inference.hypotheses.chi_square import WALD_F, ChiSquare, require_unshrunken
-from covastats.report.builders import parts
-from covastats.report.builders.model import budget
-from covastats.report.builders.model.coefficients import column_sizes
-from covastats.report.builders.model.section import Section, grouped_table, in_words, stage_numbers
+from covastats.plots.labels import wrap
+from covastats.report import common
+from covastats.report.common import Section, grouped_table, in_words
 from covastats.report.content import Block, Export, Heading, Note
-from covastats.results.results import Results, fitted_of
+from covastats.report.model.analysis import Analysis
+from covastats.report.model.coefficients import column_sizes, stage_numbers
 
 _TABLE_ROWS = 60
+_NAME_WIDTH = 70
+# Multiplications in one pass of all the refits.
+_BUDGET = 3e10
 _MOST_WALD_TESTS = 100
 _MOST_FITS = 1_500
 _MOST_RESTRICTIONS = 600
@@ -27,24 +31,25 @@ _MARGINAL = (
 _UNADJUSTED = "No p-value or interval is adjusted for the number of comparisons."
 
 
-def section(results: Results) -> tuple[Section, pd.Series]:
+def section(analysis: Analysis) -> tuple[Section, pd.Series]:
     """The section, and each tested term's p-value over all stages."""
-    heading, export = Heading("Tests"), Export(partial(_all_tests, results))
+    heading, export = Heading("Tests"), Export(partial(_all_tests, analysis))
     try:
-        table, notes = _tests(results)
+        table, notes = _tests(analysis)
     except NotAvailableError as reason:
         return Section([heading, Note(str(reason))]), pd.Series(dtype=float)
     except TooLargeError as reason:
         return Section([heading, Note(str(reason)), export]), pd.Series(dtype=float)
     blocks: list[Block] = [heading, *map(Note, notes)]
     if len(table):
-        blocks.append(_table(results, table, export if notes else table))
+        blocks.append(_table(analysis.fit, table, export if notes else table))
     elif notes:
         blocks.append(export)
-    return Section(blocks, methods=[f"{_MARGINAL if notes else _TYPE_TWO} {_UNADJUSTED}"]), _evidence(table)
+    methods = f"{_MARGINAL if notes else _TYPE_TWO} {_UNADJUSTED}"
+    return Section(blocks, methods=[methods]), _term_pvalues(table)
 
 
-def _evidence(table: pd.DataFrame) -> pd.Series:
+def _term_pvalues(table: pd.DataFrame) -> pd.Series:
     """Each term's p-value. With few clusters the total has little power, so the stages' Bonferroni bound serves."""
     is_total = table["stage"] == "total"
     totals, stages = table[is_total].set_index("term"), table[~is_total].groupby("term")["pvalue"]
@@ -52,74 +57,78 @@ def _evidence(table: pd.DataFrame) -> pd.Series:
     return totals["pvalue"].mask((totals["test"] == WALD_F) & bound.notna(), bound)
 
 
-def _tests(results: Results) -> tuple[pd.DataFrame, list[str]]:
-    fit = fitted_of(results).fit
+def _tests(analysis: Analysis) -> tuple[pd.DataFrame, list[str]]:
+    """The table of ``anova()``; or Wald tests in its place, with a note that says why."""
+    fit = analysis.fit
     if not fit.encoder.terms:
         raise NotAvailableError("The model has no terms to test.")
     require_unshrunken(fit, "A chi-square test")
-    budget.require_joint_covariance(results, "Tests", "anova()")
-    row, factors = budget.fit_cost(results)
-    n_terms = len(fit.encoder.terms)
-    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.structure.contrasts)
-    cost = 0 if (not fit.variance.trusts_likelihood) else n_terms * (row * budget.n_rows(results) + factors)
-    if _lacks_rows(results):
+    analysis.require_joint_covariance("Tests", "anova()")
+    if _lacks_rows(analysis):
         reason = "Likelihood-ratio tests need the rows of the fit, which a saved model does not hold"
-    elif cost > budget.ALL_TESTS or n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
+    elif _is_anova_slow(analysis):
         reason = "The tests by stage that anova() gives would be too slow for a report"
     else:
-        return results.anova(), []
-    table = _wald_tests(results, _weightiest_terms(results), _MOST_RESTRICTIONS)
+        return analysis.results.anova(), []
+    table = _wald_tests(analysis, _terms_to_test(fit), _MOST_RESTRICTIONS)
     note = f"{reason}, so these are Wald tests over all stages."
     if untested := [f"“{term}”" for term in fit.encoder.terms if term not in set(table["term"])]:
         note += f" Not tested, for their number, size or part in an interaction: {in_words(untested)}."
     return table, [note]
 
 
-def _lacks_rows(results: Results) -> bool:
-    return fitted_of(results).training is None and bool(fitted_of(results).fit.variance.trusts_likelihood)
+def _lacks_rows(analysis: Analysis) -> bool:
+    return analysis.fitted.training is None and analysis.fit.variance.trusts_likelihood
 
 
-def _all_tests(results: Results) -> pd.DataFrame:
+def _is_anova_slow(analysis: Analysis) -> bool:
+    fit = analysis.fit
+    n_terms = len(fit.encoder.terms)
+    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.structure.contrasts)
+    if n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
+        return True
+    # A likelihood ratio refits the model for each term, and a Wald test does not.
+    per_row, factoring = analysis.pass_cost()
+    return fit.variance.trusts_likelihood and n_terms * (per_row * analysis.n_rows + factoring) > _BUDGET
+
+
+def _all_tests(analysis: Analysis) -> pd.DataFrame:
     """``anova()``, or for a model that lacks the rows for it, Wald tests of any number and size."""
-    if _lacks_rows(results):
-        return _wald_tests(
-            results, list(fitted_of(results).fit.encoder.terms), fitted_of(results).fit.solution.coef.size
-        )
-    return results.anova()
+    if _lacks_rows(analysis):
+        return _wald_tests(analysis, list(analysis.fit.encoder.terms), analysis.fit.solution.coef.size)
+    return analysis.results.anova()
 
 
-def _weightiest_terms(results: Results) -> list[str]:
+def _terms_to_test(fit: Fit) -> list[str]:
     """The terms to test. Those of several columns all come first, as their columns' sizes depend on the coding."""
-    by_column = column_sizes(results)
+    by_column = column_sizes(fit)
     sizes = pd.Series(
         {
             name: by_column[term.columns[0]] if len(term.columns) == 1 else np.inf
-            for name, term in fitted_of(results).fit.encoder.terms.items()
+            for name, term in fit.encoder.terms.items()
         }
     )
-    return list(sizes.index[parts.largest(sizes, _MOST_WALD_TESTS)])
+    return list(sizes.index[common.largest(sizes, _MOST_WALD_TESTS)])
 
 
-def _wald_tests(results: Results, names: list[str], most_restrictions: int) -> pd.DataFrame:
-    terms = fitted_of(results).fit.encoder.terms
+def _wald_tests(analysis: Analysis, names: list[str], most_restrictions: int) -> pd.DataFrame:
+    terms = analysis.fit.encoder.terms
     rows = [
-        (name, "total", outcome.statistic, outcome.df, outcome.pvalue, outcome.test)
+        (name, "total", test.statistic, test.df, test.pvalue, test.test)
         for name in names
         if not any(other.factors > terms[name].factors for other in terms.values())
-        and (outcome := _wald(results, name, most_restrictions)) is not None
+        and (test := _wald(analysis, name, most_restrictions)) is not None
     ]
     return pd.DataFrame(rows, columns=["term", "stage", "statistic", "df", "pvalue", "test"])
 
 
-def _wald(results: Results, term: str, most_restrictions: int) -> ChiSquare | None:
+def _wald(analysis: Analysis, term: str, most_restrictions: int) -> ChiSquare | None:
     """A term's test. Where stages are independent their statistics add, which keeps the matrices small."""
-    fit = fitted_of(results).fit
+    fit = analysis.fit
     columns = list(fit.encoder.terms[term].columns)
     stages = np.flatnonzero(fit.structure.allowed[:, columns].any(axis=1)).tolist()
     sizes = [len(columns) * fit.stages[stage].branching.n_free for stage in stages]
-    independent = (
-        fit.structure.tree is not None and fit.structure.is_separable and bool(fit.variance.trusts_likelihood)
-    )
+    independent = fit.has_independent_stages
     if sum(sizes) <= (_MOST_RESTRICTIONS if independent else most_restrictions):
         batches = [stages]
     elif independent and sum(size**3 for size in sizes) <= 4 * most_restrictions**3:
@@ -127,29 +136,28 @@ def _wald(results: Results, term: str, most_restrictions: int) -> ChiSquare | No
     else:
         return None
     try:
-        found = pd.DataFrame([results.wald_test(term, stages=batch) for batch in batches])
+        found = pd.DataFrame([analysis.results.wald_test(term, stages=batch) for batch in batches])
     except NotAvailableError:
         return ChiSquare(np.nan, 0, "none possible")
     return ChiSquare.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.variance)
 
 
-def _table(results: Results, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
-    by_stage = (
-        len(fitted_of(results).fit.stages) > 1
-        and len(table) <= _TABLE_ROWS
-        and (table["stage"] != "total").any()
-    )
+def _table(fit: Fit, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
+    by_stage = len(fit.stages) > 1 and len(table) <= _TABLE_ROWS and (table["stage"] != "total").any()
     kinds = table["test"].unique()
     columns = {name: header for name, header in _COLUMNS.items() if name != "test" or len(kinds) > 1}
     caption = "Tests that a term has no effect" + (f" ({kinds[0]})." if len(kinds) == 1 else ".")
     if by_stage:
-        names = stage_numbers(results) | {"total": "All stages"}
+        names = {
+            name: wrap(f"[{index}] {name}", _NAME_WIDTH, 1) for name, index in stage_numbers(fit).items()
+        }
+        names["total"] = "All stages"
         shown = table.assign(group=table["term"], label=table["stage"].map(names))
     else:
         totals = table[table["stage"] == "total"]
-        shown = totals.iloc[parts.largest(totals["statistic"] - totals["df"], _TABLE_ROWS // 2)]
+        shown = totals.iloc[common.largest(totals["statistic"] - totals["df"], _TABLE_ROWS // 2)]
         shown = shown.assign(group="", label=shown["term"])
         columns["label"] = "Term"
-        caption += " Each covers all stages." * (len(fitted_of(results).fit.stages) > 1)
-        caption += parts.left_out(len(shown), len(totals), "terms")
+        caption += " Each covers all stages." * (len(fit.stages) > 1)
+        caption += common.left_out(len(shown), len(totals), "terms")
     return grouped_table(data, shown, caption, columns, {"statistic": at_least(2)})

@@ -1,8 +1,8 @@
-"""Sections and phrases that several reports share."""
+"""Sections, figures, tables and phrases that several reports share."""
 
 import platform
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import Format, count, percent
-from covastats.plots.forest import LABEL_WIDTH
-from covastats.report.content import Block, Figure, Heading, Note, Paragraph, Table
+from covastats.formatting import Format, count, p_value, percent, shared_format
+from covastats.plots.forest import LABEL_WIDTH, two_errors
+from covastats.report.content import Block, Export, Figure, Heading, Note, Paragraph, Table
 from covastats.tree import Tree
 from covastats.version import __version__
 
@@ -21,6 +21,9 @@ from covastats.version import __version__
 FIGURE_ROWS = 30
 TREE_LEAVES = 40
 TABLE_ROWS = 100
+# Of every test and interval in a model's report.
+ALPHA = 0.05
+_ON_ONE_SCALE = ("estimate", "std_err", "conf_low", "conf_high")
 _LINES_IN_A_PART = 18
 _LONGEST_NAME_IN_PROSE = 80
 
@@ -28,6 +31,15 @@ CALIBRATION = (
     "Observed against predicted frequency of each two-way stage's first branch, and of every branch of a wider "
     "stage and its most probable one. Points on the diagonal are calibrated; hollow ones rest on fewer than ten rows."
 )
+
+
+@dataclass(frozen=True)
+class Section:
+    """A section's ``blocks``, and what it adds to the report's opening and closing."""
+
+    blocks: Sequence[Block]
+    findings: Sequence[str] = ()
+    methods: Sequence[str] = ()
 
 
 def figure(plot: Callable[..., object], result: Any, caption: str, **options: Any) -> Figure:
@@ -91,22 +103,76 @@ def model_table(
     return replace(table, data=models)
 
 
+def grouped_table(
+    data: pd.DataFrame | Export,
+    shown: pd.DataFrame,
+    caption: str,
+    columns: Mapping[str, str],
+    formats: Mapping[Any, Format] | None = None,
+) -> Table:
+    """The rows ``shown``, under the headings in their ``group`` column. All of ``data`` is exported.
+
+    Columns with nothing in them, such as the p-values of a shrunken fit, are left out.
+    """
+    filled = {name: header for name, header in columns.items() if shown[name].notna().any()}
+    usual: dict[Any, Format] = {"pvalue": p_value} if "pvalue" in filled else {}
+    if scale := [name for name in _ON_ONE_SCALE if name in filled]:
+        usual |= dict.fromkeys(scale, shared_format(shown[scale].to_numpy(dtype=float)))
+    table = Table.from_frame(
+        shown.reset_index(drop=True),
+        caption,
+        columns=filled,
+        formats=usual | dict(formats or {}),
+        max_rows=len(shown),
+    )
+    return replace(table, groups=list(shown["group"]), data=data)
+
+
 def left_out(shown: int, total: int, things: str) -> str:
     """The sentence that ends a caption when only some rows are shown."""
-    return "" if shown == total else f" Of {total:,} {things}, the {shown} that weigh most here are shown."
+    return (
+        "" if shown == total else f" Of {count(total)} {things}, the {shown} that weigh most here are shown."
+    )
 
 
 def tree_section(result: Any, caption: str) -> list[Block]:
     """The drawing of a result's tree, if it fits a page."""
     leaves = len(result.tree.leaves)
     if leaves > TREE_LEAVES:
-        return [Heading("Tree"), Note(f"With {leaves:,} classes the tree is too large to draw here.")]
+        return [Heading("Tree"), Note(f"With {count(leaves)} classes the tree is too large to draw here.")]
     return [Heading("Tree"), figure(plots.tree, result, caption)]
 
 
-def shape(tree: Tree) -> str:
-    """The size of a tree, such as "3 classes in 2 stages"."""
-    return f"{count(len(tree.leaves), 'class', 'classes')} in {count(len(tree.nodes), 'stage')}"
+def shape(n_classes: int, n_stages: int) -> str:
+    """The size of a model, such as "3 classes in 2 stages"."""
+    return f"{count(n_classes, 'class', 'classes')} in {count(n_stages, 'stage')}"
+
+
+def tree_shape(tree: Tree) -> str:
+    """The same for a tree."""
+    return shape(len(tree.leaves), len(tree.nodes))
+
+
+def observations(nobs: float, n_clusters: int | None) -> str:
+    """The size of a sample, such as "944 observations in 60 clusters"."""
+    return count(nobs, "observation") + ("" if n_clusters is None else f" in {count(n_clusters, 'cluster')}")
+
+
+def is_clear(difference: Any, std_err: Any) -> Any:
+    """Whether a difference, or each of several, is infinite or has a bar in the figures that misses zero."""
+    bar = two_errors(difference, std_err)
+    return np.isinf(bar["estimate"]) | (bar["conf_low"] > 0) | (bar["conf_high"] < 0)
+
+
+def in_words(items: Sequence[str], most: int = 6) -> str:
+    """A list as a sentence has it: "a, b and c"."""
+    shown = [*items[:most], f"{count(len(items) - most)} more"] if len(items) > most + 1 else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def stage_list(positions: Iterable[int]) -> str:
+    """Some stages by number, such as "[0] and [2]"."""
+    return in_words([f"[{position}]" for position in positions])
 
 
 def stage_name(stages: pd.DataFrame, position: int) -> str:
@@ -126,19 +192,18 @@ def fits_in_prose(name: str) -> bool:
 
 def largest_share(stages: pd.DataFrame, measure: str) -> list[str]:
     """The finding about where a regret or a log-loss arises, if there is one to make."""
-    parts = stages["contribution"].to_numpy()
-    top, infinite = int(np.argmax(parts)), int(np.isinf(parts).sum())
+    contributions = stages["contribution"].to_numpy()
+    top, infinite = int(np.argmax(contributions)), int(np.isinf(contributions).sum())
     if infinite:
         others = f", and at {count(infinite - 1, 'other stage')}" if infinite > 1 else ""
         return [
             f"The {measure} is infinite because a branch that occurs was given probability 0 at "
             f"{stage_name(stages, top)}{others}."
         ]
-    if len(parts) == 1 or not parts.sum() > 1e-12:
+    if len(contributions) == 1 or not contributions.sum() > 1e-12:
         return []
-    return [
-        f"The largest share of it, {percent(parts[top] / parts.sum(), 0)}, arises at {stage_name(stages, top)}."
-    ]
+    share = percent(contributions[top] / contributions.sum(), 0)
+    return [f"The largest share of it, {share}, arises at {stage_name(stages, top)}."]
 
 
 def methods_section(paragraphs: Iterable[str], libraries: Iterable[str] = ("numpy", "pandas")) -> list[Block]:

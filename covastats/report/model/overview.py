@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from covastats.formatting import count, percent
+from covastats.inference.fit import Fit
 from covastats.plots.inputs import in_reading_order
-from covastats.report.builders import parts
-from covastats.report.builders.model.section import Section, in_words
+from covastats.report import common
+from covastats.report.common import Section
 from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
+from covastats.report.model.analysis import Analysis
 from covastats.results.lcova import LCOVAResults
-from covastats.results.results import Results, fitted_of
 
 _MODELS = {
     "COVA": "COVA (nested dichotomies; on a chain, the sequential logit) fits one logit at each node of the class "
@@ -24,12 +25,6 @@ _MODELS = {
     "branch, which starts at the Softmax fit and is shrunk toward it. A class's probability is the product "
     "along its path.",
 }
-_ERRORS = {
-    "nonrobust": "Standard errors are model-based.",
-    "HC0": "Standard errors are robust (the HC0 sandwich).",
-    "cluster": "Standard errors are cluster-robust.",
-}
-_ESTIMATORS = {"ml": "ML", "firth": "Firth"}
 _STAGE_COLUMNS = {
     "rows": "Rows",
     "n_params": "Coefficients",
@@ -46,47 +41,46 @@ _LEVERAGE_COLUMNS = {
 }
 
 
-def subtitle(results: Results) -> str:
+def subtitle(fit: Fit) -> str:
     """The size of the model."""
-    fit = fitted_of(results).fit
-    shape = f"{count(len(fit.classes), 'class', 'classes')} in {count(len(fit.stages), 'stage')}"
-    clusters = "" if fit.sample.n_clusters is None else f" in {count(fit.sample.n_clusters, 'cluster')}"
-    return (
-        f"{shape}; {count(results.nobs, 'observation')}{clusters}; {count(results.n_params, 'coefficient')}"
-    )
+    shape = common.shape(len(fit.classes), len(fit.stages))
+    sample = common.observations(fit.nobs, fit.sample.n_clusters)
+    return f"{shape}; {sample}; {count(fit.solution.n_params, 'coefficient')}"
 
 
-def section(results: Results) -> Section:
+def section(analysis: Analysis) -> Section:
     """The formula, the tree and each stage's fit."""
-    fit, stages = fitted_of(results).fit, results.stage_table()
-    has_tree = fit.structure.tree is not None and len(stages) > 1
+    results, fit = analysis.results, analysis.fit
     caption = "The stages, each with the rows that reach it and its log-loss on them, in nats."
-    table = parts.stage_table(
-        stages.assign(estimator=stages["estimator"].replace(_ESTIMATORS)),
-        "The fit of each stage, on its own training rows. McFadden's pseudo-R² is the share of the log-loss of "
-        "the branch frequencies that the stage removes.",
-        _STAGE_COLUMNS,
-        stages["rows"],
+    heading, *drawing = (
+        common.tree_section(results, caption) if fit.structure.is_hierarchical else [Heading("Model")]
     )
-    heading, *drawing = parts.tree_section(results, caption) if has_tree else [Heading("Model")]
-    blocks = [heading, Paragraph(_specification(results)), *drawing, replace(table, data=stages)]
-    methods = [f"{_MODELS[fit.kind]} {_ERRORS[results.cov_type]} {_intervals(results)}"]
+    blocks = [heading, Paragraph(_specification(fit)), *drawing, _stage_table(fit, results.stage_table())]
     if not isinstance(results, LCOVAResults):
-        return Section(blocks, methods=methods)
-    return Section([*blocks, _leverage(results)], [_leverage_finding(results)], methods)
+        return Section(blocks, methods=[_methods(fit)])
+    return Section(
+        [*blocks, _leverage_table(results.leverage)], [_leverage_finding(results.leverage)], [_methods(fit)]
+    )
 
 
-def _intervals(results: Results) -> str:
-    text = "Intervals are 95% Wald intervals."
-    fits = fitted_of(results).fit.solution.fits
-    has_profiles = any(stage.estimator == "firth" and stage.separation != "none" for stage in fits)
-    if has_profiles and fitted_of(results).fit.variance.trusts_likelihood:
+def _stage_table(fit: Fit, stages: pd.DataFrame) -> Table:
+    labels = {name: penalty.label for name, penalty in fit.estimators.items()}
+    caption = (
+        "The fit of each stage, on its own training rows. McFadden's pseudo-R² is the share of the log-loss of "
+        "the branch frequencies that the stage removes."
+    )
+    shown = stages.assign(estimator=stages["estimator"].replace(labels))
+    return replace(common.stage_table(shown, caption, _STAGE_COLUMNS, stages["rows"]), data=stages)
+
+
+def _methods(fit: Fit) -> str:
+    text = f"{_MODELS[fit.kind]} Standard errors are {fit.variance.description}. Intervals are 95% Wald intervals."
+    if fit.needs_profiles:
         text += " A separated stage's coefficients have intervals and p-values from the penalised profile likelihood."
     return text
 
 
-def _specification(results: Results) -> str:
-    fit = fitted_of(results).fit
+def _specification(fit: Fit) -> str:
     if fit.encoder.formula is None:
         text = f"The model was built from arrays, with {count(len(fit.encoder.names), 'column')}."
     else:
@@ -99,72 +93,74 @@ def _specification(results: Results) -> str:
     return text + (f" Clusters are given by “{fit.sample.cluster_name}”." if fit.sample.cluster_name else "")
 
 
-def _leverage(results: LCOVAResults) -> Table:
-    table = results.leverage
+def _leverage_table(table: pd.DataFrame) -> Table:
     caption = (
         "Leverage. At infinite strength a head stays at Softmax. A gain is the fall in held-out log-loss, in "
         "nats for each observation; as the best of several, it is a little flattering."
     )
     shown = table.assign(paid=table["paid"].astype(object).map({True: "yes", False: "no"}))
     columns = {name: header for name, header in _LEVERAGE_COLUMNS.items() if table[name].notna().any()}
-    return replace(parts.stage_table(shown, caption, columns, table["gain"].fillna(0)), data=table)
+    return replace(common.stage_table(shown, caption, columns, table["gain"].fillna(0)), data=table)
 
 
-def _leverage_finding(results: LCOVAResults) -> str:
-    moved = [f"[{stage}]" for stage in np.flatnonzero(np.isfinite(results.leverage["strength"]))]
-    if not moved:
+def _leverage_finding(table: pd.DataFrame) -> str:
+    moved = np.flatnonzero(np.isfinite(table["strength"]))
+    if not len(moved):
         return "No head moved from its start, so this model predicts exactly as Softmax does."
-    return f"{len(moved):,} of {count(len(results.stages), 'head')} moved from Softmax: {in_words(moved)}."
+    return (
+        f"{count(len(moved))} of {count(len(table), 'head')} moved from Softmax: {common.stage_list(moved)}."
+    )
 
 
-def cautions(results: Results) -> list[Block]:
+def cautions(fit: Fit) -> list[Block]:
     """A warning to stand under the findings, if they rest on a fit that is not an ordinary one."""
-    fit, fits = fitted_of(results).fit, fitted_of(results).fit.solution.fits
+    fits, sample = fit.solution.fits, fit.sample
     troubles = {
         "did not converge": [not stage.converged for stage in fits],
         "had infinite coefficients (separation)": [stage.infinite_directions is not None for stage in fits],
-        "had separated rows, and so Firth's estimates": [
-            stage.separation != "none" and stage.infinite_directions is None for stage in fits
+        f"had separated rows, and so {fit.penalty.label}'s estimates": [
+            stage.is_kept_finite for stage in fits
         ],
         "had coefficients that cannot be estimated (aliasing)": [
             stage in fit.solution.aliased_stages for stage in range(len(fits))
         ],
     }
     texts = [
-        f"Stage{'s' * (len(stages) > 1)} {in_words([f'[{stage}]' for stage in stages])} {trouble}."
+        f"Stage{'s' * (len(stages) > 1)} {common.stage_list(stages)} {trouble}."
         for trouble, mask in troubles.items()
         if len(stages := np.flatnonzero(mask))
     ]
-    if results.n_dropped:
-        texts.append(f"Missing values removed {results.n_dropped:,} of {count(fit.sample.n_rows, 'row')}.")
+    if sample.n_dropped:
+        texts.append(f"Missing values removed {count(sample.n_dropped)} of {count(sample.n_rows, 'row')}.")
     if fit.structure.is_searched:
         texts.append("These data chose the tree, which p-values and intervals ignore.")
     return [Note(" ".join([*texts, "See Diagnostics."]), "warning")] if texts else []
 
 
-def diagnostics(results: Results) -> Section:
+def diagnostics(analysis: Analysis) -> Section:
     """The fit's notes, what was checked and found sound, and the classes' counts."""
-    fit, sound = fitted_of(results).fit, []
+    results, fit = analysis.results, analysis.fit
+    sound = []
     if not results.n_dropped:
         sound.append("No row was dropped for missing values.")
     if results.converged:
         sound.append("Every stage converged.")
     # Fits with a penalty are not checked for either.
-    if all(stage.estimator == "ml" and stage.separation == "none" for stage in fit.solution.fits):
+    if all(stage.is_maximum_likelihood and stage.separation == "none" for stage in fit.solution.fits):
         sound.append("No stage is separated.")
         sound += [] if fit.solution.aliased_stages else ["No coefficient is aliased."]
     notes = [*results.notes, *([" ".join(sound)] if sound else [])]
-    return Section([Heading("Diagnostics"), Bullets(notes), _counts(results)])
+    return Section([Heading("Diagnostics"), Bullets(notes), _class_table(analysis)])
 
 
-def _counts(results: Results) -> Table:
-    fit = fitted_of(results).fit
+def _class_table(analysis: Analysis) -> Table:
+    fit = analysis.fit
     index = pd.Index(fit.structure.labels, name="class", tupleize_cols=False)
     share = fit.totals.weight / fit.totals.weight.sum()
     data = pd.DataFrame({"nobs": fit.totals.nobs, "share": share}, index)
-    data = in_reading_order(data.assign(label=index), "label", results).drop(columns="label")
-    shown = data.iloc[parts.largest(-data["nobs"], parts.FIGURE_ROWS)].rename_axis("Class")
-    cut = "" if len(shown) == len(data) else f" Of {len(data):,}, the {len(shown)} rarest are shown."
+    data = in_reading_order(data.assign(label=index), "label", analysis.results).drop(columns="label")
+    shown = data.iloc[common.largest(-data["nobs"], common.FIGURE_ROWS)].rename_axis("Class")
+    cut = "" if len(shown) == len(data) else f" Of {count(len(data))}, the {len(shown)} rarest are shown."
     columns = {
         "nobs": "Observations",
         "share": "Weighted share" if fit.sample.has_sampling_weights else "Share",

@@ -1,22 +1,29 @@
-"""A document as a PDF. Its text reaches the one fixed typst template as JSON, never as markup."""
+"""A document as an HTML page or as a PDF. Both come from one outline, each through its own template.
+
+Users' text reaches the templates as data, never as markup.
+"""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import jinja2
 import matplotlib
 import numpy as np
-import typst
 
 from covastats.arrays import Array
 from covastats.plots.labels import text_width
 from covastats.report import svg
-from covastats.report.content import Document
-from covastats.report.outline import outline
+from covastats.report.content import Document, Export, Figure, Heading, Table
+from covastats.version import __version__
 
+_FEWEST_IN_CONTENTS = 2
+_LONGEST_BESIDE_NUMBERS = 70
 # In points, as in the template: the text's width, a table's typical character, a cell's padding.
 _TEXT_WIDTH = 476.0
 _CHARACTER = 4.7
@@ -24,9 +31,81 @@ _PADDING = 9.0
 _NARROWEST_TEXT = 20
 
 
-def render(document: Document) -> bytes:
-    """The PDF."""
-    data = outline(document)
+def _outline(document: Document) -> dict[str, Any]:
+    """The title, the blocks, each with its ``type``, and the headings that the contents list."""
+    blocks: list[dict[str, Any]] = []
+    section: list[int] = []
+    seen: Counter[str] = Counter()
+    for block in document.blocks:
+        if isinstance(block, Export):
+            continue
+        kind = type(block).__name__
+        data = {**vars(block), "type": kind.lower()}
+        if isinstance(block, Heading):
+            # A heading can be only one level below the one before it.
+            level = min(block.level, len(section) + 1)
+            section = [*section, 0][:level]
+            section[-1] += 1
+            data |= {"level": level, "number": ".".join(map(str, section))}
+        elif isinstance(block, Table | Figure):
+            seen[kind] += 1
+            data["number"] = f"{kind} {seen[kind]}"
+        if isinstance(block, Table):
+            del data["data"]
+            data |= {"own_line": _own_lines(block), "opens": _openings(block)}
+        blocks.append(data)
+    contents = [block for block in blocks if block["type"] == "heading" and block["level"] <= 2]
+    return {
+        "title": document.title,
+        "subtitle": document.subtitle,
+        "footer": f"covastats {__version__}",
+        "contents": contents if len(contents) >= _FEWEST_IN_CONTENTS else [],
+        "blocks": blocks,
+    }
+
+
+def _own_lines(table: Table) -> list[bool]:
+    """Which rows have so long a name that it goes above their numbers, across the whole table."""
+    crowded = not table.numeric[0] and sum(table.numeric) >= 3
+    return [crowded and len(row[0]) > _LONGEST_BESIDE_NUMBERS for row in table.rows]
+
+
+def _openings(table: Table) -> list[str]:
+    """For each row, the heading of the group that it opens, if it opens one."""
+    groups = table.groups or [""] * len(table.rows)
+    return [group if group != before else "" for before, group in pairwise(["", *groups])]
+
+
+def as_html(document: Document) -> str:
+    """One HTML file that needs no network and no script."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("covastats.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["inline_svg"] = _inline_svg
+    return environment.get_template("report.html.jinja").render(_outline(document))
+
+
+def _inline_svg(source: str, name: str) -> str:
+    """An SVG fit to stand in a page beside others: its ids start with ``name``, and it styles nothing else."""
+    root, prefix = svg.parse(source), name.lower().replace(" ", "-") + "-"
+    for element in root.iter():
+        element[:] = [child for child in element if child.tag not in ("style", "metadata")]
+    svg.rename(root, {old: prefix + old for old in svg.ids(root)})
+    # The page's text is larger than the PDF's, so figures grow to match.
+    width = float(root.attrib["viewBox"].split()[2]) * 1.6
+    root.set("style", f"max-width: {width:.0f}px")
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def as_pdf(document: Document) -> bytes:
+    """The PDF, which typst sets from the outline as JSON."""
+    import typst  # a page does not need it
+
+    data = _outline(document)
     for block in data["blocks"]:
         if block["type"] == "table":
             block["parts"] = list(_parts(block))

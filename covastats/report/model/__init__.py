@@ -1,0 +1,69 @@
+"""The report of a fitted model. Each module writes one section, with its findings and its methods."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
+from covastats.report import common
+from covastats.report.common import Section
+from covastats.report.content import Bullets, Document, Export, Heading, Note
+from covastats.report.model import coefficients, effects, held_out, overview, term_tests
+from covastats.report.model.analysis import Analysis
+from covastats.results.results import Results
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
+
+
+def model_report(results: Results) -> Document:
+    """The findings of all the sections, the sections themselves, and then their methods."""
+    analysis = Analysis.of(results)
+    fit = analysis.fit
+    # The report itself states whatever these would warn of.
+    with silenced(CovastatsWarning):
+        sections = _sections(analysis)
+    blocks = [
+        Heading("Findings"),
+        Bullets([finding for section in sections for finding in section.findings]),
+        *overview.cautions(fit),
+        *(block for section in sections for block in section.blocks),
+        *common.methods_section((text for section in sections for text in section.methods), _LIBRARIES),
+    ]
+    return Document(f"{fit.kind} model of {fit.response}", blocks, overview.subtitle(fit))
+
+
+def _sections(analysis: Analysis) -> list[Section]:
+    tests, pvalues = term_tests.section(analysis)
+    return [
+        overview.section(analysis),
+        _section_or_reason(
+            "Held-out log-loss",
+            build=lambda: held_out.section(analysis),
+            instead=lambda: held_out.in_sample_findings(analysis),
+            exports=held_out.exports(analysis),
+        ),
+        coefficients.section(analysis),
+        tests,
+        _section_or_reason(
+            "Effects",
+            build=lambda: effects.section(analysis, pvalues),
+            instead=lambda: coefficients.slope_findings(analysis),
+            exports=[effects.export(analysis.results)],
+        ),
+        overview.diagnostics(analysis),
+    ]
+
+
+def _section_or_reason(
+    title: str, build: Callable[[], Section], instead: Callable[[], Sequence[str]], exports: Sequence[Export]
+) -> Section:
+    """A section under its title, or else the reason that there is none, with the findings ``instead``.
+
+    A section that is only too slow for a report keeps its ``exports``.
+    """
+    try:
+        section = build()
+    except NotAvailableError as reason:
+        section = Section([Note(str(reason))], instead())
+    except TooLargeError as reason:
+        section = Section([Note(str(reason)), *exports], instead())
+    return replace(section, blocks=[Heading(title), *section.blocks])

@@ -1,0 +1,402 @@
+"""How well a model predicts rows that it has not seen: its cross-validation, and what that shows by stage."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from covastats import plots
+from covastats.arrays import Array
+from covastats.design.dataset import MemoryDataset
+from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import at_least, count, number, percent, with_error
+from covastats.inference.fit import Fit
+from covastats.loss import Audit, audit
+from covastats.models import COVA
+from covastats.models.model import Model
+from covastats.report import common
+from covastats.report.common import Section
+from covastats.report.content import Block, Export, Note, Paragraph, Table
+from covastats.report.model.analysis import Analysis, row_cost
+from covastats.results.results import Results
+from covastats.selection import Comparison, compare
+from covastats.tables import take
+from covastats.tree import Tree
+
+_FOLDS = 5
+# Multiplications in one pass of one fit.
+_BUDGET = 1e10
+_MOST_ROWS = 50_000
+_MOST_PROBABILITIES = 2_000_000
+# On a sample with fewer rows for each coefficient, overfitting would swamp what is being measured.
+_ROWS_PER_COEFFICIENT = 10
+# Choosing a penalty, or the heads' strengths, takes about so many fits.
+_TUNING_FITS = 10
+# Besides its products, a row of Softmax has a weight for each pair of classes, which costs so many.
+_PAIR_COST = 30
+_LARGEST_FIRTH = 150
+_ROWS_PER_COLUMN = 5
+_LONGEST_CHAIN = 12
+_MOST_CLASSES_SEARCHED = 5
+_SOFTMAX = "Softmax"
+_MOST_PANELS = 12
+_METHODS = (
+    "Log-loss is the mean of minus the natural log of the probability given to the observed class; its unit "
+    "is the nat, and it splits exactly into the stages' contributions. Held-out figures come from {folds} "
+    "folds, stratified by class, with any clusters kept whole. Each model was refitted without each fold, with "
+    "this fit's options. Differences are paired by row, and called clear beyond two standard errors. Those "
+    "errors describe the sampling of the rows scored, and leave out the variation between fits."
+)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The name of any ``baseline`` model, the number of rows to use, and ``notes`` on what is left out.
+
+    A plan that ``holds_tree`` does not search for a searched tree again in each fold.
+    """
+
+    baseline: str | None
+    n_rows: int
+    notes: tuple[str, ...] = ()
+    holds_tree: bool = False
+
+
+@dataclass(frozen=True)
+class _CrossValidation:
+    """A ``comparison`` of the model, under its kind's name, with any ``baseline``, and the model's own ``audit``.
+
+    ``accuracy`` is the share of observations whose class was the most probable, and ``majority`` the share
+    of the commonest class; both are None if some labels are only partly known. ``is_sample`` and
+    ``holds_tree`` name the short cuts taken.
+    """
+
+    comparison: Comparison
+    audit: Audit
+    baseline: str | None
+    accuracy: float | None
+    majority: float | None
+    is_sample: bool
+    holds_tree: bool
+    notes: list[str]
+
+
+def section(analysis: Analysis) -> Section:
+    """The held-out loss of the model and its baseline, on as many rows as the budget allows."""
+    fit = analysis.fit
+    found = _cross_validate(analysis, _in_memory(analysis), _plan(analysis))
+    blocks: list[Block] = []
+    if found.audit.tree.stage_names != tuple(stage.name for stage in fit.stages):
+        text = (
+            "This model has no class tree of its own, but any classifier's loss splits exactly on any tree. "
+            f"Stages in this section are those of {_lent_shape(fit)} in class order."
+        )
+        blocks.append(Paragraph(text))
+    if found.notes:
+        blocks.append(Note(" ".join(found.notes)))
+    blocks.append(_totals(found))
+    if len(found.audit.stages) > 1:
+        blocks += _by_stage(found, fit.kind)
+    blocks.append(_calibration(found.audit))
+    if found.is_sample or found.holds_tree:
+        complete = iter(exports(analysis))
+        blocks = [replace(each, data=next(complete)) if isinstance(each, Table) else each for each in blocks]
+    findings = [_overall_finding(found), *_stage_findings(found), *_baseline_findings(found)]
+    return Section(blocks, findings, [_METHODS.format(folds=found.comparison.cv)])
+
+
+def exports(analysis: Analysis) -> list[Export]:
+    """Without the report's short cuts: the table of the models and, above two classes, that of the stages."""
+    in_full = cache(partial(_cross_validate_in_full, analysis))
+    models, stages = Export(lambda: in_full().comparison.table), Export(lambda: in_full().audit.stages)
+    return [models, stages] if len(analysis.fit.classes) > 2 else [models]
+
+
+def in_sample_findings(analysis: Analysis) -> list[str]:
+    """The finding about prediction when no rows can be held out."""
+    results, weight = analysis.results, analysis.fit.totals.weight.sum()
+    return [
+        f"On the rows it was fitted to, the model's log-loss is {number(-results.llf / weight)} nats, against "
+        f"{number(-results.llnull / weight)} for the class frequencies alone. That flatters it: this report has "
+        "no held-out figure."
+    ]
+
+
+# What is cross-validated
+
+
+def _plan(analysis: Analysis) -> _Plan:
+    """The most that a report can afford."""
+    fit, tree = analysis.fit, _tree(analysis)
+    n_classes = len(fit.classes)
+    n_rows = _affordable_rows(analysis, *analysis.pass_cost())
+    if not n_rows:
+        raise TooLargeError(
+            f"Cross-validating a model of {count(fit.solution.n_params, 'coefficient')} is too slow for a report. "
+            "Call cs.compare for it."
+        )
+    can_search = tree.search is not None and n_classes <= _MOST_CLASSES_SEARCHED
+    alone = _Plan(None, n_rows, holds_tree=fit.structure.is_searched and not can_search)
+    if n_classes == 2:
+        return alone
+    if len(fit.structure.labels) > n_classes:
+        return replace(alone, notes=("Softmax cannot use partly known labels, so it is not compared.",))
+    if len(fit.stages) == 1 and not fit.structure.has_heads:  # the model is Softmax itself
+        return replace(alone, baseline=f"COVA on {_lent_shape(fit)}")
+    if with_softmax := _rows_with_softmax(analysis):
+        return replace(alone, baseline=_SOFTMAX, n_rows=with_softmax)
+    size = count(_softmax_size(fit), "coefficient")
+    return replace(
+        alone, notes=(f"Softmax, with {size} in one stage, is too slow for a report; cs.compare can add it.",)
+    )
+
+
+def _softmax_size(fit: Fit) -> int:
+    return (len(fit.classes) - 1) * len(fit.encoder.names)
+
+
+def _affordable_rows(analysis: Analysis, per_row: float, factoring: float) -> int:
+    """How many rows the budget allows at these costs of a pass; 0 if that is too few to tell anything."""
+    fit = analysis.fit
+    n_fits = _TUNING_FITS if fit.penalty.chosen or fit.structure.has_heads else 1
+    n_rows = min(
+        (_BUDGET / n_fits - factoring / 3) / per_row, _MOST_ROWS, _MOST_PROBABILITIES / len(fit.classes)
+    )
+    enough = min(analysis.n_rows, _ROWS_PER_COEFFICIENT * _softmax_size(fit))
+    return int(n_rows) if n_rows >= enough else 0
+
+
+def _rows_with_softmax(analysis: Analysis) -> int:
+    """The same, if Softmax is to be fitted too."""
+    fit, size = analysis.fit, _softmax_size(analysis.fit)
+    per_row, factoring = analysis.pass_cost()
+    softmax = row_cost(size, slow=analysis.slow_stages.any()) + _PAIR_COST * len(fit.classes) ** 2
+    n_rows = _affordable_rows(analysis, max(per_row, softmax), max(factoring, size**3))
+    # A class with few rows is apt to be separated in some fold, and a large Firth fit is slow.
+    rarest = fit.totals.rows.min() * min(n_rows / analysis.n_rows, 1)
+    return n_rows if size <= _LARGEST_FIRTH or rarest >= _ROWS_PER_COLUMN * len(fit.encoder.names) else 0
+
+
+def _tree(analysis: Analysis) -> Tree:
+    """The tree by which losses are split: the model's own, if it is hierarchical, or one in class order."""
+    structure = analysis.fit.structure
+    if structure.is_hierarchical:
+        return cast(Tree, structure.tree)
+    return (Tree.chain if len(structure.classes) <= _LONGEST_CHAIN else Tree.balanced)(structure.classes)
+
+
+def _lent_shape(fit: Fit) -> str:
+    """In words, the tree that is lent to a model without one."""
+    return "a chain" if len(fit.classes) <= _LONGEST_CHAIN else "a balanced tree"
+
+
+def _in_memory(analysis: Analysis) -> MemoryDataset:
+    dataset = analysis.fitted.require_training("Cross-validation").dataset
+    if not isinstance(dataset, MemoryDataset):
+        raise NotAvailableError(
+            "Cross-validation needs the rows in memory, and these are in a Dask collection. "
+            "Use cs.compare on a sample of them."
+        )
+    return dataset
+
+
+# The cross-validation
+
+
+def _cross_validate_in_full(analysis: Analysis) -> _CrossValidation:
+    """What ``compare`` gives on all the rows, beside the baseline that the report has, if any."""
+    dataset = _in_memory(analysis)
+    try:
+        baseline = _plan(analysis).baseline
+    except TooLargeError:
+        baseline = None
+    return _cross_validate(analysis, dataset, _Plan(baseline, len(dataset.codes)))
+
+
+def _cross_validate(analysis: Analysis, whole: MemoryDataset, plan: _Plan) -> _CrossValidation:
+    rows = _random_rows(whole, plan.n_rows)
+    dataset = whole.subset(rows)
+    # Positions as row labels tell which row each held-out piece came from.
+    dataset = replace(dataset, sample=replace(dataset.sample, index=pd.RangeIndex(len(rows))))
+    comparison = _compare(analysis, dataset, plan)
+    own = comparison.log_probabilities[analysis.fit.kind]
+
+    notes = list(plan.notes)
+    if plan.holds_tree:
+        notes.append("The tree was chosen on these rows and is held fixed here, which flatters the model.")
+    is_sample = len(rows) < len(whole.codes)
+    if is_sample:
+        notes.append(
+            f"To keep the report quick, this section uses {count(len(rows), 'row')} drawn at random from "
+            f"{count(len(whole.codes))}. Fits on fewer rows predict worse, so it understates the model. "
+            "cs.compare uses them all."
+        )
+    accuracy, majority = _accuracies(comparison, own, dataset)
+    return _CrossValidation(
+        comparison,
+        _audit(comparison, own, dataset, plan.baseline),
+        plan.baseline,
+        accuracy,
+        majority,
+        is_sample,
+        plan.holds_tree,
+        [*notes, *comparison.notes],
+    )
+
+
+def _random_rows(dataset: MemoryDataset, size: int) -> Array:
+    """The positions of about ``size`` rows drawn at random, among them a row of every label."""
+    n = len(dataset.codes)
+    if size >= n:
+        return np.arange(n)
+    rows = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+    lacking = np.flatnonzero(np.bincount(dataset.codes[rows], minlength=len(dataset.labels)) == 0)
+    return np.union1d(rows, np.array([np.argmax(dataset.codes == code) for code in lacking], dtype=int))
+
+
+def _compare(analysis: Analysis, dataset: MemoryDataset, plan: _Plan) -> Comparison:
+    """The model and any baseline on these rows, both with the fit's options."""
+    fit, tree = analysis.fit, _tree(analysis)
+    model = analysis.fitted.model.with_training(dataset.arrange())
+    if plan.holds_tree:
+        tree = Tree(tree.to_nested())
+        model = model.with_tree(tree)
+    models: dict[str, Model] = {fit.kind: model}
+    if plan.baseline is not None:
+        cova = COVA(replace(dataset, stage_keys=()).arrange(), None)
+        models[plan.baseline] = cova.with_tree(Tree.flat(fit.classes) if plan.baseline == _SOFTMAX else tree)
+    # Of a result, compare reads only its model and its options.
+    candidates = {
+        name: Results(replace(analysis.fitted, model=each, training=each.training))
+        for name, each in models.items()
+    }
+    n_units = dataset.sample.n_clusters or math.ceil(fit.nobs)
+    return compare(candidates, cv=max(min(_FOLDS, n_units), 2), tree=tree)
+
+
+def _audit(
+    comparison: Comparison, log_prob: pd.DataFrame, dataset: MemoryDataset, baseline: str | None
+) -> Audit:
+    held = comparison.held_out
+    rows = held.index.to_numpy()
+    return audit(
+        held["label"],
+        log_prob,
+        comparison.tree,
+        baseline=None if baseline is None else comparison.log_probabilities[baseline],
+        log=True,
+        freq_weights=held["count"].to_numpy(),
+        sampling_weights=take(dataset.sample.sampling_weights, rows),
+        groups=take(dataset.sample.clusters, rows),
+    )
+
+
+def _accuracies(
+    comparison: Comparison, log_prob: pd.DataFrame, dataset: MemoryDataset
+) -> tuple[float | None, float | None]:
+    """How often the most probable class is right, and how often the commonest is."""
+    if len(dataset.labels) > log_prob.shape[1]:
+        return None, None
+    held, sampling = comparison.held_out, dataset.sample.sampling_weights
+    rows = held.index.to_numpy()
+    codes = dataset.codes[rows]
+    weights = held["count"].to_numpy() * (1 if sampling is None else sampling[rows])
+    code_of_column = np.array([dataset.labels.index(label) for label in log_prob.columns])
+    guessed = code_of_column[log_prob.to_numpy().argmax(axis=1)]
+    majority = np.bincount(codes, weights).max() / weights.sum()
+    return float(np.average(guessed == codes, weights=weights)), float(majority)
+
+
+# What it shows
+
+
+def _calibration(audited: Audit) -> Block:
+    rows = audited.stages["rows"]
+    shown = list(rows.index[common.largest(rows, _MOST_PANELS)])
+    caption = f"Calibration on held-out rows. {common.CALIBRATION}" + common.left_out(
+        len(shown), len(rows), "stages"
+    )
+    return common.figure(plots.calibration, audited, caption, stages=shown)
+
+
+def _totals(found: _CrossValidation) -> Table:
+    columns = {"log_loss": "Log-loss", "std_err": "Standard error"}
+    if found.baseline is not None:
+        columns |= {"difference": "Difference from the best", "difference_std_err": "Its standard error"}
+    caption = "Held-out log-loss, in nats for each observation. Lower is better."
+    return common.model_table(found.comparison.table, caption, columns, at_least(4))
+
+
+def _by_stage(found: _CrossValidation, name: str) -> list[Block]:
+    stages = found.audit.stages
+    sizes, caption = stages["contribution"], "Each stage's contribution to the model's held-out log-loss."
+    blocks: list[Block] = [common.stage_figure(plots.decomposition, found.audit, caption, sizes)]
+    columns = {"log_loss": "Log-loss", "information_gain": "Gain", "contribution": "Contribution"}
+    caption = (
+        "Held-out log-loss by stage, in nats. The log-loss, and its gain over the branch frequencies, are on the "
+        "rows that reach the stage; contributions are weighted by their share, and sum to the whole."
+    )
+    if found.baseline is not None:
+        columns |= {"difference": f"Minus {found.baseline}", "difference_std_err": "Its standard error"}
+        gaps = f"Each contribution minus that of the baseline, {found.baseline}. Left of zero, {name} does better."
+        blocks.append(common.stage_figure(plots.differences, found.audit, gaps, stages["difference"].abs()))
+    # A table can break across pages, so between two tall figures it fills what the first leaves.
+    return [blocks[0], common.stage_table(stages, caption, columns, sizes), *blocks[1:]]
+
+
+def _overall_finding(found: _CrossValidation) -> str:
+    audited = found.audit
+    where = "On held-out rows" + f" of a sample of {count(audited.nobs, 'observation')}" * found.is_sample
+    if math.isinf(audited.total):
+        return f"{where}, the log-loss is infinite: the model gave probability 0 to a class that occurred."
+    gain = float((audited.stages["weight"] * audited.stages["information_gain"]).sum())
+    null = audited.total + gain
+    verdict = f"{percent(gain / null)} below" if gain > 0.0005 * null else "no better than"
+    text = (
+        f"{where}, the model's log-loss is {with_error(audited.total, audited.std_err)}, {verdict} the "
+        f"{number(null, 4)} of the class frequencies alone."
+    )
+    text += " These rows chose the tree, so that flatters it." * found.holds_tree
+    if found.accuracy is None or found.majority is None:
+        return text
+    return (
+        f"{text} Its most probable class is right for {percent(found.accuracy)} of observations; always guessing the "
+        f"commonest class is right for {percent(found.majority)}."
+    )
+
+
+def _stage_findings(found: _CrossValidation) -> list[str]:
+    stages = found.audit.stages
+    removed = (stages["information_gain"] / (stages["information_gain"] + stages["log_loss"])).to_numpy()
+    gains = (stages["weight"] * stages["information_gain"]).to_numpy()
+    if len(stages) == 1 or not np.isfinite(found.audit.total) or not np.nansum(gains) > 0:
+        return []
+    best, costliest = int(np.nanargmax(gains)), int(np.argmax(stages["contribution"]))
+    share = stages["contribution"].iloc[costliest] / found.audit.total
+    text = (
+        f"The predictors help most at {common.stage_name(stages, best)}, where they remove "
+        f"{percent(removed[best], 0)} of the loss. Of the loss that remains, the largest share, "
+        f"{percent(share, 0)}, arises "
+        f"{'there too' if costliest == best else f'at {common.stage_name(stages, costliest)}'}."
+    )
+    if len(idle := np.flatnonzero(gains <= 0)):
+        where = f"stage{'s' * (len(idle) > 1)} {common.stage_list(idle)}"
+        text += f" At {where} they do no better than the branch frequencies."
+    return [text]
+
+
+def _baseline_findings(found: _CrossValidation) -> list[str]:
+    gap, error, stages = found.audit.difference, found.audit.difference_std_err, found.audit.stages
+    if gap is None or error is None or not math.isfinite(gap):
+        return []
+    baseline = found.baseline
+    if abs(gap) < 1e-8:
+        return [f"It predicts just as {baseline} does."]
+    side = f"its held-out log-loss is {'lower' if gap < 0 else 'higher'} by {with_error(abs(gap), error)}"
+    if not common.is_clear(gap, error):
+        return [f"It is not clearly better or worse than {baseline}: {side}."]
+    top = common.stage_name(stages, int(np.nanargmax(np.sign(gap) * stages["difference"])))
+    return [f"It predicts {'better' if gap < 0 else 'worse'} than {baseline}: {side}, most of all at {top}."]
