@@ -1,16 +1,20 @@
-"""The groups of flags that several commands share."""
+"""The groups of flags that several commands share, and the readers of flags' values.
 
-from argparse import ArgumentParser
-from typing import Any
+A reader raises the error that argparse shows beside the flag's name. Those that ask the library for its options
+import it only when they are called, so that help stays quick.
+"""
 
-from covastats.cli import values
+import csv
+import math
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
 
 # The flags that pass straight to ``read_table``.
 READER_OPTIONS = (
     "decimal", "delimiter", "encoding", "sheet", "header_row",
     "missing", "keep_na", "text", "numbers", "skip_rows", "keep_rows",
 )  # fmt: skip
-
 FILE = "a CSV, TSV, Excel, Stata, SPSS, SAS or Parquet file"
 FILE_OR_FOLDER = f"{FILE}, or a folder of Parquet files"
 FORMULA = 'such as "y ~ a + np.log(b) + C(c)"; "y ~ ." takes all other columns'
@@ -18,11 +22,13 @@ TREE = (
     'Newick text such as "(a,(b,c)name)"; a file of Newick text, or a table of ranks; chain (the default) '
     "or balanced, in class order; columns:A,B for a taxonomy in the data's columns, coarsest first"
 )
+MODELS = ("cova", "ova", "softmax", "lcova")
+_MOST_ROWS = 1_000_000
 
 
 def add_names(group: Any, flag: str, metavar: str, text: str) -> None:
     """A flag that takes names between commas, and may be repeated."""
-    group.add_argument(flag, type=values.names, action="extend", default=[], metavar=metavar, help=text)
+    group.add_argument(flag, type=names, action="extend", default=[], metavar=metavar, help=text)
 
 
 def add_tree(group: Any, more: str = "") -> None:
@@ -46,21 +52,19 @@ def add_weights(group: Any) -> None:
 def add_seed(group: Any) -> None:
     """The seed."""
     group.add_argument(
-        "--seed", type=values.whole_number(0), default=0, metavar="N", help="for random choices (default: 0)"
+        "--seed", type=whole_number(0), default=0, metavar="N", help="for random choices (default: 0)"
     )
 
 
 def add_folds(group: Any) -> None:
     """The number of folds, and their seed."""
-    group.add_argument("--cv", type=values.whole_number(2), default=5, metavar="K", help="folds (default: 5)")
+    group.add_argument("--cv", type=whole_number(2), default=5, metavar="K", help="folds (default: 5)")
     add_seed(group)
 
 
 def add_alpha(group: Any) -> None:
     """The level of intervals."""
-    group.add_argument(
-        "--alpha", type=values.alpha, default=0.05, help="for 1 - ALPHA intervals (default: 0.05)"
-    )
+    group.add_argument("--alpha", type=alpha, default=0.05, help="for 1 - ALPHA intervals (default: 0.05)")
 
 
 def add_nonestimable(group: Any) -> None:
@@ -78,13 +82,12 @@ def add_estimation(parser: ArgumentParser) -> Any:
     group = parser.add_argument_group("estimation")
     group.add_argument(
         "--method",
-        choices=("auto", "ml", "firth"),
+        type=method,
         default="auto",
-        help="auto, the default, is maximum likelihood, with Firth's penalty on separated stages",
+        help="the estimator, such as ml or firth. The default, auto, is maximum likelihood, with Firth's penalty "
+        "on separated stages",
     )
-    group.add_argument(
-        "--l2", type=values.l2, default=0.0, help="a ridge's strength, or cv to have it chosen"
-    )
+    group.add_argument("--l2", type=l2, default=0.0, help="a ridge's strength, or cv to have it chosen")
     group.add_argument("--no-standardize", action="store_true", help="penalise in the columns' own units")
     add_weights(group)
     cova = parser.add_argument_group("cova only")
@@ -92,7 +95,7 @@ def add_estimation(parser: ArgumentParser) -> Any:
     add_names(cova, "--parallel-terms", "TERMS", "share the slopes of these terms only")
     cova.add_argument(
         "--stage-formula",
-        type=values.stage_formula,
+        type=stage_formula,
         action="append",
         default=[],
         metavar='"STAGE ~ TERMS"',
@@ -101,13 +104,13 @@ def add_estimation(parser: ArgumentParser) -> Any:
     lcova = parser.add_argument_group("lcova only")
     lcova.add_argument(
         "--width",
-        type=values.whole_number(1),
+        type=whole_number(1),
         metavar="N",
         help="vectors for each class in a head (default: 1)",
     )
     lcova.add_argument(
         "--strength",
-        type=values.strength,
+        type=strength,
         action="append",
         default=[],
         metavar="[STAGE=]VALUE",
@@ -130,10 +133,10 @@ def add_reader(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file (a message says when one is needed)")
     add = group.add_argument
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--delimiter", type=values.delimiter, metavar="SIGN", help="between fields, such as ';' or tab")
+    add("--delimiter", type=delimiter, metavar="SIGN", help="between fields, such as ';' or tab")
     add("--encoding", metavar="NAME", help="of text that is not Unicode, such as cp1251")
     add("--sheet", metavar="NAME", help="a workbook's sheet, by name or by number from 1")
-    add("--header-row", type=values.whole_number(1), metavar="N", help="the row of column names, from 1")
+    add("--header-row", type=whole_number(1), metavar="N", help="the row of column names, from 1")
     add("--missing", action="append", default=[], metavar="VALUE", help="means no value (repeatable)")
     add("--keep-na", action="store_true", help="NA is a label, not a missing value")
     add_names(group, "--text", "COLUMNS", "read as factors, spelt as they are")
@@ -142,4 +145,109 @@ def add_reader(parser: ArgumentParser) -> None:
         ("--skip-rows", "are not data, such as 3,10-12"),
         ("--keep-rows", "only look like totals"),
     ):
-        add(flag, type=values.rows, action="extend", default=[], metavar="ROWS", help=f"rows that {text}")
+        add(flag, type=row_numbers, action="extend", default=[], metavar="ROWS", help=f"rows that {text}")
+
+
+# Readers of values
+
+
+def names(text: str) -> list[str]:
+    """Names between commas; one that holds a comma goes in double quotation marks."""
+    found = [name.strip() for name in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))]
+    if not found or not all(found):
+        raise ArgumentTypeError(f"expected names between commas, such as a,b, not {text!r}")
+    return found
+
+
+def model_kinds(text: str) -> list[str]:
+    """Kinds of model, between commas."""
+    return [_one_of(MODELS, name) for name in names(text)]
+
+
+def row_numbers(text: str) -> list[int]:
+    """Row numbers and ranges, such as ``3,10-12``."""
+    found: list[int] = []
+    for part in text.split(","):
+        ends = [end.strip() for end in part.split("-", 1)]
+        if not all(map(str.isdecimal, ends)) or not 0 <= int(ends[-1]) - int(ends[0]) < _MOST_ROWS:
+            raise ArgumentTypeError(f"expected row numbers such as 3,10-12, not {text!r}")
+        found += range(int(ends[0]), int(ends[-1]) + 1)
+    return found
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    """A reader of whole numbers from ``least`` up."""
+
+    def read(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"expected a whole number, {least} or more, not {text!r}")
+        return int(text)
+
+    return read
+
+
+def alpha(text: str) -> float:
+    """The probability outside an interval."""
+    if not 0 < _number(text) < 1:
+        raise ArgumentTypeError(f"expected a number between 0 and 1, such as 0.05, not {text!r}")
+    return float(text)
+
+
+def l2(text: str) -> float | str:
+    """The strength of a ridge, or ``cv``."""
+    if text != "cv" and not 0 <= _number(text) < math.inf:
+        raise ArgumentTypeError(f"expected a number, 0 or more, or cv, not {text!r}")
+    return text if text == "cv" else float(text)
+
+
+def strength(text: str) -> tuple[str | None, float]:
+    """``VALUE`` or ``STAGE=VALUE``, as the stage, if any, and the value."""
+    stage, _, value = text.rpartition("=")
+    if not _number(value) >= 0:
+        raise ArgumentTypeError(f"expected a number from 0 to inf, or STAGE=NUMBER, not {text!r}")
+    return stage.strip() or None, float(value)
+
+
+def cov_type(text: str) -> str:
+    """One of the library's kinds of covariance."""
+    from covastats.sample.sample import COV_TYPES
+
+    return _one_of(COV_TYPES, text)
+
+
+def method(text: str) -> str:
+    """One of the library's estimators."""
+    from covastats.inference.fit import Method
+
+    return _one_of(get_args(Method), text)
+
+
+def _one_of(options: Sequence[str], text: str) -> str:
+    """The option that the text spells, in capitals or not."""
+    spelt = {option.lower(): option for option in options}
+    if text.lower() not in spelt:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(options)}")
+    return spelt[text.lower()]
+
+
+def stage_formula(text: str) -> tuple[str, str]:
+    """``STAGE ~ TERMS`` as the stage and the terms."""
+    stage, _, terms = (part.strip() for part in text.partition("~"))
+    if not stage or not terms:
+        raise ArgumentTypeError(f'expected a stage, ~ and its terms, such as "1 ~ age", not {text!r}')
+    return stage, terms
+
+
+def delimiter(text: str) -> str:
+    """One character. A tab is hard to type, so it has names."""
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '"\r\n':
+        raise ArgumentTypeError(f"expected one sign, or the word tab or space, not {text!r}")
+    return text
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import covastats as cs
-from covastats.cli import tables
-from covastats.cli.trees import SEARCH, TreeChoice
+from covastats.cli import inputs
+from covastats.cli.inputs import SEARCH, TreeChoice
 from covastats.design.formula import formula_variables, parse_response, subtracted_columns
 from covastats.errors import CovastatsError
 from covastats.results.results import Results
@@ -37,35 +37,35 @@ def check_flags(args: Namespace, kinds: Sequence[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Study:
-    """A command's arguments with their data. ``aside`` holds columns that ``.`` must not stand for."""
+class ModelBuilder:
+    """A command's arguments with their data. ``not_in_dot`` holds the columns that ``.`` must not stand for."""
 
     args: Namespace
     data: Any
-    aside: tuple[str, ...]
+    not_in_dot: tuple[str, ...]
 
     @classmethod
-    def read(cls, args: Namespace, formulas: Sequence[str], trees: Sequence[TreeChoice]) -> "Study":
+    def read(cls, args: Namespace, formulas: Sequence[str], trees: Sequence[TreeChoice]) -> "ModelBuilder":
         """Read the columns that the formulas, the trees and the flags need."""
-        wanted = tables.Wanted()
+        request = inputs.ColumnRequest()
         for formula in formulas:
             response = parse_response(formula)
             if not response.is_code:
-                wanted.add_response(response.text, args.order)
+                request.add_response(response.text, args.order)
             elif args.order:
                 raise CovastatsError(f"--order needs a response that is a column, not {response.text}.")
         texts = [*formulas, *(terms for _, terms in getattr(args, "stage_formula", ()))]
-        wanted.columns += _variables(texts)
+        request.columns += _variables(texts)
         if any(map(_has_dot, texts)):
-            wanted.others = partial(_variables, texts)
-        wanted.copy += _left_out(texts)
-        wanted.add_weights(args)
+            request.others = partial(_variables, texts)
+        request.copy += _left_out(texts)
+        request.add_weights(args)
         for tree in trees:
-            tree.add_to(wanted)
-        aside = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]
-        return cls(args, tables.read(args, wanted), tuple(dict.fromkeys(aside)))
+            tree.add_to(request)
+        not_in_dot = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]
+        return cls(args, inputs.read(args, request), tuple(dict.fromkeys(not_in_dot)))
 
-    def plain(self, formula: str, choice: TreeChoice | None = None) -> "cs.COVA":
+    def plain_cova(self, formula: str, choice: TreeChoice | None = None) -> "cs.COVA":
         """COVA with no options but the weights."""
         tree = None if choice is None else self._tree(formula, choice)
         return cs.COVA.from_formula(self._narrowed(formula), self.data, tree, **self._weights)
@@ -91,7 +91,9 @@ class Study:
     def fit(self, model: Any, cov_type: str | None = None) -> Results:
         """The model's fit, with the flags that apply to it."""
         args = self.args
-        extra = {"strength": self._strength(model.tree), "rng": args.seed} if model.kind == "LCOVA" else {}
+        extra = (
+            {"strength": self._strength(model.tree), "rng": args.seed} if model.structure.has_heads else {}
+        )
         return model.fit(
             method=args.method,
             l2=args.l2,
@@ -109,9 +111,9 @@ class Study:
         if choice.text == "chain":
             return None
         if choice.text == SEARCH:
-            tables.require_file(self.args, "--tree search")
-            return cs.search_tree(self.plain(formula), groups=self.args.groups, rng=self.args.seed).tree
-        return choice.build(self.data, parse_response(formula).text, lambda: self.plain(formula).classes)
+            inputs.require_file(self.args, "--tree search")
+            return cs.search_tree(self.plain_cova(formula), groups=self.args.groups, rng=self.args.seed).tree
+        return choice.build(self.data, parse_response(formula).text, lambda: self.plain_cova(formula).classes)
 
     def _strength(self, tree: Tree) -> Any:
         """One strength for all stages, or a mapping in which a stage's own overrides it."""
@@ -125,7 +127,7 @@ class Study:
         if not _has_dot(formula):
             return formula
         named = _variables([formula])
-        unnamed = [name for name in self.aside if name not in named]
+        unnamed = [name for name in self.not_in_dot if name not in named]
         return " - ".join([formula, *(name if name.isidentifier() else f"`{name}`" for name in unnamed)])
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from covastats.cli import console, flags, values
+from covastats.cli import console, flags
 from covastats.version import __version__
 
 BAD_USAGE = 2
@@ -83,15 +83,16 @@ def _fit(commands: Any) -> None:
     parser.add_argument("formula", metavar="FORMULA", help=flags.FORMULA)
     model = parser.add_argument_group("model")
     model.add_argument(
-        "--model", type=str.lower, choices=values.MODELS, default="cova", help="(default: cova)"
+        "--model", type=str.lower, choices=flags.MODELS, default="cova", help="(default: cova)"
     )
     flags.add_tree(model, _SEARCHED)
     estimation = flags.add_estimation(parser)
     estimation.add_argument(
         "--cov-type",
-        type=lambda text: text.lower().replace("hc0", "HC0"),
-        choices=("nonrobust", "HC0", "cluster"),
-        help="(default: nonrobust, unless --groups, --sampling-weights or lcova imply another)",
+        type=flags.cov_type,
+        metavar="KIND",
+        help="the covariance, such as nonrobust, HC0 or cluster (default: the one that --groups, "
+        "--sampling-weights and --model call for)",
     )
     flags.add_seed(estimation)
     shown = parser.add_argument_group("what to show")
@@ -146,10 +147,10 @@ def _compare(commands: Any) -> None:
     group.add_argument(
         "--model",
         dest="models",
-        type=values.models,
+        type=flags.model_kinds,
         action="extend",
         metavar="A,B,...",
-        help=f"any of {', '.join(values.MODELS)} (default: the first three)",
+        help=f"any of {', '.join(flags.MODELS)} (default: the first three)",
     )
     group.add_argument(
         "--tree", dest="trees", action="append", metavar="TREE", help=f"{flags.TREE}{_SEARCHED} (repeatable)"
@@ -179,15 +180,15 @@ def _search(commands: Any) -> None:
     )
     add(
         "--together",
-        type=values.names,
+        type=flags.names,
         action="append",
         metavar="A,B,...",
         help="classes that stay one branch (repeatable)",
     )
-    add("--top", type=values.whole_number(1), default=10, metavar="N", help="trees to list (default: 10)")
+    add("--top", type=flags.whole_number(1), default=10, metavar="N", help="trees to list (default: 10)")
     add(
         "--bootstrap",
-        type=values.whole_number(0),
+        type=flags.whole_number(0),
         default=0,
         metavar="N",
         help="resamples, for each split's support",
@@ -235,7 +236,7 @@ def _audit(commands: Any) -> None:
     flags.add_tree(stages)
     flags.add_weights(stages)
     stages.add_argument(
-        "--bins", type=values.whole_number(1), default=10, metavar="N", help="for calibration (default: 10)"
+        "--bins", type=flags.whole_number(1), default=10, metavar="N", help="for calibration (default: 10)"
     )
     flags.add_outputs(parser, "the loss by stage")
     flags.add_reader(parser)

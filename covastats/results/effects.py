@@ -123,7 +123,7 @@ class EffectTable:
         >>> print(res.get_margeff().summary())
         Effects on each class probability, averaged over the rows. Intervals are 95%.
                            estimate    std_err  pvalue    conf_low  conf_high
-        variable class                                                       
+        variable class
         age      Clinton  -0.001603  0.0009680   0.098   -0.003501  0.0002940
                  Dole      0.001603  0.0009680   0.098  -0.0002940   0.003501
         """

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import isnan
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from covastats.results.layout import WIDTH, Drawing, SummaryDocument, SummaryTab
 from covastats.results.tables import stage_table
 from covastats.tree import Tree
 
-_ESTIMATORS = {"ml": "maximum likelihood", "firth": "Firth's penalised likelihood"}
 _MOST_LINES_DRAWN = 80
 _ESTIMATE = partial(fixed, decimals=4)
 
@@ -33,10 +32,10 @@ def summarise(
     notes: Sequence[str],
 ) -> SummaryDocument:
     """The summary, with the whole fit's ``figures`` at its head, and the ``extra`` tables ahead of the stages."""
-    fit, tree = fitted.fit, fitted.fit.structure.tree
+    fit = fitted.fit
     tables = [_overview(fit, figures)]
-    if tree is not None and len(fit.stages) > 1:
-        tables.append(_tree(tree))
+    if fit.structure.is_hierarchical:
+        tables.append(_tree(cast(Tree, fit.structure.tree)))
     tables += [_frame(title, frame) for title, frame in extra.items()]
     return SummaryDocument([*tables, *_stages(fitted, alpha, odds_ratios)], notes)
 
@@ -95,7 +94,7 @@ def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
 
 def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
     """For each heading, text by vector and column. With odds ratios, the interval is theirs."""
-    critical_value(alpha)
+    critical_value(alpha)  # refuses a bad alpha, even for a fit without intervals
     coef = fitted.fit.params
     try:
         has_errors = not np.isnan(fitted.coefficients.std_err).all()
@@ -141,7 +140,7 @@ def _stages(
     for index, (name, stage) in enumerate(zip(stages.index, stages.to_dict("records"), strict=True)):
         if only not in (None, index):
             continue
-        caption = [f"Stage {index}: {name}", stage["event"], _facts(stage)]
+        caption = [f"Stage {index}: {name}", stage["event"], _facts(fit, stage)]
         vectors = range(len(fit.structure.contrasts))[fit.structure.vectors[index]]
         for vector in vectors:
             if len(vectors) > 1:
@@ -150,8 +149,9 @@ def _stages(
             caption = []
 
 
-def _facts(stage: Mapping[str, Any]) -> str:
-    facts = [count(stage["rows"], "row"), _ESTIMATORS.get(stage["estimator"], stage["estimator"])]
+def _facts(fit: Fit, stage: Mapping[str, Any]) -> str:
+    penalty = fit.estimators.get(stage["estimator"])
+    facts = [count(stage["rows"], "row"), stage["estimator"] if penalty is None else penalty.description]
     if stage["separation"] != "none":
         facts.append("completely separated" if stage["separation"] == "complete" else "quasi-separated")
     elif not stage["converged"]:

@@ -53,6 +53,8 @@ def test_help_and_version_import_nothing_heavy():
         (f"{FIT} --model ova --tree chain", "--tree is for --model cova or lcova"),
         (f"{FIT} --width 2", "--width is for --model lcova"),
         (f"{FIT} --cov-type cluster", "--cov-type cluster and --groups go together"),
+        (f"{FIT} --cov-type hc", "'hc' is not one of nonrobust, HC0, cluster"),
+        (f"{FIT} --method mle", "'mle' is not one of auto, ml, firth"),
         (f"{FIT} --l2 1 --method firth", "--method firth or --l2,"),
         (f"{FIT} --l2 1 --anova", "--anova is not valid"),
         (f"{FIT} --l2 nan", "argument --l2"),

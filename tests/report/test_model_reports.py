@@ -7,9 +7,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
+from covastats.errors import SeparationWarning
+from covastats.inference.fit import Options
+from covastats.penalties.firth import Firth
+from covastats.penalties.ridge import Ridge
 from covastats.report import Bullets, Figure, Note, Paragraph, Table, describe
 from covastats.report.model import changes, coefficients, held_out, term_tests
 from covastats.report.model.analysis import Analysis
@@ -215,6 +220,37 @@ def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, 
     assert f"by {100 * (means.max() - means.min()).max():.1f} percentage points" in headline
 
 
+def test_under_a_ridge_the_findings_do_depend_on_the_reference():
+    data = dosed(2)
+    backwards = data.assign(dose=pd.Categorical(data["dose"], sorted(set(data["dose"]), reverse=True)))
+    one, other = (findings(cs.COVA.from_formula("y ~ dose", rows).fit(l2=50)) for rows in (data, backwards))
+    assert one != other
+
+
+def test_a_new_penalty_is_named_and_described_by_its_own_class(monkeypatch):
+    class Shrinkage(Ridge):
+        name, label, description = "shrinkage", "Shrunk", "a gentle shrinkage"
+
+        def notes(self, *, is_sandwich):
+            return ["Estimates are gently shrunk."]
+
+    class Jeffreys(Firth):
+        label = "Jeffreys"
+
+    monkeypatch.setattr(Options, "penalty", lambda _, columns: Shrinkage.on(columns, 2.0, standardize=True))
+    results = cova().fit()
+    document = outline_of(results)
+    stages = next(block for block in document.blocks if isinstance(block, Table))
+    assert {row[-1] for row in stages.rows} == {"Shrunk"}
+    assert "gently shrunk" in prose(document) and "ridge" not in prose(document).lower()
+    assert "rows; a gentle shrinkage;" in str(results.summary())
+
+    monkeypatch.setattr(Options, "penalty", lambda _, columns: Jeffreys(only_if_separated=True))
+    with pytest.warns(SeparationWarning):
+        results = cova("party ~ age + flag", SEPARATED).fit()
+    assert "had separated rows, and so Jeffreys's estimates" in prose(outline_of(results))
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
     data, texts = dosed(n_classes), set()
@@ -224,6 +260,14 @@ def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
         texts |= set(coefficients.slope_findings(Analysis.of(results)))
     (text,) = texts
     assert f"“{n_classes - 1} vs 0” by {np.exp(abs(results.params.loc['x'].iloc[-1])):.2f} " in text
+
+
+def test_the_clearest_slope_between_two_other_classes_has_statsmodels_interval():
+    data = dosed(3)
+    results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], [1, 0, 2]))).fit()
+    low, high = np.exp(smf.mnlogit("y ~ x", data).fit(disp=0).conf_int().iloc[-1])
+    (text,) = coefficients.slope_findings(Analysis.of(results))
+    assert f"(95% interval {low:.2f} to {high:.2f})" in text
 
 
 def test_a_small_coefficient_and_its_odds_ratio_keep_their_digits():

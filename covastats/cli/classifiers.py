@@ -1,4 +1,4 @@
-"""``covastats audit``."""
+"""The classifiers that ``covastats audit`` scores: columns of probabilities in the file, or saved models."""
 
 from argparse import Namespace
 from collections.abc import Hashable, Sequence
@@ -11,17 +11,19 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import covastats as cs
-from covastats.cli import console, tables
-from covastats.cli.outputs import Outputs
-from covastats.cli.trees import TreeChoice
+from covastats.cli import inputs
+from covastats.cli.inputs import TreeChoice
+from covastats.cli.models import ON_A_TREE
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.cells import likeness
+from covastats.inference.fit import Fit
 from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
+from covastats.tree import Tree
 
 
 @dataclass(frozen=True)
-class _Columns:
+class ProbabilityColumns:
     """A classifier whose probabilities are in the file: the name of each class's column."""
 
     names: dict[Hashable, str]
@@ -30,12 +32,19 @@ class _Columns:
 
     @property
     def classes(self) -> list[Hashable]:
+        """The classes, in order."""
         return list(self.names)
 
-    def add_to(self, wanted: tables.Wanted) -> None:
-        wanted.numbers += self.names.values()
+    @property
+    def tree(self) -> None:
+        """Columns of probabilities bring no tree."""
+
+    def add_to(self, request: inputs.ColumnRequest) -> None:
+        """Have the reader load the columns."""
+        request.numbers += self.names.values()
 
     def probabilities(self, data: Any, *, log: bool) -> Any:
+        """Rows by classes: the probabilities, or their logs."""
         convert = partial(self._convert, log=log)
         columns = data[list(self.names.values())]
         return columns.map_partitions(convert) if is_lazy(data) else convert(columns)
@@ -52,74 +61,54 @@ class _Columns:
 
 
 @dataclass(frozen=True)
-class _Model:
+class SavedModel:
     """A saved model."""
 
     results: Results
 
     @property
     def classes(self) -> list[Hashable]:
+        """The classes, in order."""
         return self.results.classes
 
-    def add_to(self, wanted: tables.Wanted) -> None:
-        wanted.add_variables(fitted_of(self.results).fit.encoder)
+    @property
+    def tree(self) -> Tree | None:
+        """The tree that it was built on, if it is a kind of model that takes one."""
+        return self.results.tree if self._fit.kind.lower() in ON_A_TREE else None
+
+    @property
+    def _fit(self) -> Fit:
+        return fitted_of(self.results).fit
+
+    def add_to(self, request: inputs.ColumnRequest) -> None:
+        """Have the reader load the model's variables."""
+        request.add_variables(self._fit.encoder)
 
     def probabilities(self, data: Any, *, log: bool) -> Any:
+        """Rows by classes: the probabilities, or their logs."""
         # Every row needs a loss, so aliased coefficients count as zero, as in cross-validation.
         return (self.results.predict_log if log else self.results.predict)(data, nonestimable="zero")
 
 
-def run(args: Namespace, outputs: Outputs) -> str:
-    """Score one classifier, and perhaps a baseline, on the observed classes."""
-    choice = TreeChoice.read(args.tree)
-    wanted = tables.Wanted()
-    wanted.add_response(args.response, args.order)
-    wanted.add_weights(args)
-    choice.add_to(wanted)
-    classifiers = _classifiers(args, choice, wanted)
-    first = classifiers[0]
-    for classifier in classifiers:
-        classifier.add_to(wanted)
-    wanted.classes += first.classes
-    data = _complete(tables.read(args, wanted), wanted, choice)
-    if (
-        args.tree is None
-        and isinstance(first, _Model)
-        and fitted_of(first.results).fit.kind in ("COVA", "LCOVA")
-    ):
-        tree = first.results.tree
-    else:
-        tree = choice.build(data, args.response, lambda: args.order or first.classes)
-    log = args.log or all(isinstance(classifier, _Model) for classifier in classifiers)
-    q, *baseline = (classifier.probabilities(data, log=log) for classifier in classifiers)
-    columns = {
-        name: data[column]
-        for name in ("freq_weights", "sampling_weights", "groups")
-        if (column := getattr(args, name))
-    }
-    found = cs.audit(
-        data[args.response], q, tree, baseline=next(iter(baseline), None), log=log, bins=args.bins, **columns
-    )
-    outputs.write_table("table", lambda: found.stages)
-    outputs.write_report(found, args.title)
-    return found.summary()
-
-
-def _classifiers(args: Namespace, choice: TreeChoice, wanted: tables.Wanted) -> list[_Columns | _Model]:
+def read_classifiers(
+    args: Namespace, choice: TreeChoice, request: inputs.ColumnRequest
+) -> list[ProbabilityColumns | SavedModel]:
     """The classifier to audit, then any baseline."""
     sources = [(args.saved, args.prefix)]
     if args.baseline is not None or args.baseline_prefix is not None:
         sources.append((args.baseline, args.baseline_prefix))
-    models = {path: _Model(cs.load(path)) for path, _ in sources if path is not None}
+    models = {path: SavedModel(cs.load(path)) for path, _ in sources if path is not None}
     if all(path is not None for path, _ in sources):
         if args.log or args.normalize:
             raise CovastatsError(
                 "--log and --normalize describe columns of probabilities, not a saved model."
             )
         return [models[path] for path, _ in sources]
-    glance = tables.Wanted(labels=wanted.labels, levels=wanted.levels, classes=wanted.classes, others="copy")
-    table = tables.read(args, glance, quiet=True)
-    header = [name for name in table.columns if name not in (*wanted.labels, *wanted.numbers)]
+    everything = inputs.ColumnRequest(
+        labels=request.labels, levels=request.levels, classes=request.classes, others="copy"
+    )
+    table = inputs.read(args, everything, quiet=True)
+    header = [name for name in table.columns if name not in (*request.labels, *request.numbers)]
     if models:
         classes = next(iter(models.values())).classes
     elif choice.given is not None:
@@ -127,7 +116,9 @@ def _classifiers(args: Namespace, choice: TreeChoice, wanted: tables.Wanted) -> 
     else:
         classes = args.order or _classes(table[args.response], header, args)
     return [
-        _Columns(_locate(prefix, classes, header), args.log, args.normalize) if path is None else models[path]
+        ProbabilityColumns(_locate(prefix, classes, header), args.log, args.normalize)
+        if path is None
+        else models[path]
         for path, prefix in sources
     ]
 
@@ -161,15 +152,3 @@ def _locate(prefix: str, classes: Sequence[Hashable], header: Sequence[str]) -> 
             "Give --prefix if their names start with some text, or --model to use a saved model."
         )
     return names
-
-
-def _complete(data: Any, wanted: tables.Wanted, choice: TreeChoice) -> Any:
-    """The rows that have every value needed. A taxonomy may skip ranks."""
-    needed = [name for name in (*wanted.labels, *wanted.numbers, *wanted.levels) if name not in choice.ranks]
-    kept = data.dropna(subset=list(dict.fromkeys([wanted.labels[0], *needed])))
-    n_rows, n_kept = len(data), len(kept)
-    if not n_kept:
-        raise DataError(f"No row has a value in each of the columns {listing(dict.fromkeys(needed))}.")
-    if n_kept < n_rows:
-        console.note(f"Left out {n_rows - n_kept:,} of {n_rows:,} rows, for missing values.")
-    return kept

@@ -1,0 +1,249 @@
+"""What each command does. Each takes the parsed arguments, drafts its outputs, and returns the text to print."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import pandas as pd
+
+import covastats as cs
+from covastats.cli import console, inputs
+from covastats.cli.classifiers import SavedModel, read_classifiers
+from covastats.cli.inputs import TreeChoice
+from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags
+from covastats.cli.outputs import Outputs
+from covastats.datasets import anes96, anes96_tree
+from covastats.errors import CovastatsError, DataError, listing
+from covastats.files.writer import to_csv_text, write_csv_parts
+from covastats.formatting import count, plain_table
+from covastats.results.results import Results, fitted_of
+from covastats.tables import is_lazy
+
+_USUAL_MODELS = ("cova", "ova", "softmax")
+_LONGEST_NAME = 40
+_DEMO_FORMULA = "party ~ ideology + age + education + income"
+_DEMO_TITLE = "Party identification in the 1996 American National Election Study"
+
+
+def fit(args: Namespace, outputs: Outputs) -> str:
+    """Fit one model, and describe it."""
+    check_flags(args, [args.model])
+    tree = TreeChoice.read(args.tree, searchable=True)
+    builder = ModelBuilder.read(args, [args.formula], [tree])
+    results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type)
+    if path := outputs.draft("save"):
+        results.save(path)
+    outputs.write_table("table", lambda: results.tidy(args.alpha, odds_ratios=args.odds_ratios))
+    sections = [
+        str(results.summary(args.alpha, args.odds_ratios)),
+        *_tests_and_effects(results, args, outputs),
+    ]
+    outputs.write_report(results, args.title)
+    return "\n\n".join(sections)
+
+
+def _tests_and_effects(results: Results, args: Namespace, outputs: Outputs) -> Iterator[str]:
+    if args.anova or args.anova_table:
+        tests = results.anova()
+        outputs.write_table("anova_table", lambda: tests)
+        yield _tests_as_text("Type II tests", tests)
+    if args.parallel_test:
+        yield _tests_as_text("Test of shared slopes", pd.DataFrame([results.parallel_test()]))
+    if args.effects or args.effects_table:
+        effects = results.get_margeff(nonestimable=args.nonestimable)
+        outputs.write_table("effects_table", lambda: effects.summary_frame(args.alpha))
+        yield effects.summary(args.alpha)
+
+
+def _tests_as_text(title: str, table: pd.DataFrame) -> str:
+    if table.empty:
+        return f"{title}\nThe model has no terms to test."
+    filled = table.loc[:, table.fillna("").ne("").any()]
+    return f"{title}\n{plain_table(filled, index=False)}"
+
+
+def predict(args: Namespace, outputs: Outputs) -> str:
+    """Write a line of CSV for each row, a partition at a time."""
+    results = cs.load(args.saved)
+    request = inputs.ColumnRequest(copy=args.id)
+    encoder = fitted_of(results).fit.encoder
+    request.add_variables(encoder)
+    parts = _predictions(results, inputs.read(args, request), list(encoder.variables), args)
+    if path := outputs.draft("output"):
+        write_csv_parts(parts, path)
+    else:
+        console.use_utf8()
+        for number, part in enumerate(parts):
+            sys.stdout.write(to_csv_text(part, index=False, header=not number))
+    return ""
+
+
+def _predictions(
+    results: Results, data: Any, variables: list[str], args: Namespace
+) -> Iterator[pd.DataFrame]:
+    n_incomplete = 0
+    for rows in _partitions(data):
+        n_incomplete += int(rows[variables].isna().any(axis="columns").sum())
+        yield _prediction_table(results, rows, args)
+    if n_incomplete:
+        console.note(f"Rows with a missing value, and so with no prediction: {count(n_incomplete)}.")
+
+
+def _partitions(data: Any) -> Iterator[pd.DataFrame]:
+    """The rows in memory; or those of each partition in turn, numbered from 1 throughout."""
+    if not is_lazy(data):
+        yield data
+        return
+    start = 1
+    for partition in data.to_delayed():
+        rows = partition.compute()
+        yield rows.set_axis(range(start, start + len(rows)))
+        start += len(rows)
+
+
+def _prediction_table(results: Results, rows: pd.DataFrame, args: Namespace) -> pd.DataFrame:
+    prediction = results.get_prediction(rows, nonestimable=args.nonestimable)
+    figures = {"": prediction.prob}
+    if args.errors:
+        limits = prediction.conf_int(args.alpha)
+        figures |= {
+            "_std_err": prediction.se,
+            **{f"_{end}": limits[end] for end in ("conf_low", "conf_high")},
+        }
+    columns = {
+        f"{args.prefix}{label}{suffix}": frame.iloc[:, position]
+        for suffix, frame in figures.items()
+        for position, label in enumerate(results.classes)
+    }
+    if shared := [name for name in args.id if name in columns]:
+        raise CovastatsError(f"--id {shared[0]} is also the name of a class's column. Add --prefix p_.")
+    taken = {*columns, *args.id}
+    ids = {name: rows[name] for name in args.id} or {_unused_name("row", taken): rows.index}
+    return pd.DataFrame({**ids, **columns, _unused_name("predicted", taken): prediction.most_probable})
+
+
+def _unused_name(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def compare(args: Namespace, outputs: Outputs) -> str:
+    """Cross-validate every combination of model, formula and tree."""
+    inputs.require_file(args, "compare")
+    kinds = list(dict.fromkeys(args.models or _USUAL_MODELS))
+    check_flags(args, kinds)
+    trees = [TreeChoice.read(text, searchable=True) for text in dict.fromkeys(args.trees or [None])]
+    formulas = list(dict.fromkeys(args.formulas))
+    builder = ModelBuilder.read(args, formulas, trees)
+    candidates = dict(_candidates(builder, kinds, formulas, trees))
+    comparison = cs.compare(candidates, cv=args.cv, groups=args.groups, rng=args.seed)
+    outputs.write_table("table", lambda: comparison.table)
+    outputs.write_report(comparison, args.title)
+    return comparison.summary()
+
+
+def _candidates(
+    builder: ModelBuilder, kinds: Sequence[str], formulas: Sequence[str], trees: Sequence[TreeChoice]
+) -> Iterator[tuple[str, Any]]:
+    """Each model under a name that holds only what tells it from the others."""
+    args = builder.args
+    tree_names = _short_names("tree", [tree.text for tree in trees])
+    for kind, (formula, formula_name) in product(
+        kinds, zip(formulas, _short_names("formula", formulas), strict=True)
+    ):
+        for tree, tree_name in zip(trees, tree_names, strict=True) if kind in ON_A_TREE else [(trees[0], "")]:
+            model = builder.model(kind, formula, tree)
+            # Options reach the folds through a fit on all rows, which the defaults can do without.
+            has_options = args.method != "auto" or args.l2 or (kind == "lcova" and args.strength)
+            name = ", ".join(filter(None, (kind, tree_name, formula_name)))
+            yield name, builder.fit(model) if has_options else model
+
+
+def _short_names(noun: str, texts: Sequence[str]) -> list[str]:
+    if len(texts) == 1:
+        return [""]
+    return [text if len(text) <= _LONGEST_NAME else f"{noun} {n}" for n, text in enumerate(texts, 1)]
+
+
+def search(args: Namespace, outputs: Outputs) -> str:
+    """Rank the trees for one formula."""
+    inputs.require_file(args, "search")
+    start = TreeChoice.read(args.tree)
+    found = cs.search_tree(
+        ModelBuilder.read(args, [args.formula], [start]).plain_cova(args.formula, start),
+        args.criterion,
+        shape=args.shape,
+        together=args.together,
+        method=args.method,
+        top=args.top,
+        bootstrap=args.bootstrap,
+        cv=args.cv,
+        groups=args.groups,
+        rng=args.seed,
+    )
+    if path := outputs.draft("save_tree"):
+        path.write_text(found.tree.to_newick() + "\n", "utf-8")
+    if path := outputs.draft("save"):
+        found.fit().save(path)
+    outputs.write_table("table", lambda: found.ranking)
+    outputs.write_report(found, args.title)
+    return found.summary()
+
+
+def audit(args: Namespace, outputs: Outputs) -> str:
+    """Score one classifier, and perhaps a baseline, on the observed classes."""
+    choice = TreeChoice.read(args.tree)
+    request = inputs.ColumnRequest()
+    request.add_response(args.response, args.order)
+    request.add_weights(args)
+    choice.add_to(request)
+    classifiers = read_classifiers(args, choice, request)
+    first = classifiers[0]
+    for classifier in classifiers:
+        classifier.add_to(request)
+    request.classes += first.classes
+    data = _complete(inputs.read(args, request), request, choice)
+
+    tree = first.tree
+    if tree is None or args.tree is not None:
+        tree = choice.build(data, args.response, lambda: args.order or first.classes)
+    log = args.log or all(isinstance(classifier, SavedModel) for classifier in classifiers)
+    q, *baseline = (classifier.probabilities(data, log=log) for classifier in classifiers)
+    columns = {
+        name: data[column]
+        for name in ("freq_weights", "sampling_weights", "groups")
+        if (column := getattr(args, name))
+    }
+    found = cs.audit(
+        data[args.response], q, tree, baseline=next(iter(baseline), None), log=log, bins=args.bins, **columns
+    )
+    outputs.write_table("table", lambda: found.stages)
+    outputs.write_report(found, args.title)
+    return found.summary()
+
+
+def _complete(data: Any, request: inputs.ColumnRequest, choice: TreeChoice) -> Any:
+    """The rows that have every value needed. A taxonomy may skip ranks."""
+    needed = [
+        name for name in (*request.labels, *request.numbers, *request.levels) if name not in choice.ranks
+    ]
+    kept = data.dropna(subset=list(dict.fromkeys([request.labels[0], *needed])))
+    n_rows, n_kept = len(data), len(kept)
+    if not n_kept:
+        raise DataError(f"No row has a value in each of the columns {listing(dict.fromkeys(needed))}.")
+    if n_kept < n_rows:
+        console.note(f"Left out {count(n_rows - n_kept)} of {count(n_rows)} rows, for missing values.")
+    return kept
+
+
+def demo(args: Namespace, outputs: Outputs) -> str:
+    """Fit the example, and write its report."""
+    results = cs.COVA.from_formula(_DEMO_FORMULA, anes96(), anes96_tree()).fit()
+    outputs.write_report(results, _DEMO_TITLE)
+    return f"{_DEMO_TITLE}\n\n{results.summary()}"
+
+
+COMMANDS = {command.__name__: command for command in (fit, predict, compare, search, audit, demo)}
