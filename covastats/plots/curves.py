@@ -117,8 +117,10 @@ def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: flo
         if curve.estimable.any():
             last = np.flatnonzero(curve.estimable)[-1]
             ends[index] = curve.band[0, last]
-            if x[last] < edge:  # a dotted line leads on to the label
-                ax.hlines(ends[index], x[last], edge, color=shade, lw=0.6, linestyle=":")
+            if x[last] < edge:
+                # A dotted line leads on to the label. Across a gap it is grey, lest it pass for an estimate.
+                guide = shade if curve.estimable[-1] else canvas.GREY
+                ax.hlines(ends[index], x[last], edge, color=guide, lw=0.6, linestyle=":")
         _draw_curve(ax, x, curve.band, shade, pattern, as_points=bool(levels))
     if levels:
         _name_levels(ax, levels)
@@ -187,8 +189,9 @@ def _draw_curve(ax: Axes, x: Array, band: Array, shade: str, pattern: int, *, as
     # A line and a band need two neighbours, so an estimate without one would not show.
     known = np.pad(np.isfinite(estimate), 1)
     if (alone := known[1:-1] & ~known[:-2] & ~known[2:]).any():
-        ax.vlines(x[alone], low[alone], high[alone], color=shade, linewidth=1.2, clip_on=False)
-        ax.plot(x[alone], estimate[alone], linestyle="none", clip_on=False, **points)
+        over_the_frame: dict[str, Any] = {"clip_on": False, "zorder": 3}
+        ax.vlines(x[alone], low[alone], high[alone], color=shade, linewidth=1.2, **over_the_frame)
+        ax.plot(x[alone], estimate[alone], linestyle="none", **points, **over_the_frame)
     return line
 
 
