@@ -17,7 +17,6 @@ from covastats.arrays import Array
 Format: TypeAlias = str | Callable[[Any], str]
 
 MISSING = "–"
-_ASCII = str.maketrans({"−": "-", "∞": "inf", MISSING: "NaN"})
 _DIGITS = 3
 # Outside these sizes, fixed notation runs to too many zeros or digits.
 _SMALLEST_FIXED, _LARGEST_FIXED = 1e-5, 1e12
@@ -149,7 +148,7 @@ def typed_apart(values: Sequence[Any]) -> list[str]:
 
 def plain(written: str) -> str:
     """What a function above wrote, in ASCII: "-1.5", "inf", "NaN". It is not for users' labels."""
-    return written.translate(_ASCII)
+    return written.replace("−", "-").replace("∞", "inf").replace(MISSING, "NaN")
 
 
 def plain_cell(written: str) -> str:
