@@ -26,6 +26,8 @@ from covastats.tree.tree import numbered_apart, spellings
 
 # From here on every float is a whole number, whatever it was meant to be.
 _LARGEST_COUNT = 2.0**53
+# check_estimator wants weights up to this to act as repeated rows do, and those are dealt one by one.
+_FEW_COPIES = 4
 # For some leaves of the tree, the label of y that stands for each.
 LabelMap: TypeAlias = Mapping[Any, Any]
 # Maps are compared one by one, while they have no more than this many leaves in all.
@@ -73,13 +75,15 @@ class Target:
         return self.relative if self.counts is None else self.counts
 
     def rows_to_keep_whole(self) -> Array | None:
-        """A cluster for each row, for choosing a penalty, if the counts have a common factor.
+        """A cluster for each row, for choosing a penalty, if the counts are large or have a common factor.
 
-        That factor is a scale, and no count of separate observations. Dealt to the folds one by one, a
-        row's copies would vouch for each other, and the penalty would come out far too weak.
+        Whole weights are often no counts of separate observations: a survey's, a class's or a bootstrap's. Dealt
+        to the folds one by one, a row's copies would vouch for each other, and the penalty would be far too weak.
         """
-        is_scaled = self.counts is not None and np.gcd.reduce(self.counts.astype(np.int64)) > 1
-        return np.arange(len(self.labels)) if is_scaled else None
+        if self.counts is None:
+            return None
+        is_scaled = np.gcd.reduce(self.counts.astype(np.int64)) > 1
+        return np.arange(len(self.labels)) if is_scaled or self.counts.max() > _FEW_COPIES else None
 
     def distinct(self, *, weighted: bool = False) -> list[Any]:
         """The labels that occur, as Python values: in any row, or if ``weighted``, in those of positive weight."""

@@ -54,6 +54,14 @@ def test_a_whole_number_scale_does_not_weaken_a_chosen_penalty(classifier):
     assert loss(100) < loss(None) + 0.02
 
 
+@pytest.mark.parametrize("classifier", [COVAClassifier(l2="cv"), LCOVAClassifier(width=2)], ids=repr)
+def test_copies_of_a_row_do_not_vouch_for_each_other(classifier):
+    def loss(weights):
+        return log_loss(NEW_Y, clone(classifier).fit(X, y, sample_weight=weights).predict_proba(NEW_X))
+
+    assert loss(100 + np.arange(200) % 2) < loss(None) + 0.02
+
+
 def test_whole_weights_give_the_errors_of_repeated_rows():
     x, event = X[:, :2], y == 0
     ours = COVAClassifier().fit(x, event, sample_weight=4).results_
