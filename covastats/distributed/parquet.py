@@ -12,9 +12,30 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 
 
 def read_parquet_folder(path: str | os.PathLike[str], columns: Iterable[str] | None = None) -> Any:
-    """The named ``columns``, or all of them, of the Parquet files in a local folder and its subfolders.
+    """The Parquet files in a local folder and its subfolders, as one lazy table.
 
     Only the files' descriptions are read. Files follow in the natural order of their names.
+
+    Parameters
+    ----------
+    path : str or path
+        The folder.
+    columns : sequence of str, optional
+        The columns to keep. By default, all.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import covastats as cs
+    >>> from covastats.distributed import read_parquet_folder
+    >>> Path("voters").mkdir()
+    >>> cs.datasets.anes96().to_parquet("voters/1996.parquet")
+    >>> len(read_parquet_folder("voters", ["party", "age"]))
+    944
     """
     frames = import_extra("dask.dataframe", "dask", "Reading a folder of Parquet files")
     folder = Path(path)

@@ -50,17 +50,47 @@ def audit(
     groups: Any = None,
     bins: int = 10,
 ) -> Audit:
-    """The mean of -log q[y] in nats, split by stage, with information gain and calibration.
+    """Any classifier's mean log-loss in nats, split by stage, with information gain and calibration.
 
-    A row loses -log Q(branch | node) at each node on the path to its label. A label may name an inner
-    node, and then counts only in the stages above it. ``q`` and ``baseline`` are rows by classes, or
-    their logs with ``log=True``. DataFrames align by label; a bare array's columns are ``classes``,
-    else the sorted labels. No tree means the chain in class order. ``groups`` gives clustered
-    errors, and a row without one is dropped. ``bins`` is the number of equal intervals of probability
-    used for calibration. Dask collections are streamed.
+    A row loses -log Q(branch | node) at each node on the path to its label, and these sum to -log q[y].
+    A standard error is that of a weighted mean, with the factor G / (G - 1) for G observations or clusters.
 
-    >>> round(audit(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c"))).total, 4)
+    Parameters
+    ----------
+    y : array-like
+        Each row's label. One that names an inner node counts only in the stages above that node.
+    q : DataFrame or array
+        Rows by classes: the classifier's probabilities. A DataFrame's columns are matched by label.
+        The data may be Dask collections, which are streamed.
+    tree : Tree, nested tuples or Newick text, optional
+        By default, the chain in class order.
+    baseline : DataFrame or array, optional
+        Another classifier's probabilities, for paired differences.
+    classes : sequence, optional
+        The classes of a bare array's columns. By default, the sorted labels.
+    log : bool
+        Whether the tables hold log-probabilities.
+    freq_weights : array-like, optional
+        How often each row occurred.
+    sampling_weights : array-like, optional
+        Inverse inclusion probabilities.
+    groups : array-like, optional
+        Cluster ids, for clustered errors. A row without one is dropped.
+    bins : int
+        The number of equal intervals of probability in a calibration curve.
+
+    Returns
+    -------
+    Audit
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> result = cs.audit(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c")))
+    >>> round(result.total, 4)
     1.0397
+    >>> result.stages["contribution"].round(4).to_dict()
+    {'a vs {b, c}': 0.6931, 'b vs c': 0.3466}
     """
     rows = {
         "q": q,
@@ -96,9 +126,25 @@ def audit_sums(
     groups: Any = None,
     bins: int = 10,
 ) -> "AuditSums":
-    """``audit`` for one partition of the rows: add the partitions' sums, then call ``result()``.
+    """One partition's part of an audit, whose size does not depend on the number of rows.
 
-    Their size does not depend on the number of rows. A cluster must lie within one partition.
+    Parameters
+    ----------
+    y, q, tree, baseline, classes, log, freq_weights, sampling_weights, groups, bins
+        As in `audit`. Every partition needs the same tree and bins, and a cluster must lie within one.
+
+    Returns
+    -------
+    AuditSums
+        Add the partitions' with ``+``, then call ``result()``.
+
+    Examples
+    --------
+    >>> from covastats.loss import audit_sums
+    >>> tree, q = ("a", ("b", "c")), [[0.5, 0.25, 0.25]]
+    >>> both = audit_sums(["a"], q, tree) + audit_sums(["c"], q, tree)
+    >>> round(both.result().total, 4)
+    1.0397
     """
     if not isinstance(bins, int | np.integer) or not 1 <= bins <= _MAX_BINS:
         raise DataError(f"bins must be a whole number from 1 to {_MAX_BINS:,}, not {bins!r}.")
@@ -134,7 +180,24 @@ def audit_sums(
 def stage_losses(
     y: Any, q: Any, tree: Any = None, *, classes: Iterable[Hashable] | None = None, log: bool = False
 ) -> pd.DataFrame:
-    """Rows by stages: each row's log-loss at each stage, 0 off its path. A row sums to -log q[y]."""
+    """Each row's log-loss at each stage: -log Q(branch | node) on the path to its label, and 0 off it.
+
+    Parameters
+    ----------
+    y, q, tree, classes, log
+        As in `audit`, but in memory.
+
+    Returns
+    -------
+    DataFrame
+        Rows by stages, in nats. A row sums to -log q[y].
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.stage_losses(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c"))).round(3).to_numpy().tolist()
+    [[0.693, 0.0], [0.693, 0.693]]
+    """
     tree, (table,), labels = locate_labels(y, [ClassTable.read("q", q, log)], tree, classes)
     totals = LogLoss(table, tree, Vertices.of(tree), labels).split(Units.unweighted(len(labels)))[0]
     return pd.DataFrame(totals[:-1].T, shared_index({"y": y, "q": table}), stage_index(tree), copy=False)
@@ -142,10 +205,22 @@ def stage_losses(
 
 @dataclass(frozen=True, eq=False)
 class AuditSums:
-    """What some rows add to an ``Audit``.
+    """What some rows add to an `Audit`. `audit_sums` returns one, and several add up with ``+``.
 
-    ``moments`` covers the stages and their total for q, then for any baseline, then for the
-    difference. ``counts`` holds the rows, and the weight, labelled with each vertex.
+    Attributes
+    ----------
+    tree : Tree
+        The tree, on the data's own labels.
+    sample : SampleSummary
+        How many rows there were, and how many were left out.
+    weight_scale : float
+        What the sampling weights were divided by.
+    moments : Moments
+        Of the stages' losses and their total: for ``q``, then for any baseline, then for the difference.
+    counts : ndarray
+        The observations, and the weight, labelled with each class or inner node.
+    bins : ndarray
+        The sums in each bin of each calibration curve.
     """
 
     tree: Tree
@@ -184,7 +259,12 @@ class AuditSums:
         return AuditSums(self.tree, self.sample, weight_scale, self.moments.reweighted(factor), counts, bins)
 
     def result(self) -> Audit:
-        """The audit of all the rows added."""
+        """The audit of all the rows added.
+
+        Returns
+        -------
+        Audit
+        """
         self.sample.check_not_empty("score")
         vertices, means = Vertices.of(self.tree), mean_estimates(self.moments)
         mean = means.value.reshape(-1, vertices.n_stages + 1)

@@ -24,11 +24,27 @@ _MAX_PAIR_CELLS = 2**23
 
 
 class GaussianClasses(KnownPopulation):
-    """Class k = 0, 1, ... has probability ``priors[k]`` and features N(``means[k]``, ``covs[k]``).
+    """A population in which class k = 0, 1, ... has normal features.
 
-    ``means`` is K by d. ``covs`` is K by d by d, or one d by d matrix for all. Priors are equal by
-    default. With covs[k] = L L', the log-posterior is, up to a constant,
-    log priors[k] - log det L - |L^-1 (x - means[k])|^2 / 2.
+    With covs[k] = L L', the log-posterior is, up to a constant,
+
+        log priors[k] - log det L - |L^-1 (x - means[k])|^2 / 2.
+
+    Parameters
+    ----------
+    means : array-like
+        Classes by features.
+    covs : array-like
+        A covariance matrix for each class, or one for all.
+    priors : array-like, optional
+        Each class's probability. By default they are equal.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+    >>> pop.classes, pop.priors.round(3).tolist()
+    ((0, 1, 2), [0.333, 0.333, 0.333])
     """
 
     def __init__(self, means: Any, covs: Any, priors: Any = None) -> None:
@@ -57,7 +73,28 @@ class GaussianClasses(KnownPopulation):
         self._panels = pack_panels(self._whiteners, self._whitened(self._centre), _PANEL_HEIGHT)
 
     def sample(self, n: int, rng: Any = 0) -> tuple[Array, Array]:
-        """``n`` independent draws: features by rows, and labels."""
+        """Independent draws.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        rng : int or Generator
+            The seed.
+
+        Returns
+        -------
+        X, y : ndarray
+            Rows by features, and each row's class.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> X, y = pop.sample(100)
+        >>> X.shape, y.shape
+        ((100, 1), (100,))
+        """
         generator = generator_from(rng)
         y = generator.choice(len(self.classes), check_draws(n), p=self.priors)
         x = generator.standard_normal((len(y), self.means.shape[1]))
@@ -72,7 +109,25 @@ class GaussianClasses(KnownPopulation):
         return x, y
 
     def log_posterior(self, x: Any) -> Array:
-        """The true log-probabilities, rows by classes; exact however small the probability."""
+        """The true log-probabilities of the classes, exact however small the probability.
+
+        Parameters
+        ----------
+        x : array or DataFrame
+            Rows by features, with no constant.
+
+        Returns
+        -------
+        ndarray
+            Rows by classes. An incomplete row gives a row of NaN.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> pop.log_posterior([[0.5]]).round(3).tolist()
+        [[-0.718, -0.718, -3.718]]
+        """
         values = np.atleast_2d(as_floats("X", x))
         if values.ndim != 2 or values.shape[1] != self.means.shape[1]:
             raise DataError(
@@ -91,7 +146,25 @@ class GaussianClasses(KnownPopulation):
         return out
 
     def posterior(self, x: Any) -> Array:
-        """The true probabilities, rows by classes. An incomplete row gives a row of NaN."""
+        """The true probabilities of the classes.
+
+        Parameters
+        ----------
+        x : array or DataFrame
+            Rows by features, with no constant.
+
+        Returns
+        -------
+        ndarray
+            Rows by classes. An incomplete row gives a row of NaN.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> pop.posterior([[0.5]]).round(3).tolist()
+        [[0.488, 0.488, 0.024]]
+        """
         logs = self.log_posterior(x)
         return np.exp(logs, out=logs)
 
@@ -148,11 +221,30 @@ class GaussianClasses(KnownPopulation):
 
 
 def scenario(name: Literal["A", "B"]) -> GaussianClasses:
-    """Ten equally likely classes in 100 dimensions, by the recipe of the paper's authors.
+    """Ten equally likely classes in 100 dimensions, by the recipe of the paper's authors [1]_.
 
     Class k has a standard normal mean and covariance 100 unit(I + w unit(A A')), where A is standard
-    normal and ``unit`` scales a matrix to determinant 1. In "A", w = 1e-5: the covariances are nearly
-    equal, so Softmax is nearly right. In "B", w = 0.1.
+    normal and ``unit`` scales a matrix to determinant 1.
+
+    Parameters
+    ----------
+    name : {"A", "B"}
+        In "A", w = 1e-5: the covariances are nearly equal, so Softmax is nearly right. In "B", w = 0.1.
+
+    Returns
+    -------
+    GaussianClasses
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.scenario("B")
+    GaussianClasses(10 classes, 100 features)
     """
     check_option("The scenario", name, ("A", "B"))
     spread, n_features = 1e-5 if name == "A" else 0.1, 100

@@ -24,10 +24,7 @@ from covastats.tree import Tree
 class KnownPopulation(ABC):
     """Monte-Carlo losses, from a way to draw x and the log-posterior at x.
 
-    Both average an exact conditional expectation given x, which varies less than a sampled label's
-    loss. ``n`` is the number of draws (100,000 by default). With ``std_err``, drawing stops once the
-    standard error is that small, and ``n`` is a limit (100 million by default). ``rng`` is a seed or a
-    ``Generator``; results do not depend on the number of threads.
+    Both average an exact conditional expectation given x, which varies less than a sampled label's loss.
     """
 
     classes: Labels
@@ -44,7 +41,28 @@ class KnownPopulation(ABC):
         return self._log_posterior(self._draw(n, rng))
 
     def bayes_loss(self, n: int | None = None, rng: Any = 0, *, std_err: float | None = None) -> Estimate:
-        """The least possible expected log-loss in nats: the mean entropy of the posterior."""
+        """The least possible expected log-loss in nats: the mean over x of -sum_k P(k | x) log P(k | x).
+
+        Parameters
+        ----------
+        n : int, optional
+            The number of draws, 100,000 by default. With ``std_err`` it is a limit, 100 million by default.
+        rng : int or Generator
+            The seed. Results do not depend on the number of threads.
+        std_err : float, optional
+            Stop drawing once the standard error is this small.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> round(pop.bayes_loss(10_000).estimate, 2)
+        0.65
+        """
 
         def score(size: int, generator: np.random.Generator) -> Moments:
             logs = self._draw_log_posterior(size, generator)
@@ -64,12 +82,33 @@ class KnownPopulation(ABC):
         add_constant: bool = False,
         log: bool = False,
     ) -> Any:
-        """A model's ``Regret``, split by the stages of ``tree`` (by default the chain in class order).
+        """A model's regret in nats, the mean over x of KL(P || Q), split by stage.
 
-        ``model`` has ``predict_log``, ``predict_proba`` or ``predict``, or is a function from x to
-        probabilities (their logs with ``log=True``). It is called from several threads at once.
-        A dict of models is scored on the same draws, and gives ``Regrets`` with paired differences.
-        ``add_constant`` puts a column of ones before x, for models that were fitted with one.
+        Parameters
+        ----------
+        model : fitted model, function or dict of them
+            It has ``predict_log``, ``predict_proba`` or ``predict``, or is a function from x to probabilities.
+            It is called from several threads at once. A dict's models are scored on the same draws.
+        n, rng, std_err
+            As in `bayes_loss`.
+        tree : Tree, nested tuples or Newick text, optional
+            By default, the chain in class order.
+        add_constant : bool
+            Whether to put a column of ones before x, for a model that was fitted with one.
+        log : bool
+            Whether a function, or ``predict``, gives log-probabilities.
+
+        Returns
+        -------
+        Regret or Regrets
+            The latter for a dict, with paired differences.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> round(pop.regret(lambda x: pop.posterior(x / 2), 10_000).total, 2)
+        0.34
         """
         tree = Tree.chain(self.classes) if tree is None else Tree.coerce(tree)
         tree = tree.match(self.classes, "the population")
@@ -126,11 +165,28 @@ class KnownPopulation(ABC):
 
 
 class Population(KnownPopulation):
-    """Your own population.
+    """Your own population, whose true class probabilities are known.
 
-    ``sampler(n, rng)`` draws with the ``Generator`` given and returns ``(X, y)``, or ``X`` alone.
-    ``posterior(X)`` returns rows by ``classes`` (or a DataFrame), as logs if ``log=True``. Both are
-    called from several threads at once.
+    Both functions are called from several threads at once.
+
+    Parameters
+    ----------
+    sampler : function
+        ``sampler(n, rng)`` draws with the ``Generator`` given, and returns ``(X, y)`` or ``X`` alone.
+    posterior : function
+        ``posterior(X)`` returns rows by ``classes``, or a DataFrame.
+    classes : sequence
+        The class labels.
+    log : bool
+        Whether ``posterior`` gives log-probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import covastats as cs
+    >>> pop = cs.Population(lambda n, rng: rng.random(n), lambda x: np.c_[x, 1 - x], ["yes", "no"])
+    >>> round(pop.bayes_loss(10_000).estimate, 2)
+    0.5
     """
 
     def __init__(
@@ -149,7 +205,28 @@ class Population(KnownPopulation):
         self._posterior = _Predictor("the posterior", posterior, self.classes, log)
 
     def sample(self, n: int, rng: Any = 0) -> tuple[Any, Any]:
-        """``(X, y)``. If the sampler gives no labels, they are drawn from the posterior."""
+        """Independent draws. If the sampler gives no labels, they are drawn from the posterior.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        rng : int or Generator
+            The seed.
+
+        Returns
+        -------
+        X, y
+            What the sampler gave, and each row's class.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import covastats as cs
+        >>> pop = cs.Population(lambda n, rng: rng.random(n), lambda x: np.c_[x, 1 - x], ["yes", "no"])
+        >>> pop.sample(3)[1].tolist()
+        ['yes', 'no', 'no']
+        """
         generator = generator_from(rng)
         x, y = self._call_sampler(check_draws(n), generator)
         if y is None:
@@ -159,12 +236,52 @@ class Population(KnownPopulation):
         return x, y
 
     def log_posterior(self, x: Any) -> pd.DataFrame:
-        """The true log-probabilities, with a column for each class."""
+        """The true log-probabilities of the classes.
+
+        Parameters
+        ----------
+        x : array or DataFrame
+            Rows such as the sampler gives.
+
+        Returns
+        -------
+        DataFrame
+            Rows by classes.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import covastats as cs
+        >>> pop = cs.Population(lambda n, rng: rng.random(n), lambda x: np.c_[x, 1 - x], ["yes", "no"])
+        >>> pop.log_posterior(np.array([0.25])).round(3)
+             yes     no
+        0 -1.386 -0.288
+        """
         index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
         return pd.DataFrame(self._log_posterior(x), index, list(self.classes))
 
     def posterior(self, x: Any) -> pd.DataFrame:
-        """The true probabilities, with a column for each class."""
+        """The true probabilities of the classes.
+
+        Parameters
+        ----------
+        x : array or DataFrame
+            Rows such as the sampler gives.
+
+        Returns
+        -------
+        DataFrame
+            Rows by classes.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import covastats as cs
+        >>> pop = cs.Population(lambda n, rng: rng.random(n), lambda x: np.c_[x, 1 - x], ["yes", "no"])
+        >>> pop.posterior(np.array([0.25])).round(3)
+            yes    no
+        0  0.25  0.75
+        """
         return np.exp(self.log_posterior(x))
 
     def _call_sampler(self, n: int, rng: np.random.Generator) -> tuple[Any, Any]:

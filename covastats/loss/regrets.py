@@ -29,17 +29,42 @@ def regret(
     sampling_weights: Any = None,
     groups: Any = None,
 ) -> Regret:
-    """The mean over rows of KL(p || q) in nats, split exactly by the stages of a tree.
+    """The mean over rows of KL(p || q) in nats, split exactly by the stages of a tree [1]_.
 
-    Stage n contributes the mean of sum_b P(b) log(P(b | n) / Q(b | n)) over its branches b. A zero
-    in ``q`` where ``p`` is positive makes that infinite at the first stage that rules the class out.
+    By the chain rule, the stage at node n contributes the mean of
 
-    ``p`` (the truth) and ``q`` are rows by classes, or their logs with ``log=True``. DataFrames align
-    by label; a bare array's columns are ``classes``, else the sorted labels. No tree means the chain
-    in class order. The rows are a sample of x, with optional ``freq_weights``, ``sampling_weights``
-    and clusters ``groups``; with ``weights`` they are every value of x, and standard errors are 0.
+        sum over its branches b of P(b) log(P(b | n) / Q(b | n)).
 
-    >>> round(regret([[0.5, 0.25, 0.25]], [[0.25, 0.25, 0.5]]).total, 4)
+    A zero in ``q`` where ``p`` is positive makes that infinite at the first stage that rules the class out.
+
+    Parameters
+    ----------
+    p, q : DataFrame or array
+        Rows by classes: the true probabilities, and the model's. A DataFrame's columns are matched by label.
+    tree : Tree, nested tuples or Newick text, optional
+        By default, the chain in class order.
+    classes : sequence, optional
+        The classes of a bare array's columns. By default, the sorted labels.
+    log : bool
+        Whether the tables hold log-probabilities.
+    weights : array-like, optional
+        The probability of each row, if the rows are every value of x. Standard errors are then 0.
+    freq_weights, sampling_weights, groups : array-like, optional
+        As in `audit`, if the rows are a sample of x.
+
+    Returns
+    -------
+    Regret
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> round(cs.regret([[0.5, 0.25, 0.25]], [[0.25, 0.25, 0.5]]).total, 4)
     0.1733
     """
     tables = [ClassTable.read("p", p, log), ClassTable.read("q", q, log)]
@@ -85,12 +110,37 @@ def ova_bound(
     sampling_weights: Any = None,
     groups: Any = None,
 ) -> OVABound:
-    """The regret of raw_q / sum(raw_q), and the sum of the K binary regrets, which is never smaller.
+    """One-vs-all's regret, and the sum of its K binary regrets, which is never smaller [1]_.
 
-    ``raw_q[:, k]`` is the probability of class k against the rest, before normalising. Its binary
-    regret is the mean KL between Bernoulli laws of ``p[:, k]`` and ``raw_q[:, k]``. The slack is the
-    mean of sum_k (1 - p_k) log((1 - p_k) / (1 - q_k)) - log sum_k q_k, which stays defined when both
-    sides are infinite. The keywords are those of ``regret``.
+    The regret is that of q_k / sum_j q_j, and class k's binary regret is the mean KL between Bernoulli laws of
+    p_k and q_k. The slack between the two sides, which stays defined when both are infinite, is the mean of
+
+        sum_k (1 - p_k) log((1 - p_k) / (1 - q_k)) - log sum_k q_k.
+
+    Parameters
+    ----------
+    p : DataFrame or array
+        Rows by classes: the true probabilities.
+    raw_q : DataFrame or array
+        The probability q_k of each class against the rest, before normalising.
+    classes, log, weights, freq_weights, sampling_weights, groups
+        As in `regret`.
+
+    Returns
+    -------
+    OVABound
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> result = cs.ova_bound([[0.7, 0.2, 0.1]], [[0.6, 0.3, 0.2]])
+    >>> round(result.regret, 4), round(result.bound, 4)
+    (0.0528, 0.084)
     """
     chain, order, (truth, raw) = align(
         [ClassTable.read("p", p, log), ClassTable.read("raw_q", raw_q, log)], None, classes

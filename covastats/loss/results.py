@@ -1,7 +1,4 @@
-"""What ``regret``, ``audit``, ``ova_bound`` and Monte-Carlo runs return. Losses are in nats.
-
-``n_dropped`` is the number of rows left out for lack of a cluster id.
-"""
+"""What ``regret``, ``audit``, ``ova_bound`` and Monte-Carlo runs return. Losses are in nats."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -26,7 +23,12 @@ def mean_estimates(moments: Moments, *, exact: bool = False) -> Estimates:
 class _Printed(Reportable, ABC):
     @abstractmethod
     def summary(self) -> str:
-        """The result as text."""
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+        """
 
     def __repr__(self) -> str:
         return self.summary()
@@ -46,10 +48,29 @@ def _table(table: pd.DataFrame) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Regret(_Printed):
-    """E KL(P || Q), and its exact split by stage.
+    """E KL(P || Q) in nats, and its exact split by stage. `regret` and a population's ``regret`` return one.
 
-    ``stages`` has ``weight`` (P of reaching the stage), ``regret`` (given that it is reached), their
-    product ``contribution``, and that product's ``std_err``. Only a Monte-Carlo run has a ``trace``.
+    Attributes
+    ----------
+    total, std_err : float
+        The regret, and its standard error.
+    tree : Tree
+        The tree by which it is split.
+    stages : DataFrame
+        By stage: ``weight`` (P of reaching it), ``regret`` (given that it is reached), their product
+        ``contribution``, and that product's ``std_err``.
+    trace : DataFrame or None
+        For a Monte-Carlo run, the ``estimate`` and ``std_err`` as the ``draws`` grew.
+    nobs : float
+        The number of observations.
+    n_dropped : int
+        The number of rows left out for lack of a cluster id.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.regret([[0.5, 0.25, 0.25]], [[0.25, 0.25, 0.5]]).stages["weight"].tolist()
+    [1.0, 0.5]
     """
 
     total: float
@@ -67,14 +88,38 @@ class Regret(_Printed):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Audit(_Printed):
-    """A classifier's mean log-loss on observed labels, and its exact split by stage.
+    """A classifier's mean log-loss in nats on observed labels, and its exact split by stage. `audit` returns one.
 
-    ``stages`` has ``weight`` and ``rows`` (the share and number of rows that reach the stage),
-    ``log_loss`` on those rows, ``contribution`` to the total and its ``std_err``, ``information_gain``
-    over the branch frequencies, and ``calibration_error``. A baseline adds ``baseline_log_loss``,
-    ``difference`` (of contributions: negative where the classifier wins) and ``difference_std_err``.
-    ``calibration`` has a row for each occupied bin of predicted branch probability, and ``confidence`` the
-    same for the most probable branch of each many-way stage. The error is that of the worst of these curves.
+    Attributes
+    ----------
+    total, std_err : float
+        The mean log-loss, and its standard error.
+    difference, difference_std_err : float or None
+        The total minus the baseline's, which is negative where the classifier wins, and its paired error.
+    tree : Tree
+        The tree by which the loss is split.
+    stages : DataFrame
+        By stage: ``weight`` and ``rows`` (the share and number of rows that reach it), ``log_loss`` on those
+        rows, ``contribution`` to the total and its ``std_err``, ``information_gain`` over the branch
+        frequencies, and the ``calibration_error`` of its worst curve. A baseline adds ``baseline_log_loss``,
+        the ``difference`` of the contributions and ``difference_std_err``.
+    calibration : DataFrame
+        For each occupied ``bin`` of each ``stage`` and ``branch``: its ``rows``, their mean ``predicted``
+        probability, and the ``observed`` frequency with its ``std_err``.
+    confidence : DataFrame
+        The same for the most probable branch of each many-way stage.
+    nobs : float
+        The number of observations.
+    n_dropped : int
+        The number of rows left out for lack of a cluster id.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> result = cs.audit([0, 0, 0, 1], [[0.95, 0.05]] * 4)
+    >>> result.calibration[["rows", "predicted", "observed"]]
+       rows  predicted  observed
+    0     4       0.95      0.75
     """
 
     total: float
@@ -102,7 +147,27 @@ class Audit(_Printed):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class OVABound(_Printed):
-    """One-vs-all's ``regret``, the ``bound`` that its ``binary`` regrets sum to, and the ``slack``."""
+    """One-vs-all's regret in nats, against the bound on it. `ova_bound` returns one.
+
+    Attributes
+    ----------
+    binary : DataFrame
+        By class: its binary ``regret`` against the rest, and that one's ``std_err``.
+    bound, regret, slack : float
+        The sum of the binary regrets, the regret of the normalised probabilities, and their difference.
+    bound_std_err, regret_std_err, slack_std_err : float
+        Their standard errors.
+    nobs : float
+        The number of observations.
+    n_dropped : int
+        The number of rows left out for lack of a cluster id.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> cs.ova_bound([[0.7, 0.2, 0.1]], [[0.6, 0.3, 0.2]]).binary["regret"].round(4).tolist()
+    [0.0216, 0.0257, 0.0367]
+    """
 
     binary: pd.DataFrame
     bound: float
@@ -124,7 +189,24 @@ class OVABound(_Printed):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimate(_Printed):
-    """A Monte-Carlo mean. ``trace`` has its ``estimate`` and ``std_err`` as the ``draws`` grew."""
+    """A Monte-Carlo mean in nats, such as a population's ``bayes_loss``.
+
+    Attributes
+    ----------
+    estimate, std_err : float
+        The mean, and its standard error.
+    nobs : int
+        The number of draws.
+    trace : DataFrame
+        The ``estimate`` and ``std_err`` as the ``draws`` grew.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+    >>> pop.bayes_loss(4096).trace["draws"].tolist()
+    [1024, 2048, 4096]
+    """
 
     estimate: float
     std_err: float
@@ -137,9 +219,22 @@ class Estimate(_Printed):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Regrets(_Printed):
-    """Several models scored on the same draws. ``regrets[name]`` is one model's ``Regret``.
+    """Several models scored on the same draws. ``regrets[name]`` is one model's `Regret`.
 
-    ``differences[a, b]`` is a's regret minus b's, with the paired standard error.
+    Attributes
+    ----------
+    models : dict
+        Each model's `Regret`, by name.
+    differences : dict
+        At ``[a, b]``, an `Estimate` of a's regret minus b's, with the paired standard error.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+    >>> both = pop.regret({"blurred": lambda x: pop.posterior(x / 2), "exact": pop.posterior}, 2000)
+    >>> both.table["regret"].abs().round(2).to_dict()
+    {'blurred': 0.34, 'exact': 0.0}
     """
 
     models: dict[Hashable, Regret]

@@ -35,15 +35,38 @@ from covastats.tree.tree import numbered_apart
 class Comparison(Reportable):
     """Held-out log-loss in nats for each observation, on the same rows and folds for every model.
 
-    table           by ``model``, in the order given: ``log_loss`` and its paired ``difference`` from the
-                    ``best`` model's, each with a standard error
-    stages          a row for each ``model`` and ``stage`` of ``tree``; ``contribution`` and ``difference``
-                    sum to those of ``table``
-    n_dropped       the rows of the first model's data that lack a cluster, or a value that some model needs
-    held_out        the rows scored, with their ``label``, ``fold`` and ``count``; a row whose count was
-                    shared between folds appears once for each
-    searched_trees  for each model on a searched tree, the tree that each fold chose
-    notes           what a reader must know about the rows and the fits
+    Attributes
+    ----------
+    table : DataFrame
+        By ``model``, in the order given: ``log_loss`` and its paired ``difference`` from the best model's,
+        each with a standard error.
+    stages : DataFrame
+        A row for each ``model`` and ``stage``. Its ``contribution`` and ``difference`` sum to those of ``table``.
+    tree : Tree
+        The tree by which the losses are split.
+    best : hashable
+        The name of the model with the lowest loss.
+    cv, nobs, n_clusters
+        The numbers of folds, of observations and of clusters (None if there are none).
+    n_dropped : int
+        The rows of the first model's data that lack a cluster, or a value that some model needs.
+    held_out : DataFrame
+        The rows scored, with their ``label``, ``fold`` and ``count``. A row whose count was shared between
+        folds appears once for each.
+    log_probabilities : dict
+        For each model, the logarithm of what ``predict`` gives.
+    searched_trees : dict
+        For each model on a searched tree, the tree that each fold chose.
+    notes : tuple of str
+        What a reader must know about the rows and the fits.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> models = {x: cs.COVA.from_formula(f"party ~ {x}", data) for x in ("age", "ideology")}
+    >>> cs.compare(models).best
+    'ideology'
     """
 
     table: pd.DataFrame
@@ -60,12 +83,36 @@ class Comparison(Reportable):
     notes: tuple[str, ...]
 
     def predict(self, model: Any) -> pd.DataFrame:
-        """One model's out-of-fold class probabilities, for the rows of ``held_out``."""
+        """One model's out-of-fold class probabilities.
+
+        Parameters
+        ----------
+        model : hashable
+            Its name in ``table``.
+
+        Returns
+        -------
+        DataFrame
+            The rows of ``held_out``, by classes.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> data = cs.datasets.anes96()
+        >>> models = {x: cs.COVA.from_formula(f"party ~ {x}", data) for x in ("age", "ideology")}
+        >>> cs.compare(models).predict("age").shape
+        (944, 7)
+        """
         check_option("model", model, tuple(self.log_probabilities))
         return np.exp(self.log_probabilities[model])
 
     def summary(self) -> str:
-        """The result as text."""
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+        """
         clusters = "" if self.n_clusters is None else f" in {self.n_clusters:,} clusters"
         head = f"Held-out log-loss in nats: {self.cv} folds, {self.nobs:,.0f} observations{clusters}"
         table = self.table.to_string(float_format="{:.4f}".format)
@@ -78,16 +125,35 @@ class Comparison(Reportable):
 def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, rng: Any = 0) -> Comparison:
     """Each model's held-out log-loss, and its paired difference from the best, split by stage.
 
-    models  a dict or list of models, of fitted results (whose method, penalty and clusters are reused) or
-            of results of ``search_tree``. A searched tree is searched for again inside each fold
-    cv      the number of folds, which are stratified by class and the same for every model
-    groups  cluster ids, a column name or one for each row: clusters are held out whole, and a row
-            without one is dropped
-    tree    the tree by whose stages losses are split; by default the first model's that has several stages
-    rng     a seed or ``numpy.random.Generator`` for the folds
+    Only the rows that every model uses take part. Standard errors are those of `audit`: they describe the
+    sampling of the rows scored, with the fitted models held fixed.
 
-    Only the rows that every model uses take part. Standard errors describe the sampling of the rows
-    scored, with the fitted models held fixed.
+    Parameters
+    ----------
+    models : dict or list
+        Of models, of fitted results (whose method, penalty and clusters are reused) or of results of
+        `search_tree`. A searched tree is searched for again inside each fold.
+    cv : int
+        The number of folds, which are stratified by class and the same for every model.
+    groups : str or array-like, optional
+        Cluster ids: a column name, or one for each row. Clusters are held out whole, and a row without one
+        is dropped.
+    tree : Tree, nested tuples or Newick text, optional
+        The tree by whose stages losses are split. By default, the first model's that has several stages.
+    rng : int or Generator
+        The seed of the folds.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> data = cs.datasets.anes96()
+    >>> models = {x: cs.COVA.from_formula(f"party ~ {x}", data) for x in ("age", "ideology")}
+    >>> cs.compare(models).table["log_loss"].round(3).to_dict()
+    {'age': 1.85, 'ideology': 1.612}
     """
     n_folds, rng = whole_number("cv", cv, 2), generator_from(rng)
     candidates = _named(models)

@@ -121,14 +121,36 @@ class Settings:
 class Search(Reportable):
     """The best tree found, its nearest rivals, and how firmly the data support it. Lower scores are better.
 
-    model        the model that was searched, now on the best tree
-    ranking      by ``rank`` from 1: the ``tree`` as Newick text, its ``score``, its ``difference`` from the
-                 best, and after a bootstrap the share of resamples that it ``wins``
-    stages       by ``stage``: its ``rows``, and its ``score``; these sum to the tree's
-    support      after a bootstrap, by ``stage``: the share of resamples whose best tree has this very
-                 ``split``, and the share in which its classes form a ``group``, however divided
-    start_score  the score of the model's own tree, ``start``; None unless that is binary
-    n_splits     the number of distinct splits that were fitted
+    Attributes
+    ----------
+    model : COVA
+        The model that was searched, now on the best tree.
+    ranking : DataFrame
+        By ``rank`` from 1: the ``tree`` as Newick text, its ``score``, its ``difference`` from the best, and
+        after a bootstrap the share of resamples that it ``wins``.
+    stages : DataFrame
+        By ``stage``: its ``rows`` and its ``score``. The scores sum to the tree's.
+    support : DataFrame or None
+        After a bootstrap, by ``stage``: the share of resamples whose best tree has this very ``split``, and
+        the share in which its classes form a ``group``, however divided.
+    bootstrap : int
+        The number of resamples.
+    start : Tree
+        The model's own tree.
+    start_score : float or None
+        Its score, if it is binary.
+    n_splits : int
+        The number of distinct splits that were fitted.
+    clusters : Series or None
+        A code for each row's cluster.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
+    >>> found = cs.search_tree(model, shape="chain", top=3)
+    >>> found.exact, found.n_splits, len(found.ranking)
+    (True, 420, 3)
     """
 
     model: COVA
@@ -173,11 +195,29 @@ class Search(Reportable):
         return self.model.dataset.sample.n_dropped
 
     def fit(self) -> Results:
-        """The default fit on the best tree, with the search's clusters. For other options, use ``model.fit``."""
+        """The default fit on the best tree, with the search's clusters. For other options, use ``model.fit``.
+
+        Returns
+        -------
+        Results
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
+        >>> found = cs.search_tree(model, shape="chain")
+        >>> round(found.fit().aic, 1) == round(found.score, 1)
+        True
+        """
         return self.model.fit(groups=self.clusters)
 
     def summary(self) -> str:
-        """The result as text."""
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+        """
         kind = SHAPES[self.settings.shape].noun
         how = "exact search" if self.exact else "heuristic search, which may miss the optimum"
         lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {self.n_splits:,} splits fitted)"]
@@ -214,19 +254,47 @@ def search_tree(
 ) -> Search:
     """The binary tree, or the order of a chain, on which a COVA model scores best.
 
-    criterion  ``"aic"`` or ``"bic"``, as of ``fit(method="ml")``, so at the likelihood's supremum on a
-               separated split; or ``"cv"``, the held-out log-loss of the default fit over ``cv`` folds
-    shape      ``"binary"`` or ``"chain"``
-    together   groups of classes, disjoint or nested. Each stays a branch, or in a chain an unbroken run
-    method     ``"exact"`` fits every split, about 3^K / 2 (for a chain K 2^(K-1)), and proves its answer;
-               ``"heuristic"`` is a local search; ``"auto"`` is exact where that is affordable
-    top        the length of the ranking
-    bootstrap  the number of resamples on which to repeat the search, for each split's support
-    groups     cluster ids, a column name or one for each row: clusters are held out and resampled whole,
-               and a row without one is dropped
-    rng        a seed or ``numpy.random.Generator`` for folds and resamples
+    A tree's score is a sum over its splits, so the best tree on a set S of classes costs
 
-    A tree's score is a sum over its splits, so dynamic programming over sets of classes finds the best.
+        f(S) = min over the splits (A, B) of S of score(A, B) + f(A) + f(B).
+
+    Parameters
+    ----------
+    model : COVA, or its unpenalised result
+        Without shared slopes or stage formulas.
+    criterion : {"aic", "bic", "cv"}
+        The first two are those of ``fit(method="ml")``, so at the likelihood's supremum on a separated split.
+        ``"cv"`` is the held-out log-loss of the default fit.
+    shape : {"binary", "chain"}
+        The trees to choose from.
+    together : list of lists, optional
+        Groups of classes, disjoint or nested. Each stays a branch, or in a chain an unbroken run.
+    method : {"auto", "exact", "heuristic"}
+        ``"exact"`` fits every split, about 3^K / 2 (for a chain K 2^(K-1)), and proves its answer.
+        ``"heuristic"`` is a local search. ``"auto"`` is exact where that is affordable.
+    top : int
+        The length of the ranking.
+    bootstrap : int
+        The number of resamples on which to repeat the search, for each split's support.
+    cv : int
+        The number of folds for ``"cv"``.
+    groups : str or array-like, optional
+        Cluster ids: a column name, or one for each row. Clusters are held out and resampled whole, and a row
+        without one is dropped.
+    rng : int or Generator
+        The seed of the folds and resamples.
+
+    Returns
+    -------
+    Search
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
+    >>> found = cs.search_tree(model, shape="chain")
+    >>> round(found.start_score, 1), round(found.score, 1)
+    (3050.6, 3038.0)
     """
     check_option("criterion", criterion, tuple(CRITERIA))
     check_option("shape", shape, tuple(SHAPES))

@@ -44,8 +44,26 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every stage.
 
-        If every ``sample_weight`` is a whole number, each counts as that many copies of its row. Otherwise
-        only their ratios matter.
+        Parameters
+        ----------
+        X : array-like or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is.
+        y : array-like
+            Each row's class.
+        sample_weight : array-like, optional
+            If all are whole numbers, each counts as that many copies of its row. Otherwise only their ratios matter.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from covastats.sklearn import COVAClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> COVAClassifier(l2=1.0).fit(X, y).classes_.tolist()
+        [0, 1, 2]
         """
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -83,15 +101,72 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
         return {"l2": self.l2, "method": self.method, "standardize": self.standardize}
 
     def predict_proba(self, X: Any) -> Array:
-        """Rows by ``classes_``. A coefficient that its stage's rows cannot estimate is taken as zero."""
+        """Class probabilities. A coefficient that its stage's rows cannot estimate is taken as zero.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is.
+
+        Returns
+        -------
+        ndarray
+            Rows by ``classes_``.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from covastats.sklearn import COVAClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> COVAClassifier(l2=1.0).fit(X, y).predict_proba(X[[50]]).round(2).tolist()
+        [[0.01, 0.83, 0.16]]
+        """
         return self._predict(X, log=False)
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of ``predict_proba``, accurate however small the probability."""
+        """The logarithm of ``predict_proba``, accurate however small the probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is.
+
+        Returns
+        -------
+        ndarray
+            Rows by ``classes_``.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from covastats.sklearn import COVAClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> COVAClassifier(l2=1.0).fit(X, y).predict_log_proba(X[[50]]).round(2).tolist()
+        [[-4.94, -0.19, -1.8]]
+        """
         return self._predict(X, log=True)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class, which need not lie down the most probable branch."""
+        """The most probable class, which need not lie down the most probable branch.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is.
+
+        Returns
+        -------
+        ndarray
+            One of ``classes_`` for each row.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from covastats.sklearn import COVAClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> COVAClassifier(l2=1.0).fit(X, y).predict(X[[50]]).tolist()
+        [1]
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -156,14 +231,43 @@ class _Reduction(_Classifier):
 
 
 class COVAClassifier(_Reduction):
-    """``covastats.COVA`` as a classifier: one stage for each node of a class tree.
+    """`covastats.COVA` as a classifier: one stage for each node of a class tree [1]_.
 
-    estimator  any classifier with ``predict_proba``, cloned for each stage (``estimators_``). By default
-               the stages are our logits, with an intercept (``results_``)
-    tree       a ``Tree``, nested tuples or Newick text; by default the chain in class order. Labels 0 to K - 1
-               may stand for its classes in sorted order, and it is pruned of any that ``y`` lacks
+        P(class | x) = the product, along the class's path, of P(branch | node, x).
 
-    ``l2``, ``method`` and ``standardize`` are those of ``COVA.fit``, for the default stages only.
+    Parameters
+    ----------
+    estimator : classifier, optional
+        Any with ``predict_proba``, cloned for each stage. By default the stages are our logits, with an intercept.
+    tree : Tree, nested tuples or Newick text, optional
+        By default, the chain in class order. Labels 0 to K - 1 may stand for its classes in sorted order, and
+        it is pruned of any that ``y`` lacks.
+    l2, method, standardize
+        As in ``fit`` of `covastats.COVA`, and only without ``estimator``.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The classes, sorted.
+    tree_ : Tree
+        The tree that was fitted.
+    results_ : Results
+        The fit, without ``estimator``.
+    estimators_ : list
+        Each stage's learner, with ``estimator``.
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from covastats.sklearn import COVAClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(COVAClassifier(tree=(0, (1, 2)), l2=1.0).fit(X, y).score(X, y), 2)
+    0.97
     """
 
     def __init__(
@@ -195,9 +299,31 @@ class COVAClassifier(_Reduction):
 
 
 class OVAClassifier(_Reduction):
-    """``covastats.OVA`` as a classifier: each class against the rest, with probabilities divided by their sum.
+    """`covastats.OVA` as a classifier: q_k for each class against the rest, and P(k | x) = q_k / sum_j q_j.
 
-    See ``COVAClassifier`` for the parameters.
+    Parameters
+    ----------
+    estimator : classifier, optional
+        Any with ``predict_proba``, cloned for each stage. By default the stages are our logits, with an intercept.
+    l2, method, standardize
+        As in ``fit`` of `covastats.COVA`, and only without ``estimator``.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The classes, sorted.
+    results_ : Results
+        The fit, without ``estimator``.
+    estimators_ : list
+        Each stage's learner, with ``estimator``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from covastats.sklearn import OVAClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(OVAClassifier(l2=1.0).fit(X, y).score(X, y), 2)
+    0.95
     """
 
     def __init__(
@@ -227,9 +353,41 @@ class OVAClassifier(_Reduction):
 
 
 class LCOVAClassifier(_Classifier):
-    """``covastats.LCOVA`` as a classifier, with an intercept.
+    """`covastats.LCOVA` as a classifier, with an intercept: each stage is a softmax summed by branch [1]_.
 
-    The parameters are those of ``LCOVA`` and its ``fit``, where ``random_state`` is ``rng``.
+    Parameters
+    ----------
+    tree : Tree, nested tuples or Newick text, optional
+        By default, the chain in class order. Labels 0 to K - 1 may stand for its classes in sorted order, and
+        it is pruned of any that ``y`` lacks.
+    width : int
+        The number of vectors for each class in a head.
+    strength, l2, method, standardize
+        As in ``fit`` of `covastats.LCOVA`. Strengths by stage name the stages of ``tree``.
+    random_state : int or Generator
+        That method's ``rng``.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The classes, sorted.
+    tree_ : Tree
+        The tree that was fitted.
+    results_ : Results
+        The fit.
+
+    References
+    ----------
+    .. [1] Ben-Yishai and Ordentlich (2021), "Constructing Multiclass Classifiers using Binary Classifiers
+       Under Log-Loss", ISIT 2021, arXiv:2102.08184.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from covastats.sklearn import LCOVAClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(LCOVAClassifier(strength=10.0, l2=1.0).fit(X, y).score(X, y), 2)
+    0.97
     """
 
     def __init__(
