@@ -19,6 +19,7 @@ from covastats.distributed.partitions import Partitions
 from covastats.distributed.readers import ArrayReader, FormulaReader, KeptRows, Reader, by_position
 from covastats.distributed.rows import CodedRows, DaskRows, stored_bytes
 from covastats.errors import DataError, NotAvailableError
+from covastats.formatting import count
 from covastats.rows import Rows, centre_step
 from covastats.sample.sample import SampleSummary, name_weights
 from covastats.tables import Table, Values, refuse_lazy
@@ -59,8 +60,13 @@ class DaskDataset(Dataset):
         )
 
     def __repr__(self) -> str:
-        shape = f"{sum(self.sizes):,} rows, {len(self.encoder.names):,} columns, {len(self.labels):,} classes"
-        return f"<DaskDataset: {shape}, {len(self.sizes):,} partitions>"
+        shape = (
+            count(sum(self.sizes), "row"),
+            count(len(self.encoder.names), "column"),
+            count(len(self.labels), "class", "classes"),
+            count(len(self.sizes), "partition"),
+        )
+        return f"<DaskDataset: {', '.join(shape)}>"
 
     def in_memory(self) -> NoReturn:
         raise NotAvailableError(
@@ -201,7 +207,7 @@ def _classes(name: str, examples: Values, nobs: float) -> tuple[Any, ...]:
 def _in_order(missing: Mapping[str, int], response: str, encoder: Encoder) -> dict[str, int]:
     """The counts under their columns' final names, in the model's order."""
     final = dict(zip(by_position(len(encoder.names)), encoder.names, strict=True))
-    named = {final.get(name, name): count for name, count in missing.items()}
+    named = {final.get(name, name): n_rows for name, n_rows in missing.items()}
     return {name: named[name] for name in (response, *encoder.variables, *named) if name in named}
 
 

@@ -10,6 +10,7 @@ from scipy.linalg import solve_triangular
 
 from covastats.arrays import Array
 from covastats.errors import DataError, check_option
+from covastats.formatting import count
 from covastats.kernels.gaussian import pack_panels, squared_lengths
 from covastats.loss.montecarlo import check_draws
 from covastats.loss.population import KnownPopulation
@@ -217,7 +218,8 @@ class GaussianClasses(KnownPopulation):
         return logs.T
 
     def __repr__(self) -> str:
-        return f"GaussianClasses({len(self.classes)} classes, {self.means.shape[1]} features)"
+        n_classes, n_features = self.means.shape
+        return f"GaussianClasses({count(n_classes, 'class', 'classes')}, {count(n_features, 'feature')})"
 
 
 def scenario(name: Literal["A", "B"]) -> GaussianClasses:

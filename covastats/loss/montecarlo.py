@@ -6,7 +6,7 @@ stopping rule is tried after each. So a seed gives the same bits on any number o
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, CovastatsError, warn
+from covastats.formatting import as_typed, count, number
 from covastats.loss.results import Estimate, mean_estimates
 from covastats.progress import progress_bar
 from covastats.sample.folds import generator_from
@@ -71,7 +72,8 @@ def simulate(
             if std_err is not None and worst <= std_err:
                 break
     if std_err is not None and worst > std_err:
-        message = f"After {most:,} draws the standard error is {worst:.2g}, not {std_err:.2g}. Raise n."
+        errors_shown = f"{number(worst, 2)}, not {as_typed(std_err)}"
+        message = f"After {count(most, 'draw')} the standard error is {errors_shown}. Raise n."
         warn(message, ConvergenceWarning)
     assert moments is not None
     return Run(moments, draws, np.array(means), np.array(errors))
@@ -91,10 +93,10 @@ def _scored_blocks(
     entropy = generator_from(rng).integers(2**63, size=2).tolist()
 
     def run(block: tuple[int, int]) -> Moments:
-        number, size = block
-        return score(size, np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(number,))))
+        position, size = block
+        return score(size, np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(position,))))
 
-    blocks = zip(count(), _block_sizes(n))
+    blocks = enumerate(_block_sizes(n))
     while batch := list(islice(blocks, wave)):
         yield from map_items(run, batch)
         wave = min(2 * wave, _MAX_WAVE)

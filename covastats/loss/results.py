@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import check_option
+from covastats.formatting import count, plain, plain_table, with_error
 from covastats.hooks import Reportable
 from covastats.inference.estimates import Diagonal, Estimates
 from covastats.sample.means import Moments
@@ -35,15 +36,16 @@ class _Printed(Reportable, ABC):
 
 
 def _figure(value: float, std_err: float | None) -> str:
-    return f"{value:.6g} nats" + (f" (standard error {std_err:.2g})" if std_err else "")
+    return plain(with_error(value, std_err or 0.0))
 
 
-def _size(nobs: float, n_dropped: int) -> str:
-    return f"n = {nobs:,}" + (f" ({n_dropped:,} dropped for a missing cluster id)" if n_dropped else "")
+def _size(nobs: float, n_dropped: int = 0) -> str:
+    dropped = f" ({count(n_dropped)} dropped for a missing cluster id)" if n_dropped else ""
+    return f"n = {count(nobs)}{dropped}"
 
 
 def _table(table: pd.DataFrame) -> str:
-    return table.to_string(float_format="{:.6g}".format, max_rows=60)
+    return plain_table(table, max_rows=60)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -214,7 +216,7 @@ class Estimate(_Printed):
     trace: pd.DataFrame
 
     def summary(self) -> str:
-        return f"Monte-Carlo estimate {_figure(self.estimate, self.std_err)}, n = {self.nobs:,}"
+        return f"Monte-Carlo estimate {_figure(self.estimate, self.std_err)}, {_size(self.nobs)}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -259,4 +261,4 @@ class Regrets(_Printed):
 
     def summary(self) -> str:
         nobs = next(iter(self.models.values())).nobs
-        return f"Regret in nats on the same draws, n = {nobs:,}\n\n{_table(self.table)}"
+        return f"Regret in nats on the same draws, {_size(nobs)}\n\n{_table(self.table)}"

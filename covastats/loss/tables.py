@@ -12,6 +12,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError, TreeError, listing
+from covastats.formatting import as_typed
 from covastats.kernels.divergence import Cells
 from covastats.sample.sample import Sample, read_weights
 from covastats.tables import Table, refuse_lazy, take
@@ -97,12 +98,12 @@ class ClassTable:
         if np.isnan(values).any():
             return DataError(f"{where} has a missing value. Drop such rows from every argument.")
         if not self.in_logs and values.min() < 0:
-            return DataError(f"{where} holds {values.min():.6g}. For log-probabilities, pass log=True.")
+            return DataError(f"{where} holds {as_typed(values.min())}. For log-probabilities, pass log=True.")
         with np.errstate(over="ignore"):
             total = (np.exp(values) if self.in_logs else values).sum()
         scale = "once exponentiated (log=True) " if self.in_logs else ""
         return DataError(
-            f"{where} {scale}sums to {total:.8g}, but class probabilities must sum to 1. "
+            f"{where} {scale}sums to {as_typed(total, 8)}, but class probabilities must sum to 1. "
             "Give a column for every class, and normalise scores or rounded values first."
         )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, listing
+from covastats.formatting import count, fixed, plain_table
 from covastats.hooks import Reportable
 from covastats.inference.fit import Fit
 from covastats.inference.prediction import class_probabilities
@@ -113,9 +115,9 @@ class Comparison(Reportable):
         -------
         str
         """
-        clusters = "" if self.n_clusters is None else f" in {self.n_clusters:,} clusters"
-        head = f"Held-out log-loss in nats: {self.cv} folds, {self.nobs:,.0f} observations{clusters}"
-        table = self.table.to_string(float_format="{:.4f}".format)
+        clusters = "" if self.n_clusters is None else f" in {count(self.n_clusters, 'cluster')}"
+        head = f"Held-out log-loss in nats: {self.cv} folds, {count(self.nobs, 'observation')}{clusters}"
+        table = plain_table(self.table, partial(fixed, decimals=4))
         return "\n".join([head, table, f"Lowest: {self.best}", *self.notes])
 
     def __repr__(self) -> str:
@@ -294,8 +296,8 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
     used = len(np.unique(folds.rows))
     if used < most:
         yield (
-            f"Only the {used:,} rows that every model can use"
-            f"{'' if folds.clusters is None else ', and that have a cluster,'} take part, out of {most:,}."
+            f"Only the {count(used)} rows that every model can use"
+            f"{'' if folds.clusters is None else ', and that have a cluster,'} take part, out of {count(most)}."
         )
     occurs = np.zeros((len(dataset.labels), folds.n_folds), dtype=bool)
     occurs[dataset.codes[folds.rows], folds.fold] = True

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from covastats.arrays import Array, as_counts
 from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, check_option, listing
+from covastats.formatting import count, percent, plain_table, rounded
 from covastats.hooks import Reportable
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
@@ -220,20 +222,22 @@ class Search(Reportable):
         """
         kind = SHAPES[self.settings.shape].noun
         how = "exact search" if self.exact else "heuristic search, which may miss the optimum"
-        lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {self.n_splits:,} splits fitted)"]
+        lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {count(self.n_splits, 'split')} fitted)"]
         if self.n_dropped:
-            lines.append(
-                f"{self.n_dropped:,} of {self.model.dataset.sample.n_rows:,} rows dropped for missing values."
-            )
-        decimals = "{:.4f}" if self.criterion == "cv" else "{:.2f}"
-        numbers = self.ranking.drop(columns="tree").reset_index()
-        rows = numbers.to_string(index=False, float_format=decimals.format).splitlines()
-        texts = ["tree", *(text if len(text) <= 200 else text[:197] + "..." for text in self.ranking["tree"])]
-        lines += [self.tree.draw(), "", *(f"{row}  {text}" for row, text in zip(rows, texts, strict=True))]
+            rows = count(self.model.dataset.sample.n_rows, "row")
+            lines.append(f"{count(self.n_dropped)} of {rows} dropped for missing values.")
+        lines += [self.tree.draw(), "", *self._ranking_lines()]
         if self.support is not None:
-            lines += ["", f"Support in {self.bootstrap:,} bootstrap resamples"]
-            lines.append(self.support.to_string(float_format="{:.0%}".format, max_rows=60))
+            lines += ["", f"Support in {count(self.bootstrap, 'bootstrap resample')}"]
+            lines.append(plain_table(self.support, partial(percent, decimals=0), max_rows=60))
         return "\n".join(lines)
+
+    def _ranking_lines(self) -> list[str]:
+        """The ranking, with each tree's text last since it may be long."""
+        form = partial(rounded, decimals=4 if self.criterion == "cv" else 2)
+        numbers = plain_table(self.ranking.drop(columns="tree").reset_index(), form, index=False)
+        texts = ["tree", *(text if len(text) <= 200 else text[:197] + "..." for text in self.ranking["tree"])]
+        return [f"{row}  {text}" for row, text in zip(numbers.splitlines(), texts, strict=True)]
 
     def __repr__(self) -> str:
         return self.summary()

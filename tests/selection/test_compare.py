@@ -174,6 +174,7 @@ def test_bad_requests_are_refused(data):
         (model, {}, "dict of models"),
         ({"a": "text"}, {}, "not str"),
         ([model], {"cv": 1}, "cv must be"),
+        ([model], {"rng": "seed"}, "rng must be"),
         ([model], {"groups": "vote"}, "2 clusters"),
         ([model, cs.COVA.from_formula("vote ~ age", data)], {}, "different classes"),
         ([model, cs.COVA.from_formula(FORMULA, shuffled)], {}, "different responses in row 0"),
