@@ -34,6 +34,7 @@ from covastats.selection.splits import (
     read_groups,
     splits_of,
 )
+from covastats.threads import single_threaded_blas
 from covastats.tree import Tree
 
 ShapeName: TypeAlias = Literal["binary", "chain"]
@@ -104,8 +105,10 @@ class Settings:
             moves = moves_among(self.trees_on(model.classes), ClassMeans(scores.whole))
             affordable = _AFFORDABLE / self._split_cost(model)
             n_rows = float(model.rows.totals.rows.sum())
-            climb_from_starts(scores, moves, n_rows * min(max(affordable / 8, _FEWEST_FITS), _MOST_FITS))
-            climb_from_shakes(scores, moves, n_rows * min(affordable / 4, _SHAKING * _MOST_FITS))
+            # BLAS threads that a small factorisation wakes would spin through the fits between.
+            with single_threaded_blas():
+                climb_from_starts(scores, moves, n_rows * min(max(affordable / 8, _FEWEST_FITS), _MOST_FITS))
+                climb_from_shakes(scores, moves, n_rows * min(affordable / 4, _SHAKING * _MOST_FITS))
         return scores
 
     def best(self, model: COVA, folds: Folds, splits: list[Split] | None) -> Splits:
