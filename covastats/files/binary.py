@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile, is_zipfile
 
 import pandas as pd
 from python_calamine import (
@@ -116,13 +115,7 @@ def _has_columns(rows: Rows, request: Request) -> bool:
 
 
 def _merged_ranges(path: Path, sheet: str) -> list[Range]:
-    """Loading them means reading the sheet again, so a quicker search of the XML comes first."""
-    if path.suffix.lower() in (".xlsx", ".xlsm") and is_zipfile(path):
-        with ZipFile(path) as archive:
-            if not any(
-                b"mergeCell" in archive.read(name) for name in archive.namelist() if name.endswith(".xml")
-            ):
-                return []
+    """Loading them means reading the sheet again, so they are asked for only where cells are empty."""
     with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
         try:
             return book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges

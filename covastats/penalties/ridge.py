@@ -6,6 +6,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import DataError
+from covastats.formatting import as_typed
 from covastats.linalg import nonzero
 from covastats.progress import progress_bar
 from covastats.rows import Columns, Rows
@@ -46,7 +47,7 @@ class Ridge(Quadratic):
             else "Errors are posterior standard deviations under the normal prior that the penalty stands for"
         )
         return [
-            f"Ridge penalty l2 = {self.strength:.4g}{how}. {meaning}, at this strength; there are no p-values."
+            f"Ridge penalty l2 = {as_typed(float(self.strength), 4)}{how}. {meaning}, at this strength; there are no p-values."
         ]
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from covastats.errors import NotAvailableError
+from covastats.formatting import as_typed
 from covastats.inference.estimability import Nonestimable, check_nonestimable, logits_at
 from covastats.inference.leverage import NO_COUNT, LeveragedFitted, why_no_errors
 from covastats.results.notes import start_notes
@@ -64,7 +65,7 @@ class LCOVAResults(Results):
     def _further_tables(self) -> dict[str, pd.DataFrame]:
         table = self.leverage
         for name in ("strength", "tried"):
-            table[name] = ["" if isnan(value) else f"{value:g}" for value in table[name]]
+            table[name] = ["" if isnan(value) else as_typed(value) for value in table[name]]
         table["paid"] = table["paid"].astype(object).map({True: "yes", False: "no"}).fillna("given")
         return {"Leverage: held-out gain over Softmax, in nats per observation": table}
 
@@ -120,9 +121,8 @@ class HeadResults:
         self.nobs = float(fit.totals.nobs @ (self._stage.branch_of_code >= 0))
 
     def __repr__(self) -> str:
-        return (
-            f"<LCOVA head {self.name!r}: {len(self._stage.vector_names)} vectors, strength {self.strength:g}>"
-        )
+        shape = f"{len(self._stage.vector_names)} vectors, strength {as_typed(self.strength)}"
+        return f"<LCOVA head {self.name!r}: {shape}>"
 
     def _own(self, table: pd.DataFrame) -> pd.DataFrame:
         own = table.iloc[:, self._vectors]

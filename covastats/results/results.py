@@ -1,5 +1,6 @@
 """The object that ``fit`` returns. Each of its methods labels what the layers below compute."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -7,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from covastats import hooks
 from covastats.arrays import as_count
 from covastats.errors import CovastatsError, NotAvailableError, TreeError
+from covastats.formatting import plain, rounded
 from covastats.inference.effects.cases import At
 from covastats.inference.estimability import Nonestimable
 from covastats.inference.fit import Fit, Fitted
@@ -30,14 +31,14 @@ from covastats.tree.tree import Tree
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
-# The figures at the head of a summary: each one's attribute and format.
+# The figures at the head of a summary: each one's attribute and decimals.
 _FIGURES = {
-    "Log-likelihood": ("llf", ",.3f"),
-    "Null log-likelihood": ("llnull", ",.3f"),
-    "Pseudo-R2 (McFadden)": ("prsquared", ".4f"),
-    "AIC": ("aic", ",.3f"),
-    "BIC": ("bic", ",.3f"),
-    "Parameters": ("n_params", ","),
+    "Log-likelihood": ("llf", 3),
+    "Null log-likelihood": ("llnull", 3),
+    "Pseudo-R2 (McFadden)": ("prsquared", 4),
+    "AIC": ("aic", 3),
+    "BIC": ("bic", 3),
+    "Parameters": ("n_params", 0),
 }
 
 
@@ -161,7 +162,7 @@ class Results:
     @property
     def bic(self) -> float:
         """``deviance`` + k log ``nobs``."""
-        return tables.information_criterion(self._fitted, "BIC", np.log(self.nobs))
+        return tables.information_criterion(self._fitted, "BIC", math.log(self.nobs))
 
     # Coefficients
 
@@ -290,9 +291,9 @@ class Results:
         from covastats.results.summary import summarise  # statsmodels takes longer to import than a fit takes
 
         figures = dict.fromkeys(_FIGURES, "n/a")
-        for label, (name, form) in _FIGURES.items():
+        for label, (name, decimals) in _FIGURES.items():
             with suppress(NotAvailableError):
-                figures[label] = format(getattr(self, name), form)
+                figures[label] = plain(rounded(getattr(self, name), decimals))
         return summarise(self._fitted, alpha, odds_ratios, figures, self._further_tables(), self.notes)
 
     def _further_tables(self) -> dict[str, pd.DataFrame]:

@@ -160,9 +160,7 @@ class SavedCovariance(Struct):
 
 def _has_joint(fit: Fit) -> bool:
     """Whether there are several stages whose estimates are correlated."""
-    structure = fit.structure
-    independent = structure.has_joint_likelihood and structure.is_separable and fit.variance.trusts_likelihood
-    return not independent and len(fit.stages) > 1
+    return len(fit.stages) > 1 and not fit.has_independent_stages
 
 
 def _attempt(covariance: CoefficientCovariance, part: str, n_numbers: int, what: str) -> Any:
