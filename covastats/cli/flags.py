@@ -212,7 +212,7 @@ def cov_type(text: str) -> str:
     """One of the library's kinds of covariance."""
     from covastats.sample.sample import COV_TYPES
 
-    return _one_of(COV_TYPES, text)
+    return _one_of(tuple(COV_TYPES), text)
 
 
 def method(text: str) -> str:

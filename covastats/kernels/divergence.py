@@ -134,9 +134,9 @@ def split_divergence(
     scale: Array,
     weight: Array,
     out: Array,
-    reach: Array,
+    at_risk: Array,
 ) -> int:
-    """Add each row's KL(P || Q) to ``out``, and ``weight`` times P(node) to ``reach``.
+    """Add each row's KL(P || Q) to ``out``, and ``weight`` times P(node) to ``at_risk``.
 
     Returns the first row at which either table is no distribution, else -1.
     """
@@ -165,7 +165,7 @@ def split_divergence(
             for i in range(n_rows):
                 total[i] += term[i]
                 reached += weights[i] * node_mass[i]
-            reach[stage] += reached
+            at_risk[stage] += reached
             _deposit(term, scales, units, out[stage])
         _deposit(total, scales, units, out[n_stages])
     return -1

@@ -46,9 +46,8 @@ class Ridge(Quadratic):
             if is_sandwich
             else "Errors are posterior standard deviations under the normal prior that the penalty stands for"
         )
-        return [
-            f"Ridge penalty l2 = {as_typed(float(self.strength), 4)}{how}. {meaning}, at this strength; there are no p-values."
-        ]
+        strength = as_typed(float(self.strength), 4)
+        return [f"Ridge penalty l2 = {strength}{how}. {meaning}, at this strength; there are no p-values."]
 
 
 def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize: bool) -> float:

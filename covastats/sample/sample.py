@@ -16,8 +16,7 @@ from covastats.sample.sandwich import Clustered, Robust
 from covastats.sample.variance import ModelBased, Variance
 from covastats.tables import Table, check_finite, kind_of, read_column, row_label, take, vector_name
 
-_VARIANCES: dict[str, type[Variance]] = {kind.name: kind for kind in (ModelBased, Robust, Clustered)}
-COV_TYPES = tuple(_VARIANCES)
+COV_TYPES: dict[str, type[Variance]] = {kind.name: kind for kind in (ModelBased, Robust, Clustered)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +74,8 @@ class SampleSummary:
         if cov_type is None:
             unclustered = Robust if sandwich or self.has_sampling_weights else ModelBased
             cov_type = (unclustered if self.n_clusters is None else Clustered).name
-        check_option("cov_type", cov_type, COV_TYPES)
-        return _VARIANCES[cov_type](self.summary)
+        check_option("cov_type", cov_type, tuple(COV_TYPES))
+        return COV_TYPES[cov_type](self.summary)
 
     def counting_clusters(self, name: str, count: int) -> Self:
         """The sample with so many clusters, of which there must be enough."""

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from covastats.arrays import Array
 from covastats.rows import Block, Rows
-from covastats.sample.sandwich import small_sample_factor
+from covastats.sample.means import variance_of_mean
 from covastats.solver.heads import Head, HeadFitter
 from covastats.solver.likelihood import Pooled
 
@@ -113,7 +113,8 @@ class StrengthPath:
             by_fold.append(fitted)
             sums, units = sums + its_sums, units + its_units
         weight = sum(held.totals.weight.sum() for held in self.held)
-        gains, errors = sums[0] / weight, _error_of_total(sums[0], sums[1], units) / weight
+        gains, squares = sums[0] / weight, np.maximum(sums[1] - sums[0] ** 2 / max(units, 1), 0)
+        errors = np.sqrt(variance_of_mean(squares, weight, units))
         clear = gains > _NEGLIGIBLE + stdtrit(max(units - 1, 1), _CONFIDENCE) * errors
         trials = [
             Trial(
@@ -145,12 +146,6 @@ def _overfits(trial: Trial, earlier: Sequence[Trial]) -> bool:
     best = _best(earlier)
     has_fallen = trial.gain < best.gain - trial.std_err / 2
     return has_fallen and (best.is_clear or trial.gain < -3 * trial.std_err)
-
-
-def _error_of_total(total: Array, squares: Array, units: float) -> Array:
-    if units <= 1:
-        return np.full(len(total), np.inf)
-    return np.sqrt(np.maximum(squares - total**2 / units, 0) * small_sample_factor(units))
 
 
 def _gains(held: Rows, heads: Pooled, before: Array, after: Array) -> tuple[Array, float]:

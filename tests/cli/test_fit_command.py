@@ -69,8 +69,7 @@ def test_a_new_kind_of_covariance_has_its_flag_and_its_name_in_the_report(data, 
         def meats(self, equations):
             return [4 * meat for meat in super().meats(equations)]
 
-    monkeypatch.setitem(sample._VARIANCES, "HC9", Doubled)
-    monkeypatch.setattr(sample, "COV_TYPES", tuple(sample._VARIANCES))
+    monkeypatch.setitem(sample.COV_TYPES, "HC9", Doubled)
     assert "HC9" in run(f"{FIT} --cov-type hc9 --table out.csv --report out.html").out
     robust = cs.COVA.from_formula(FORMULA, data).fit(cov_type="HC0").tidy()
     np.testing.assert_allclose(pd.read_csv("out.csv")["std_err"], 2 * robust["std_err"])

@@ -117,10 +117,9 @@ class Inflated(Robust):
 @pytest.mark.parametrize("room", [1, covariance.MOST_NUMBERS])
 def test_a_new_kind_of_covariance_keeps_its_settings(room, path, monkeypatch):
     monkeypatch.setattr(covariance, "MOST_NUMBERS", room)
-    monkeypatch.setattr(sample, "COV_TYPES", (*sample.COV_TYPES, "inflated"))
-    monkeypatch.setitem(sample._VARIANCES, "inflated", partial(Inflated, factor=4.0))
+    monkeypatch.setitem(sample.COV_TYPES, "inflated", partial(Inflated, factor=4.0))
     cs.COVA.from_formula("y ~ x", table()).fit(cov_type="inflated").save(path)
-    monkeypatch.setitem(sample._VARIANCES, "inflated", Inflated)
+    monkeypatch.setitem(sample.COV_TYPES, "inflated", Inflated)
     loaded = cs.load(path, table())
     assert (loaded.cov_type, fitted_of(loaded).fit.variance.factor) == ("inflated", 4.0)
     pd.testing.assert_frame_equal(loaded.bse, 2 * fitted("HC0").bse)
