@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
 from covastats.arrays import Array
-from covastats.errors import ConvergenceWarning, NotAvailableError, warn
+from covastats.errors import ConvergenceWarning, NotAvailableError, silenced, warn
 from covastats.inference.estimates import critical_value
 from covastats.inference.fit import Fit, Fitted, Profiles
 from covastats.inference.hypotheses.chi_square import require_unshrunken
@@ -232,7 +232,9 @@ class _Copies:
             distance = np.abs((t - self.estimate) / self.error)[:, None]
             for shift in self._scatter:
                 if (outside := 2 * (problem.top - value) > 0.99 * self.quantile**2).any():
-                    rival, height = self._climb(self.centre + shift * distance, t, outside)
+                    # A start from which the climb fails is merely no rival.
+                    with silenced(ConvergenceWarning), np.errstate(all="ignore"):
+                        rival, height = self._climb(self.centre + shift * distance, t, outside)
                     is_higher = height > value[outside]
                     higher = np.flatnonzero(outside)[is_higher]
                     point[higher], value[higher] = rival[is_higher], height[is_higher]
