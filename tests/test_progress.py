@@ -6,7 +6,7 @@ import pytest
 
 import covastats as cs
 from covastats import progress
-from support import simulate
+from support.data import simulate
 
 
 class Stream(io.StringIO):

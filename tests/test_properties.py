@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import covastats as cs
 from covastats.errors import CovastatsError
+from support.data import trees
 
 pytestmark = pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
 
@@ -54,16 +55,6 @@ OPTIONS = [
 ]
 
 
-@st.composite
-def trees(draw, labels):
-    if len(labels) == 1:
-        return labels[0]
-    cuts = sorted(draw(st.sets(st.integers(1, len(labels) - 1), min_size=1, max_size=2)))
-    return tuple(
-        draw(trees(labels[start:stop])) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)
-    )
-
-
 def table(seed, n, labels, strength):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=n)
@@ -102,7 +93,7 @@ def analyses(draw):
     keywords = draw(st.sampled_from([{}, {}, {"freq_weights": "weight"}, {"sampling_weights": "z"}])).copy()
     options = draw(st.sampled_from(OPTIONS)).copy()
     if model in (cs.COVA, cs.LCOVA):
-        keywords["tree"] = draw(trees(draw(st.permutations(labels))))
+        keywords["tree"] = draw(trees(labels))
     if model is cs.COVA:
         keywords |= draw(st.sampled_from([{}, {}, {"parallel": True}, {"stage_formulas": {0: "x + g"}}]))
     if model is cs.LCOVA:

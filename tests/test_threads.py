@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from covastats import threads
 from covastats.threads import map_items, map_shares, single_threaded_blas
-from support import errors_of_a_fit
+from support.fits import errors_of_a_fit
 
 BLAS = ThreadpoolController().select(user_api="blas")
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")

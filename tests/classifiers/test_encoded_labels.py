@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_predict
 import covastats as cs
 from covastats.errors import TreeError
 from covastats.sklearn import COVAClassifier, LCOVAClassifier
-from support import simulate
+from support.data import simulate
 
 CODES, DESIGN = simulate(400, 4, 3, strength=2.0)
 X = DESIGN[:, 1:]

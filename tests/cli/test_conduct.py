@@ -14,7 +14,7 @@ import covastats as cs
 from covastats.cli import main
 from covastats.cli.parser import parse
 from covastats.errors import CovastatsError
-from support_cli import FIT, attempt, refusal, run
+from support.commands import FIT, attempt, refusal, run
 
 COMMANDS = ("fit", "predict", "compare", "search", "audit", "demo")
 

@@ -9,11 +9,8 @@ import statsmodels.formula.api as smf
 
 import covastats as cs
 from covastats.sample import sample
-from covastats.sample.sandwich import Robust
-from support_cli import FIT, FORMULA, refusal, run
-
-TREE = "((bike,car)private,(bus,train)public)"
-CLASSES = ["bike", "bus", "car", "train"]
+from support.commands import CLASSES, FIT, FORMULA, TREE, refusal, run
+from support.fits import Inflated
 
 
 def assert_written(path, expected):
@@ -63,17 +60,11 @@ def test_flags_reach_the_model(data, flags, kind, building, fitting):
 
 
 def test_a_new_kind_of_covariance_has_its_flag_and_its_name_in_the_report(data, monkeypatch):
-    class Doubled(Robust):
-        name = "HC9"
-
-        def meats(self, equations):
-            return [4 * meat for meat in super().meats(equations)]
-
-    monkeypatch.setitem(sample.COV_TYPES, "HC9", Doubled)
-    assert "HC9" in run(f"{FIT} --cov-type hc9 --table out.csv --report out.html").out
+    monkeypatch.setitem(sample.COV_TYPES, "inflated", Inflated)
+    assert "inflated" in run(f"{FIT} --cov-type INFLATED --table out.csv --report out.html").out
     robust = cs.COVA.from_formula(FORMULA, data).fit(cov_type="HC0").tidy()
     np.testing.assert_allclose(pd.read_csv("out.csv")["std_err"], 2 * robust["std_err"])
-    assert "Standard errors are robust (the HC9 sandwich)." in Path("out.html").read_text("utf-8")
+    assert "Standard errors are robust (the inflated sandwich)." in Path("out.html").read_text("utf-8")
 
 
 def test_the_first_stage_in_a_given_order_is_statsmodels_logit(data):

@@ -7,17 +7,7 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from support_cli import FIT, FORMULA, refusal, run
-
-TREE = "((bike,car)private,(bus,train)public)"
-CLASSES = ["bike", "bus", "car", "train"]
-
-
-@pytest.fixture
-def fitted(data):
-    results = cs.COVA.from_formula(FORMULA, data, TREE).fit()
-    results.save("model.json")
-    return results
+from support.commands import CLASSES, FIT, FORMULA, TREE, refusal, run
 
 
 def test_predict_keeps_ids_and_incomplete_rows(fitted):

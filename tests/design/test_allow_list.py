@@ -9,10 +9,10 @@ from covastats.design.dataset import dataset_from_formula
 from covastats.design.formula import check_formula_is_safe
 from covastats.errors import CovastatsError, DataError, ModelFileError
 from covastats.storage.design import saved_design
-from support_design import table
-from support_storage import forge
+from support.data import every_type
+from support.documents import forge
 
-DATA = table()
+DATA = every_type()
 UNLISTED = [
     "I(x + open('mark', 'w').write(''))",
     "np.save('mark', x)",

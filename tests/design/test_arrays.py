@@ -6,7 +6,8 @@ from scipy import sparse
 
 from covastats.design.dataset import dataset_from_arrays
 from covastats.errors import DataError, TooLargeError
-from support_design import dense, through_a_file
+from support.data import dense
+from support.documents import through_a_file
 
 X = np.column_stack([np.ones(30), np.arange(30) % 7, np.arange(30) / 4])
 Y = np.arange(30) % 3

@@ -14,9 +14,10 @@ from scipy import sparse
 from covastats.design.dataset import dataset_from_formula
 from covastats.design.formula import formula_variables
 from covastats.storage.design import saved_design
-from support_design import dense, table, through_a_file
+from support.data import build, dense, every_type
+from support.documents import through_a_file
 
-DATA, NEW = table(), table(24, seed=1)
+DATA, NEW = every_type(), every_type(24, seed=1)
 NEW["x"] /= 2  # Inside the fitted range, beyond which the peers refuse a spline.
 
 SHARED = """
@@ -38,10 +39,6 @@ nullable; C(nullable); maybe; unused; unused:x
 
 def formulas(text):
     return [item.strip() for item in text.strip().replace("\n", ";").split(";")]
-
-
-def build(right, data=DATA, **options):
-    return dataset_from_formula(f"y ~ {right}", data, **options)
 
 
 @pytest.mark.parametrize("right", formulas(SHARED) + formulas(FORMULAIC_ONLY))
@@ -162,7 +159,7 @@ def test_the_callers_names_are_kept_as_they_were():
 
 
 def test_many_levels_give_a_sparse_matrix():
-    data = table(1500).assign(site=[f"s{row % 150}" for row in range(1500)])
+    data = every_type(1500).assign(site=[f"s{row % 150}" for row in range(1500)])
     dataset = build("site*x + g", data)
     assert sparse.issparse(dataset.matrix)
     assert dataset.matrix.has_canonical_format

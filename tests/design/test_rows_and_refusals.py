@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from covastats.design.dataset import dataset_from_arrays, dataset_from_formula
 from covastats.errors import DataError, TooLargeError
-from support_design import table
+from support.data import every_type
 
-DATA = table()
+DATA = every_type()
 LEARNED = ["scale(x)", "center(x):g", "standardize(x)", "poly(x, 3)", "bs(x, df=5)", "cr(x, df=4)"]
 
 
@@ -178,13 +178,13 @@ def test_bad_data(data, weights, message):
 @pytest.mark.parametrize("formula", ["y ~ name", "y ~ C(id)", "y ~ C(x)", "name ~ x", "id ~ x", "z ~ x"])
 @pytest.mark.parametrize("n", [300, 12_000])
 def test_identifiers_are_refused(formula, n):
-    data = table(n).assign(id=range(n), name=[f"n{row}" for row in range(n)])
+    data = every_type(n).assign(id=range(n), name=[f"n{row}" for row in range(n)])
     with pytest.raises(TooLargeError, match=r"identifier.*limit"):
         dataset_from_formula(formula, data)
 
 
 def test_too_wide_an_interaction_is_refused():
-    data = table(1000).assign(a=np.arange(1000) % 200, b=np.arange(1000) // 5)
+    data = every_type(1000).assign(a=np.arange(1000) % 200, b=np.arange(1000) // 5)
     with pytest.raises(TooLargeError, match=r"C\(a\):C\(b\).*limit"):
         dataset_from_formula("y ~ C(a):C(b)", data)
 

@@ -9,15 +9,12 @@ from scipy.interpolate import BSpline
 
 from covastats.design.dataset import dataset_from_formula
 from covastats.errors import DataError
-from support_design import table, through_a_file
+from support.data import build, every_type
+from support.documents import through_a_file
 
-DATA = table().assign(a=lambda d: d["x"] > 0, b=lambda d: d["z"] > 3, c=lambda d: d["flag"])
+DATA = every_type().assign(a=lambda d: d["x"] > 0, b=lambda d: d["z"] > 3, c=lambda d: d["flag"])
 A, B, C = (DATA[name].to_numpy(dtype=float) for name in "abc")
 X, K, YEAR = (column.to_numpy(dtype=float) for column in (DATA["x"], DATA["k"], DATA["day"].dt.year))
-
-
-def build(right, data=DATA, **options):
-    return dataset_from_formula(f"y ~ {right}", data, **options)
 
 
 def assert_same_span(ours, theirs):
@@ -77,7 +74,7 @@ def test_categories_of_booleans_are_negated():
 
 
 def test_a_count_is_a_factor_or_a_response_with_whole_levels():
-    assert [name[-5:] for name in build("C((x > 0) + b)").encoder.names[1:]] == ["[T.1]", "[T.2]"]
+    assert [name[-5:] for name in build("C((x > 0) + b)", DATA).encoder.names[1:]] == ["[T.1]", "[T.2]"]
     assert repr(dataset_from_formula("I(a + b) ~ k", DATA).labels) == "(0, 1, 2)"
     assert repr(dataset_from_formula("I(a * b) ~ k", DATA).labels) == "(False, True)"
 

@@ -12,10 +12,11 @@ import covastats as cs
 from covastats.distributed.partitions import worth_holding
 from covastats.distributed.rows import DaskRows
 from covastats.results.results import fitted_of
-from support_dask import assert_same_fit, assert_same_table, stop_once, survey
+from support.fits import assert_same_fit, assert_same_table
+from support.partitions import patchy, stop_once
 
 FORMULA = "y ~ x + scale(year) + region"
-FRAME = survey(12_000)
+FRAME = patchy(12_000)
 
 
 @pytest.fixture(scope="module")

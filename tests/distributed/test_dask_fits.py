@@ -1,7 +1,5 @@
 """Fits on Dask collections equal those in memory, under the threaded scheduler."""
 
-import warnings
-
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -13,11 +11,12 @@ from scipy import sparse
 import covastats as cs
 from covastats.results.results import fitted_of
 from covastats.rows import pilot_sample
-from support import simulate
-from support_dask import TOLERANCE, assert_same_fit, assert_same_table, from_pieces, partitioned, survey
+from support.data import simulate
+from support.fits import TOLERANCE, assert_same_fit, assert_same_table, quietly
+from support.partitions import from_pieces, partitioned, patchy
 
 FORMULA = "y ~ x + year + region"
-FRAME = survey()
+FRAME = patchy()
 
 
 def both(kind, formula=FORMULA, frame=FRAME, **options):
@@ -108,7 +107,7 @@ def test_an_ordered_response_and_text_clusters():
 
 
 def test_a_sparse_design_stays_sparse_in_small_partitions_too():
-    frame = survey(12_000).assign(shop=lambda rows: np.arange(len(rows)) % 60)
+    frame = patchy(12_000).assign(shop=lambda rows: np.arange(len(rows)) % 60)
     models = both(cs.COVA, "y ~ x + C(shop)", frame)
     assert sparse.issparse(pilot_sample(models[0].rows).whole.z)
     assert_same_fit(*(model.fit(groups="family") for model in models))
@@ -117,9 +116,7 @@ def test_a_sparse_design_stays_sparse_in_small_partitions_too():
 @pytest.mark.parametrize("method", ["auto", "ml"])
 def test_separation_and_aliasing(method):
     frame = FRAME.assign(rare=(FRAME["y"] == "bus") & (FRAME["size"] == 1))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        ours, theirs = (model.fit(method=method) for model in both(cs.COVA, "y ~ x + rare", frame))
+    ours, theirs = (quietly(model, method=method) for model in both(cs.COVA, "y ~ x + rare", frame))
     assert ours.stage_table()["separation"].iloc[0] == "quasi"
     assert ours.params.isna().any(axis=None)
     assert_same_fit(ours, theirs)

@@ -8,25 +8,18 @@ import pytest
 
 import covastats as cs
 from covastats.errors import DataError
-from support import simulate
-from support_dask import TOLERANCE, assert_same_table, forbid_computing, partitioned, survey
+from support.data import simulate
+from support.fits import TOLERANCE, assert_same_audit, assert_same_table
+from support.partitions import forbid_computing, partitioned, patchy
 
 FORMULA = "y ~ x + scale(year) + region"
-FRAME = survey()
+FRAME = patchy()
 COMPLETE = FRAME.dropna()
 
 
 @pytest.fixture(scope="module")
 def results():
     return cs.COVA.from_formula(FORMULA, FRAME).fit()
-
-
-def assert_same_audit(ours, theirs):
-    assert (ours.tree, ours.nobs) == (theirs.tree, theirs.nobs)
-    np.testing.assert_allclose([ours.total, ours.std_err], [theirs.total, theirs.std_err], **TOLERANCE)
-    assert_same_table(ours.stages, theirs.stages)
-    assert_same_table(ours.calibration, theirs.calibration)
-    assert_same_table(ours.confidence, theirs.confidence)
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_log", "predict_class"])

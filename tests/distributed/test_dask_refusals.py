@@ -12,10 +12,11 @@ import covastats as cs
 from covastats.distributed import read_parquet_folder
 from covastats.errors import CovastatsError, DataError, MissingExtraError, TooLargeError
 from covastats.results.results import fitted_of
-from support import simulate
-from support_dask import assert_same_fit, forbid_computing, partitioned, survey
+from support.data import simulate
+from support.fits import assert_same_fit
+from support.partitions import forbid_computing, partitioned, patchy
 
-FRAME = survey(600)
+FRAME = patchy(600)
 OUTSIDE = da.ones(len(FRAME))
 
 

@@ -11,7 +11,8 @@ import pytest
 import covastats as cs
 from covastats.distributed.clusters import cluster_keys
 from covastats.errors import DataError
-from support_dask import assert_same_fit, assert_same_table, from_pieces
+from support.fits import assert_same_fit, assert_same_table
+from support.partitions import from_pieces
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"y": RNG.choice(list("pqr"), 120), "x": RNG.normal(size=120)})

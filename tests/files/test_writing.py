@@ -8,9 +8,10 @@ import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.files.atomic import write_atomically
 from covastats.files.writer import escape_latex, to_csv_text, to_latex_text
-from support_reports import compile_latex
+from support.data import HOSTILE
+from support.documents import compile_latex
 
-HOSTILE = ["<b>x</b>", "$5_a$", "=1+1", "'=1", "-a", "+1", "@x", "a,b (c)", 'say "a"', "λ", "да", "#set"]
+CELLS = [*HOSTILE, "'=1", "-a", "+1", "@x", 'say "a"', "λ"]
 
 
 def test_formulas_are_guarded_and_numbers_are_not():
@@ -25,7 +26,7 @@ def test_formulas_are_guarded_in_a_column_of_arrow_text():
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])
 def test_hostile_labels_read_back(tmp_path, suffix):
-    frame = pd.DataFrame({"=y": HOSTILE, "x": np.arange(len(HOSTILE)) - 2.5})
+    frame = pd.DataFrame({"=y": CELLS, "x": np.arange(len(CELLS)) - 2.5})
     cs.write_table(frame, tmp_path / f"a.{suffix}")
     back = cs.read_table(tmp_path / f"a.{suffix}", ["x"], labels=["=y"])
     assert back.to_dict("list") == frame.to_dict("list")
@@ -68,7 +69,7 @@ def test_latex_spells_symbols_and_keeps_other_scripts():
 
 
 def test_pdflatex_sets_common_symbols_with_booktabs_alone(tmp_path):
-    labels = [*SYMBOLS, *(label for label in HOSTILE if label != "да")]
+    labels = [*SYMBOLS, *(label for label in CELLS if label.isascii() or label == "λ")]
     text = compile_latex(to_latex_text(pd.DataFrame({"α": labels, "x": 1e-9})), tmp_path)
     assert all(piece in text.replace(" ", "") for piece in ("age≥65", "β±σ", "18–24", "<b>x</b>"))
 

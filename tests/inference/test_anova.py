@@ -7,8 +7,10 @@ import pytest
 import covastats as cs
 from covastats.errors import NotAvailableError
 from covastats.results.results import fitted_of
-from support import Reference, assert_matches, references, simulate, table
-from support_tests import firth_maximum, frame, quietly
+from support.data import frame, simulate
+from support.fits import quietly
+from support.oracles import firth_maximum
+from support.reference import Reference, assert_matches, references, table
 
 
 @pytest.mark.parametrize("reference", references("lr_tests"))

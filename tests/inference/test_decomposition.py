@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 import covastats as cs
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning
 from covastats.results.results import fitted_of
-from support_effects import MODELS, brute_errors, fitted, lacking_level, survey
+from support.data import lacking_level, survey
+from support.fits import MODELS, fitted
+from support.oracles import brute_errors
 
 SCORES = np.array([0.0, 1, 3, 4, 9])
 

@@ -8,14 +8,11 @@ from numpy.testing import assert_allclose
 
 import covastats as cs
 from covastats.errors import CovastatsError, CovastatsWarning, DataError
-from support_effects import FORMULA, TREE, brute_errors, fitted, lacking_level, survey
+from support.data import lacking_level, survey
+from support.fits import FORMULA, TREE, fitted, numbers
+from support.oracles import brute_errors
 
 pytestmark = pytest.mark.filterwarnings("error::covastats.errors.CovastatsWarning")
-
-
-def numbers(table):
-    frame = table.summary_frame() if hasattr(table, "summary_frame") else table
-    return frame[["estimate", "std_err"]].to_numpy()
 
 
 def all_averages(results, **rows):

@@ -25,19 +25,11 @@ from covastats.inference.effects.cases import Cases
 from covastats.results.effects import EffectRequest
 from covastats.results.results import fitted_of
 from covastats.rows import add_up
-from support import simulate
-from support_effects import FORMULA, MODELS, TREE, brute_errors, fitted, lacking_level, survey, without_rows
+from support.data import lacking_level, simulate, survey
+from support.fits import FORMULA, MODELS, TREE, fitted, numbers, without_rows
+from support.oracles import brute_errors, slope_of_predictions
 
 pytestmark = pytest.mark.filterwarnings("error::covastats.errors.CovastatsWarning")
-
-
-def numbers(effects):
-    return effects.summary_frame()[["estimate", "std_err"]].to_numpy()
-
-
-def differenced(results, data, name, step=1e-5):
-    up, down = (results.predict(data.assign(**{name: data[name] + h})).mean() for h in (step, -step))
-    return (up - down).to_numpy() / (2 * step)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -176,7 +168,7 @@ def softplus(x):
 def test_one_effect_for_each_variable_through_its_terms(terms):
     results = cs.COVA.from_formula(f"y ~ {terms}", survey(), tree=TREE).fit()
     found = numbers(results.get_margeff(variables="x"))
-    assert_allclose(found[:, 0], differenced(results, survey(), "x"), atol=1e-8)
+    assert_allclose(found[:, 0], slope_of_predictions(results, survey(), "x"), atol=1e-8)
 
 
 def test_a_spline_that_refuses_to_extrapolate():
@@ -266,7 +258,7 @@ def test_a_sparse_formula(formula):
     assert sparse.issparse(fitted_of(results).training.dataset.matrix)
     found = results.get_margeff(between={"g": (0, 44)})
     frame = found.summary_frame().set_index("variable")
-    assert_allclose(frame.loc["x", "estimate"], differenced(results, data, "x"), rtol=1e-7)
+    assert_allclose(frame.loc["x", "estimate"], slope_of_predictions(results, data, "x"), rtol=1e-7)
     first, last = (results.predict(data.assign(g=level)).mean() for level in (0, 44))
     assert_allclose(frame.loc["g", "estimate"], last - first)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from covastats.errors import AliasingWarning
-from support import assert_matches, references
+from support.reference import assert_matches, references
 
 
 @pytest.mark.parametrize("reference", references("predictions"))

@@ -1,42 +1,34 @@
 """Nearly dependent columns give the errors of an orthogonal basis of the same space."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import covastats as cs
-from support import simulate
-from support_effects import TREE, brute_errors, survey
-from support_tests import quietly
+from support.data import simulate, survey
+from support.fits import TREE, quietly
+from support.oracles import brute_errors
 
 RAW = ["year", "I(year**2)", "I(year**3)", "I(year**4)"]
 
 
-@cache
-def years():
-    year = np.random.default_rng(1).integers(1990, 2021, len(survey())).astype(float)
-    return survey().assign(year=year, only_a=(survey()["y"] == "a") & (survey()["u"] > 1))
-
-
 FITS = {
-    "chain": lambda formula: cs.COVA.from_formula(formula, years()).fit(),
-    "counts and HC0": lambda formula: cs.COVA.from_formula(formula, years(), TREE, freq_weights="n").fit(
+    "chain": lambda formula: cs.COVA.from_formula(formula, survey()).fit(),
+    "counts and HC0": lambda formula: cs.COVA.from_formula(formula, survey(), TREE, freq_weights="n").fit(
         cov_type="HC0"
     ),
-    "clusters": lambda formula: cs.COVA.from_formula(formula, years(), TREE).fit(groups="id"),
-    "one plain stage": lambda formula: cs.COVA.from_formula(formula, years(), stage_formulas={1: "x"}).fit(
+    "clusters": lambda formula: cs.COVA.from_formula(formula, survey(), TREE).fit(groups="id"),
+    "one plain stage": lambda formula: cs.COVA.from_formula(formula, survey(), stage_formulas={1: "x"}).fit(
         groups="id"
     ),
-    "separated": lambda formula: quietly(cs.OVA.from_formula(formula + " + only_a", years())),
-    "Softmax": lambda formula: cs.Softmax.from_formula(formula, years()).fit(),
-    "LCOVA": lambda formula: cs.LCOVA.from_formula(formula, years(), TREE).fit(
+    "separated": lambda formula: quietly(cs.OVA.from_formula(formula + " + only_a", survey())),
+    "Softmax": lambda formula: cs.Softmax.from_formula(formula, survey()).fit(),
+    "LCOVA": lambda formula: cs.LCOVA.from_formula(formula, survey(), TREE).fit(
         strength={0: 30, 1: 30, 2: np.inf}
     ),
-    "unmoved LCOVA": lambda formula: cs.LCOVA.from_formula(formula, years()).fit(strength=np.inf),
-    "weak ridge": lambda formula: cs.COVA.from_formula(formula, years()).fit(l2=1e-22),
-    "shared slope": lambda formula: cs.COVA.from_formula(formula, years(), parallel=["x"]).fit(groups="id"),
+    "unmoved LCOVA": lambda formula: cs.LCOVA.from_formula(formula, survey()).fit(strength=np.inf),
+    "weak ridge": lambda formula: cs.COVA.from_formula(formula, survey()).fit(l2=1e-22),
+    "shared slope": lambda formula: cs.COVA.from_formula(formula, survey(), parallel=["x"]).fit(groups="id"),
 }
 
 
@@ -48,9 +40,11 @@ def test_raw_powers_give_the_errors_of_poly(name, tmp_path):
     )
     raw.save(tmp_path / "model.json")
     for results in (raw, cs.load(tmp_path / "model.json")):
-        assert_allclose(results.get_prediction(years()).se, orthogonal.get_prediction(years()).se, rtol=1e-4)
+        assert_allclose(
+            results.get_prediction(survey()).se, orthogonal.get_prediction(survey()).se, rtol=1e-4
+        )
         found, expected = (
-            each.get_curve("year", [1995, 2020], data=years()) for each in (results, orthogonal)
+            each.get_curve("year", [1995, 2020], data=survey()) for each in (results, orthogonal)
         )
         assert_allclose(found["std_err"], expected["std_err"], rtol=1e-4)
         assert_allclose(results.bse.loc["x"], orthogonal.bse.loc["x"], rtol=1e-4)

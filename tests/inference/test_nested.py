@@ -6,8 +6,10 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError, NotAvailableError
 from covastats.results.results import fitted_of
-from support import assert_matches, references
-from support_tests import frame, loglik, maximum, quietly
+from support.data import frame
+from support.fits import quietly
+from support.oracles import loglik, maximum
+from support.reference import assert_matches, references
 
 DATA = frame(400, 3).assign(year=lambda d: 2000.0 + d["id"] % 6)
 OPTIONS = [{}, {"method": "firth"}, {"groups": "id"}]
@@ -17,7 +19,7 @@ def fit(formula, data=DATA, options=None, **shape):
     return quietly(cs.COVA.from_formula(formula, data, **shape), **(options or {}))
 
 
-def assert_same(ours, theirs):
+def assert_same_test(ours, theirs):
     assert (ours["df"], ours["test"]) == (theirs["df"], theirs["test"])
     assert_matches([ours["statistic"], ours["pvalue"]], [theirs["statistic"], theirs["pvalue"]], atol=1e-6)
 
@@ -41,14 +43,14 @@ def test_parallel_test_matches_r(reference):
 def test_dropping_a_term_is_its_anova_total(larger, smaller, parallel, options):
     large, small = (fit(f"y ~ {side}", options=options, parallel=parallel) for side in (larger, smaller))
     expected = large.anova().query("term == 'g'").iloc[-1]
-    assert_same(large.lr_test(small), expected)
-    assert_same(small.lr_test(large), expected)
+    assert_same_test(large.lr_test(small), expected)
+    assert_same_test(small.lr_test(large), expected)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
 def test_softmax_fits_are_nested_too(options):
     large, small = (cs.Softmax.from_formula(f, DATA).fit(**options) for f in ("y ~ x + g", "y ~ x"))
-    assert_same(large.lr_test(small), large.anova().iloc[-1])
+    assert_same_test(large.lr_test(small), large.anova().iloc[-1])
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -58,10 +60,10 @@ def test_every_way_to_test_shared_slopes_agrees(options, aliased):
     free, shared = (fit("y ~ x + w + g", data, options, parallel=parallel) for parallel in (False, True))
     expected = shared.parallel_test()
     assert expected["df"] == 4 - aliased
-    assert_same(free.parallel_test(), expected)
-    assert_same(free.lr_test(shared), expected)
+    assert_same_test(free.parallel_test(), expected)
+    assert_same_test(free.lr_test(shared), expected)
     if "groups" in options:
-        assert_same(free.wald_test(["x", "w", "g"], equal=True), expected)
+        assert_same_test(free.wald_test(["x", "w", "g"], equal=True), expected)
 
 
 def test_shared_slopes_against_a_separated_stage():

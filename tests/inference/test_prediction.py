@@ -17,18 +17,9 @@ from covastats.errors import (
     NotAvailableError,
     SeparationWarning,
 )
-from support import simulate
-from support_effects import (
-    FORMULA,
-    MODELS,
-    TREE,
-    brute_errors,
-    fitted,
-    lacking_level,
-    survey,
-    with_coef,
-    without_rows,
-)
+from support.data import lacking_level, simulate, survey
+from support.fits import FORMULA, MODELS, TREE, fitted, with_coef, without_rows
+from support.oracles import brute_errors, slope_of_predictions
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -151,8 +142,7 @@ def test_without_a_covariance_there_are_estimates_and_a_reason():
         assert found.se.isna().all(axis=None)
     with pytest.warns(CovastatsWarning, match="Standard errors are NaN"):
         frame = results.get_margeff(variables="u").summary_frame()
-    up, down = (results.predict(survey().assign(u=survey()["u"] + h)).mean() for h in (1e-5, -1e-5))
-    np.testing.assert_allclose(frame["estimate"], (up - down) / 2e-5, atol=1e-9)
+    np.testing.assert_allclose(frame["estimate"], slope_of_predictions(results, survey(), "u"), atol=1e-9)
     assert frame["std_err"].isna().all()
 
 

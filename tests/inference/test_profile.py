@@ -10,8 +10,10 @@ from scipy.stats import chi2
 import covastats as cs
 from covastats.errors import NotAvailableError
 from covastats.results.results import fitted_of
-from support import assert_matches
-from support_tests import frame, loglik, maximum, quietly
+from support.data import frame
+from support.fits import quietly
+from support.oracles import loglik, maximum
+from support.reference import assert_matches
 
 
 def check(limits, objective, top=None):

@@ -10,7 +10,9 @@ from scipy.stats import chi2
 import covastats as cs
 from covastats.errors import NotAvailableError
 from covastats.inference.hypotheses import profile
-from support_tests import firth_maximum, frame, loglik, maximum, quietly
+from support.data import frame
+from support.fits import quietly
+from support.oracles import firth_maximum, loglik, maximum
 
 NUMBERS = ["pvalue", "conf_low", "conf_high"]
 

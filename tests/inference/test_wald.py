@@ -1,16 +1,14 @@
 """Wald tests within and across stages."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import covastats as cs
 from covastats.errors import CovastatsError
-from covastats.results.results import Results, fitted_of
-from support import assert_matches, references, simulate
-from support_tests import frame, quietly
+from support.data import frame, simulate
+from support.fits import quietly, without_rows
+from support.reference import assert_matches, references
 
 DATA = frame(500, 4)
 
@@ -53,7 +51,7 @@ def test_the_forms_of_a_hypothesis_agree():
     by_term = results.wald_test("g", stages=1)
     assert_matches(by_term[:3], results.wald_test([{(1, "g[T.b]"): 1}, {(1, "g[T.c]"): 1}])[:3])
     assert results.wald_test(["x", "g"])["df"] == 9
-    loaded = Results(replace(fitted_of(results), training=None, model=None))
+    loaded = without_rows(results)
     assert loaded.wald_test("g", stages=1).equals(by_term)
 
 

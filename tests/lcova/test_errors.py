@@ -6,7 +6,8 @@ import pytest
 
 import covastats as cs
 from covastats.errors import NotAvailableError
-from support_lcova import jacobian, unequal_spreads
+from support.data import unequal_spreads
+from support.oracles import jacobian
 
 
 @pytest.fixture(scope="module")

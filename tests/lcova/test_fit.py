@@ -12,8 +12,12 @@ from sklearn.datasets import load_iris
 import covastats as cs
 from covastats.design.dataset import Training
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning, TreeError
-from support import case, simulate, table
-from support_lcova import log_loss, unequal_spreads
+from support.data import simulate, unequal_spreads
+from support.reference import case, table
+
+
+def log_loss(results, y, x):
+    return -results.predict_log(x).to_numpy()[np.arange(len(y)), y].mean()
 
 
 @pytest.mark.parametrize("tree", [None, ((0, 3), (1, 2)), (0, (1, 3), 2)])

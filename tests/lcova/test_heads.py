@@ -2,15 +2,24 @@
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
 import covastats as cs
 from covastats.solver.heads import HeadLikelihood, HeadObjective
 from covastats.solver.likelihood import Likelihood, Pooled
 from covastats.solver.objective import Quadratic
 from covastats.solver.whitening import Whitening
-from support_lcova import chain_head_loglik, jacobian, unequal_spreads
+from support.data import unequal_spreads
+from support.oracles import jacobian
 
 ONE = np.ones(1, dtype=bool)
+
+
+def chain_head_loglik(coef, stage, y, x, width=1):
+    """Each row's log P(branch) in a head of the chain; zero for rows outside it."""
+    logits = x @ coef.T
+    own = np.where(y == stage, logsumexp(logits[:, :width], axis=1), logsumexp(logits[:, width:], axis=1))
+    return np.where(y >= stage, own - logsumexp(logits, axis=1), 0.0)
 
 
 @pytest.mark.parametrize("scale", [1.0, 1000.0])

@@ -4,7 +4,7 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.sample.folds import holdouts, seed_from
-from support_lcova import unequal_spreads
+from support.data import unequal_spreads
 
 
 def test_tuning_folds_are_those_of_a_comparison():

@@ -7,18 +7,12 @@ from scipy.stats import entropy
 import covastats as cs
 from covastats.errors import DataError, TreeError
 from covastats.loss import audit_sums
+from support.fits import assert_same_audit
 
 TREE = (0, {"rest": (1, 2, 3)})
 rng = np.random.default_rng(0)
 Q, BASE = rng.dirichlet(np.ones(4), (2, 600))
 Y, GROUPS, W = rng.integers(4, size=600), rng.integers(30, size=600), rng.random(600)
-
-
-def assert_same(ours, theirs):
-    pd.testing.assert_frame_equal(ours.stages, theirs.stages)
-    pd.testing.assert_frame_equal(ours.calibration, theirs.calibration, atol=1e-7)
-    pd.testing.assert_frame_equal(ours.confidence, theirs.confidence, atol=1e-7)
-    assert ours.nobs == theirs.nobs
 
 
 def clustered(values, kept=slice(None)):
@@ -38,7 +32,7 @@ def test_stages_against_numpy():
     assert_allclose(row[["weight", "rows", "log_loss", "information_gain"]], expected)
     gaps = np.bincount((Q[:, 0] * 10).astype(int), (Y == 0) - Q[:, 0])
     assert_allclose(result.stages.calibration_error.iloc[0], np.abs(gaps).sum() / 600)
-    assert_same(cs.audit(Y, np.log(Q), TREE, log=True), result)
+    assert_same_audit(cs.audit(Y, np.log(Q), TREE, log=True), result, bins_atol=1e-7)
     assert result.difference is None
     assert "regret" not in repr(result).lower()
 
@@ -102,7 +96,7 @@ def test_counts_equal_repeated_rows(groups):
     counts = np.arange(600) % 3
     rows = np.arange(600).repeat(counts)
     expanded = cs.audit(Y[rows], Q[rows], TREE, groups=None if groups is None else groups[rows])
-    assert_same(cs.audit(Y, Q, TREE, freq_weights=counts, groups=groups), expanded)
+    assert_same_audit(cs.audit(Y, Q, TREE, freq_weights=counts, groups=groups), expanded, bins_atol=1e-7)
 
 
 def test_partitions_add_up():
@@ -110,7 +104,9 @@ def test_partitions_add_up():
         audit_sums(Y[part], Q[part], TREE, baseline=BASE[part], groups=GROUPS[part])
         for part in (GROUPS < 0, GROUPS < 11, GROUPS >= 11)
     )
-    assert_same((a + b + c).result(), cs.audit(Y, Q, TREE, baseline=BASE, groups=GROUPS))
+    assert_same_audit(
+        (a + b + c).result(), cs.audit(Y, Q, TREE, baseline=BASE, groups=GROUPS), bins_atol=1e-7
+    )
 
 
 def test_labels_known_only_to_a_node():

@@ -7,17 +7,9 @@ from threadpoolctl import threadpool_limits
 
 import covastats as cs
 from covastats.errors import DataError, TreeError
+from support.data import random_tree
 
 TREE = ("a", ("b", "c"))
-
-
-def random_tree(rng, n_classes):
-    parts = rng.permutation(n_classes).tolist()
-    while len(parts) > 1:
-        size = rng.integers(2, min(len(parts), 4) + 1)
-        start = rng.integers(len(parts) - size + 1)
-        parts[start : start + size] = [tuple(parts[start : start + size])]
-    return cs.Tree(parts[0])
 
 
 def pair(n_rows, n_classes=3, seed=0):
@@ -28,7 +20,7 @@ def pair(n_rows, n_classes=3, seed=0):
 @pytest.mark.parametrize("seed", range(20))
 def test_stages_match_numpy_and_add_up_to_the_kl(seed, log):
     rng = np.random.default_rng(seed)
-    tree = random_tree(rng, rng.integers(2, 14))
+    tree = random_tree(rng.integers(2, 14), rng, most_branches=4)
     p, q = pair(300, len(tree.leaves), seed)
     result = cs.regret(*(np.log([p, q]) if log else (p, q)), tree, log=log)
     kl = rel_entr(p, q).sum(axis=1)

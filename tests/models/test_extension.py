@@ -10,20 +10,12 @@ from scipy.special import expit, log_expit
 import covastats as cs
 from covastats.inference.fit import Options
 from covastats.sample import sample
-from covastats.sample.sandwich import Robust
 from covastats.solver.objective import Penalty
+from support.fits import Inflated
 
 DATA = cs.datasets.anes96()
 MODEL = cs.COVA.from_formula("party ~ ideology + age", DATA)
 X, FIRST = sm.add_constant(DATA[["ideology", "age"]].to_numpy(float)), DATA["party"].cat.codes.to_numpy() == 0
-
-
-class Inflated(Robust):
-    name = "inflated"
-    notes = ("The sandwich is four times its size.",)
-
-    def meats(self, equations):
-        return [4 * meat for meat in super().meats(equations)]
 
 
 class LogF(Penalty):
@@ -49,8 +41,8 @@ def test_a_new_covariance_reaches_every_result(monkeypatch, tmp_path):
             each.get_margeff().summary_frame()["std_err"], 2 * robust.get_margeff().summary_frame()["std_err"]
         )
         assert_allclose(each.anova()["statistic"], robust.anova()["statistic"] / 4)
-    assert "four times its size" in str(results.summary())
-    assert "four times its size" in results.report(tmp_path / "model.html").read_text("utf-8")
+    assert "The sandwich is inflated." in str(results.summary())
+    assert "The sandwich is inflated." in results.report(tmp_path / "model.html").read_text("utf-8")
 
 
 def test_a_new_penalty_reaches_every_result(monkeypatch, tmp_path):

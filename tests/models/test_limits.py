@@ -10,7 +10,7 @@ from scipy import sparse
 import covastats as cs
 from covastats.errors import TooLargeError
 from covastats.solver import solve
-from support import simulate
+from support.data import simulate
 
 
 def wide(n_classes, n_columns, n=1000):

@@ -5,19 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import covastats as cs
 from covastats.errors import CovastatsError, NotAvailableError, SeparationWarning, TreeError
-from support import simulate
-
-
-def frame(n=600, n_classes=4):
-    y, x = simulate(n, n_classes, 4, seed=1)
-    return pd.DataFrame(
-        {"y": np.array(list("abcdef"))[y], "u": x[:, 1], "v": 50 + 7 * x[:, 2], "w": np.exp(x[:, 3])}
-    )
+from support.data import simulate, survey, trees
 
 
 @pytest.mark.parametrize("standardize", [True, False])
@@ -44,15 +36,15 @@ def test_ridge_errors_and_effective_parameters():
 
 
 def test_sampling_weights_imply_a_sandwich_and_have_no_scale():
-    data = frame(n_classes=2)
-    results = cs.COVA.from_formula("y ~ u + v", data, sampling_weights="w").fit()
-    x, y = sm.add_constant(data[["u", "v"]]).to_numpy(), (data.y == "a").to_numpy()
-    glm = sm.GLM(y, x, family=sm.families.Binomial(), var_weights=data.w).fit(tol=1e-12)
-    scores = x * (data.w * (y - glm.fittedvalues)).to_numpy()[:, None]
+    data = survey(600, 2)
+    results = cs.COVA.from_formula("y ~ u + year", data, sampling_weights="size").fit()
+    x, y = sm.add_constant(data[["u", "year"]]).to_numpy(), (data.y == "a").to_numpy()
+    glm = sm.GLM(y, x, family=sm.families.Binomial(), var_weights=data["size"]).fit(tol=1e-12)
+    scores = x * (data["size"] * (y - glm.fittedvalues)).to_numpy()[:, None]
     bread = glm.cov_params()
     np.testing.assert_allclose(results.params.iloc[:, 0], glm.params, rtol=1e-8)
     np.testing.assert_allclose(results.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-6)
-    scaled = cs.COVA.from_formula("y ~ u + v", data, sampling_weights=1000 * data.w)
+    scaled = cs.COVA.from_formula("y ~ u + year", data, sampling_weights=1000 * data["size"])
     np.testing.assert_allclose(scaled.fit().bse, results.bse, rtol=1e-9)
     assert (results.cov_type, results.nobs) == ("HC0", len(data))
     with pytest.raises(CovastatsError, match="sandwich"):
@@ -71,21 +63,23 @@ def stacked(data):
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
 def test_some_shared_slopes_equal_one_logit_on_the_stacked_stages(cov_type):
-    data = frame()
+    data = survey(600, 4)
     long = stacked(data)
     robust = {"cov_type": "cluster", "cov_kwds": {"groups": long.row, "use_correction": False}}
-    theirs = sm.formula.logit("event ~ 0 + stage + stage:u + v", long).fit(
+    theirs = sm.formula.logit("event ~ 0 + stage + stage:u + year", long).fit(
         disp=0, **(robust if cov_type == "HC0" else {})
     )
-    ours = cs.COVA.from_formula("y ~ u + v", data, parallel=["v"]).fit(cov_type=cov_type)
-    names = [[f"stage[{s}]" for s in "abc"], [f"stage[{s}]:u" for s in "abc"], ["v"] * 3]
+    ours = cs.COVA.from_formula("y ~ u + year", data, parallel=["year"]).fit(cov_type=cov_type)
+    names = [[f"stage[{s}]" for s in "abc"], [f"stage[{s}]:u" for s in "abc"], ["year"] * 3]
     np.testing.assert_allclose(ours.params, [theirs.params[row] for row in names], rtol=1e-7)
     np.testing.assert_allclose(ours.bse, [theirs.bse[row] for row in names], rtol=1e-7)
     assert (ours.n_params, ours.llf) == (7, pytest.approx(theirs.llf))
 
 
 def test_shared_slopes_are_judged_on_the_stacked_design():
-    data = frame().assign(flag=lambda d: 1.0 * ((d.index % 7 == 0) & (d.y < "c")), twice=lambda d: 2 * d.u)
+    data = survey(600, 4).assign(
+        flag=lambda d: 1.0 * ((d.index % 7 == 0) & (d.y < "c")), twice=lambda d: 2 * d.u
+    )
     results = cs.COVA.from_formula("y ~ u + flag + twice", data, parallel=True).fit()
     assert results.params.isna().all(axis=1).tolist() == [False, False, False, True]
     assert set(results.tidy().estimator) == {"ml"}
@@ -106,18 +100,20 @@ def test_shared_slopes_are_judged_on_the_stacked_design():
 
 def test_shared_slopes_need_a_binary_tree_and_known_terms():
     with pytest.raises(TreeError, match="binary"):
-        cs.COVA.from_formula("y ~ u", frame(), tree=("a", ("b", "c", "d")), parallel=True)
+        cs.COVA.from_formula("y ~ u", survey(600, 4), tree=("a", ("b", "c", "d")), parallel=True)
     with pytest.raises(CovastatsError, match="'q'"):
-        cs.COVA.from_formula("y ~ u", frame(), parallel=["q"])
+        cs.COVA.from_formula("y ~ u", survey(600, 4), parallel=["q"])
 
 
 def test_a_stage_may_have_its_own_formula():
-    data = frame()
+    data = survey(600, 4)
     results = cs.COVA.from_formula(
-        "y ~ u", data, tree="(a,(b,(c,d)late))", stage_formulas={"late": "~ v + np.log(w)"}
+        "y ~ u", data, tree="(a,(b,(c,d)late))", stage_formulas={"late": "~ year + np.log(size)"}
     ).fit()
     late = data[data.y >= "c"]
-    theirs = sm.formula.logit("event ~ v + np.log(w)", late.assign(event=1.0 * (late.y == "c"))).fit(disp=0)
+    theirs = sm.formula.logit("event ~ year + np.log(size)", late.assign(event=1.0 * (late.y == "c"))).fit(
+        disp=0
+    )
     rows = results.tidy().query("stage == 'c vs d'").set_index("term")
     np.testing.assert_allclose(
         rows.loc[theirs.params.index, ["estimate", "std_err"]].T, [theirs.params, theirs.bse], rtol=1e-7
@@ -127,7 +123,7 @@ def test_a_stage_may_have_its_own_formula():
 
 
 def test_partly_known_labels_enter_the_stages_above_their_node():
-    data, tree = frame(), "(a,(b,(c,d)late))"
+    data, tree = survey(600, 4), "(a,(b,(c,d)late))"
     hidden = (data.index % 2 == 0) & (data.y >= "c")
     results = cs.COVA.from_formula("y ~ u", data.assign(y=data.y.mask(hidden, "late")), tree=tree).fit()
     known, rest = (cs.COVA.from_formula("y ~ u", rows, tree=tree).fit() for rows in (data, data[~hidden]))
@@ -139,24 +135,13 @@ def test_partly_known_labels_enter_the_stages_above_their_node():
 
 
 def test_a_many_way_stage_equals_mnlogit_on_its_rows():
-    data = frame()
-    results = cs.COVA.from_formula("y ~ u + v", data, tree=("a", ("b", "c", "d"))).fit()
+    data = survey(600, 4)
+    results = cs.COVA.from_formula("y ~ u + year", data, tree=("a", ("b", "c", "d"))).fit()
     rows = data[data.y > "a"]
-    theirs = sm.MNLogit(rows.y, sm.add_constant(rows[["u", "v"]])).fit(disp=0)
+    theirs = sm.MNLogit(rows.y, sm.add_constant(rows[["u", "year"]])).fit(disp=0)
     assert list(results.params.columns) == ["a vs {b, c, d}", "c vs b", "d vs b"]
     np.testing.assert_allclose(results.params.iloc[:, 1:], theirs.params, rtol=1e-7)
     np.testing.assert_allclose(results.bse.iloc[:, 1:], theirs.bse, rtol=1e-7)
-
-
-@st.composite
-def trees(draw, labels):
-    """Merge two or three neighbours until one node is left."""
-    nodes = list(draw(st.permutations(labels)))
-    while len(nodes) > 1:
-        size = draw(st.integers(2, min(3, len(nodes))))
-        start = draw(st.integers(0, len(nodes) - size))
-        nodes[start : start + size] = [tuple(nodes[start : start + size])]
-    return nodes[0]
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
@@ -183,4 +168,4 @@ def test_stage_log_likelihoods_add_up_to_that_of_the_predictions(tree):
 )
 def test_bad_options(options, message):
     with pytest.raises(CovastatsError, match=message):
-        cs.COVA.from_formula("y ~ u", frame()).fit(**options)
+        cs.COVA.from_formula("y ~ u", survey(600, 4)).fit(**options)

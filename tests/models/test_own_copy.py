@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import covastats as cs
-from support import simulate
+from support.data import simulate
 
 
 def answers(model):

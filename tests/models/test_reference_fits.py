@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from formulaic import model_matrix
 
-from support import assert_matches, references, table
+from support.reference import assert_matches, references, table
 
 
 @pytest.mark.parametrize("reference", references())

@@ -8,7 +8,7 @@ import pytest
 import covastats as cs
 from covastats.errors import DataError
 from covastats.sample.folds import holdouts
-from support import simulate
+from support.data import simulate
 
 MODELS = {
     "COVA": cs.COVA,

@@ -14,23 +14,9 @@ from sklearn.datasets import load_iris
 import covastats as cs
 from covastats.errors import AliasingWarning, DataError, SeparationWarning, TreeError
 from covastats.results.results import fitted_of
-from support import simulate, table
-
-every_model = pytest.mark.parametrize("kind", [cs.COVA, cs.OVA, cs.Softmax])
-
-
-def frame(n=400, n_classes=3, seed=0):
-    y, x = simulate(n, n_classes, 3, seed)
-    rng = np.random.default_rng(seed)
-    return pd.DataFrame(
-        {"y": y, "a": x[:, 1], "b": x[:, 2], "g": rng.choice(list("pqr"), n), "id": rng.integers(40, size=n)}
-    )
-
-
-def assert_same_fit(ours, theirs, rtol=1e-7):
-    np.testing.assert_allclose(ours.params, theirs.params, rtol=rtol, atol=1e-9)
-    np.testing.assert_allclose(ours.bse, theirs.bse, rtol=rtol)
-    assert ours.llf == pytest.approx(theirs.llf, rel=1e-10)
+from support.data import frame, simulate
+from support.fits import assert_same_estimates, every_model
+from support.reference import table
 
 
 @every_model
@@ -47,9 +33,9 @@ def assert_same_fit(ours, theirs, rtol=1e-7):
     ],
 )
 def test_any_kind_of_response_gives_the_same_fit(kind, recode, labels):
-    data = frame()
-    results = kind.from_formula("y ~ a + b", data.assign(y=recode(data.y))).fit()
-    assert_same_fit(results, kind.from_formula("y ~ a + b", data).fit())
+    data = frame(400, 3)
+    results = kind.from_formula("y ~ x + w", data.assign(y=recode(data.y))).fit()
+    assert_same_estimates(results, kind.from_formula("y ~ x + w", data).fit())
     assert list(results.predict(data).columns) == results.classes == labels
     assert str(labels[0]) in results.params.columns[0]
 
@@ -66,13 +52,13 @@ def test_two_classes_equal_a_logit_for_the_first(kind):
 @every_model
 def test_one_class_is_an_error(kind):
     with pytest.raises(DataError, match="'y'"):
-        kind.from_formula("y ~ a", frame().assign(y="only"))
+        kind.from_formula("y ~ x", frame(400, 3).assign(y="only"))
 
 
 @pytest.mark.parametrize(("tree", "culprit"), [((0, (1, 1, 2)), "1"), ((0, (1, 2, 7)), "7"), ((0, 1), "2")])
 def test_a_tree_that_disagrees_with_the_data_names_the_class(tree, culprit):
     with pytest.raises(TreeError, match=f"lass {culprit} "):
-        cs.COVA.from_formula("y ~ a", frame(), tree=tree)
+        cs.COVA.from_formula("y ~ x", frame(400, 3), tree=tree)
 
 
 def test_a_chain_of_a_thousand_classes():
@@ -91,12 +77,12 @@ def test_the_most_probable_class_need_not_be_down_the_most_probable_branch():
 
 @every_model
 def test_a_row_alone_equals_the_row_in_a_batch(kind):
-    data = frame()
-    results = kind.from_formula("y ~ scale(a) * g + b", data).fit()
+    data = frame(400, 3)
+    results = kind.from_formula("y ~ scale(x) * g + w", data).fit()
     np.testing.assert_allclose(results.predict(data.iloc[[7]]), results.predict(data).iloc[[7]], rtol=1e-13)
 
 
-@pytest.mark.parametrize("kind", [cs.COVA, cs.OVA, cs.Softmax])
+@every_model
 def test_iris_has_finite_labelled_estimates(kind):
     iris = load_iris(as_frame=True)
     x, y = sm.add_constant(iris.data), iris.target_names[iris.target]
@@ -109,15 +95,15 @@ def test_iris_has_finite_labelled_estimates(kind):
 
 
 def test_a_dummy_within_one_class_touches_only_its_stage():
-    data = frame(n_classes=4)
+    data = frame(400, 4)
     data["flag"] = (data.index % 9 == 0) & (data.y != 2)
     with pytest.warns(SeparationWarning, match=r"'2 vs 3' is quasi-completely separated.*flag"):
-        results = cs.COVA.from_formula("y ~ a + flag", data).fit()
+        results = cs.COVA.from_formula("y ~ x + flag", data).fit()
     assert list(results.stage_table().estimator) == ["ml", "ml", "firth"]
-    logit = sm.Logit(data.y == 0, sm.add_constant(data[["a", "flag"]].astype(float))).fit(disp=0)
+    logit = sm.Logit(data.y == 0, sm.add_constant(data[["x", "flag"]].astype(float))).fit(disp=0)
     np.testing.assert_allclose(results.params.iloc[:, 0], logit.params, rtol=1e-8)
     with pytest.warns(SeparationWarning, match="inf"):
-        limit = cs.COVA.from_formula("y ~ a + flag", data).fit(method="ml")
+        limit = cs.COVA.from_formula("y ~ x + flag", data).fit(method="ml")
     assert (
         limit.params.iloc[:, 2].to_numpy()[[name.startswith("flag") for name in limit.params.index]]
         == -np.inf
@@ -162,24 +148,24 @@ def test_sandwich_intervals_for_a_dummy_that_often_separates_keep_their_level():
 
 
 @pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
-@pytest.mark.parametrize("absent", ["p", "r"])
+@pytest.mark.parametrize("absent", ["a", "c"])
 def test_a_level_absent_from_one_stage_is_aliased_there_alone(absent):
-    data = frame()
+    data = frame(400, 3)
     data = data[(data.y == 0) | (data.g != absent)]
-    results = cs.COVA.from_formula("y ~ a + g", data).fit()
+    results = cs.COVA.from_formula("y ~ x + g", data).fit()
     assert results.params.isna().sum().tolist() == [0, 1]
     assert results.n_params == 7
-    assert ("changes the meaning of 'g[T.q]'" in results.notes[-1]) == (absent == "p")
+    assert ("changes the meaning of 'g[T.b]'" in results.notes[-1]) == (absent == "a")
     with pytest.warns(AliasingWarning, match="'1 vs 2'"):
-        prob = results.predict(pd.DataFrame({"a": 0.0, "g": [absent, "q"]}))
+        prob = results.predict(pd.DataFrame({"x": 0.0, "g": [absent, "b"]}))
     assert prob.isna().to_numpy().tolist() == [[False, True, True], [False] * 3]
 
 
 @every_model
-@pytest.mark.parametrize("formula", ["y ~ I(a + 1e6) + I(b * 1e-8)", "y ~ I(a * 1e9) + I(b - 3e5)"])
+@pytest.mark.parametrize("formula", ["y ~ I(x + 1e6) + I(w * 1e-8)", "y ~ I(x * 1e9) + I(w - 3e5)"])
 def test_units_do_not_matter(kind, formula):
-    data = frame()
-    odd, plain = kind.from_formula(formula, data).fit(), kind.from_formula("y ~ a + b", data).fit()
+    data = frame(400, 3)
+    odd, plain = kind.from_formula(formula, data).fit(), kind.from_formula("y ~ x + w", data).fit()
     np.testing.assert_allclose(odd.tvalues.iloc[1:], plain.tvalues.iloc[1:], rtol=1e-7)
     np.testing.assert_allclose(odd.predict(data), plain.predict(data), rtol=1e-7)
 
@@ -188,7 +174,7 @@ def test_units_do_not_matter(kind, formula):
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
 @pytest.mark.parametrize("degree", [2, 3])
 def test_powers_of_a_year(kind, cov_type, degree):
-    data = frame().assign(year=lambda d: np.round(2005 + 6 * d.a), t=lambda d: d.year - 2005)
+    data = frame(400, 3).assign(year=lambda d: np.round(2005 + 6 * d.x), t=lambda d: d.year - 2005)
     raw, centred = (
         kind.from_formula("y ~ " + " + ".join(f"I({v}**{k + 1})" for k in range(degree)), data).fit(
             cov_type=cov_type
@@ -202,9 +188,9 @@ def test_powers_of_a_year(kind, cov_type, degree):
 
 @pytest.mark.parametrize("method", ["ml", "firth"])
 def test_a_year_and_its_square_with_shared_slopes(method):
-    data = frame(60).assign(t=lambda d: d.id % 5 - 2.0, year=lambda d: d.t + 2002)
+    data = frame(60, 3).assign(t=lambda d: d.id % 5 - 2.0, year=lambda d: d.t + 2002)
     raw, centred = (
-        cs.COVA.from_formula(f"y ~ {v} + I({v}**2) + a", data, parallel=[v, f"I({v}**2)"]).fit(method=method)
+        cs.COVA.from_formula(f"y ~ {v} + I({v}**2) + x", data, parallel=[v, f"I({v}**2)"]).fit(method=method)
         for v in ("year", "t")
     )
     np.testing.assert_allclose(raw.tvalues.iloc[2:], centred.tvalues.iloc[2:], rtol=1e-7)
@@ -245,57 +231,59 @@ def test_one_vs_all_far_in_the_tail():
     "options", [{}, {"cov_type": "HC0"}, {"groups": "id"}, {"method": "firth"}, {"l2": 3.0}]
 )
 def test_counts_equal_expanded_rows(kind, options):
-    data = frame().assign(n=lambda d: d.index % 4)
-    counted = kind.from_formula("y ~ a + g", data, freq_weights="n").fit(**options)
-    expanded = kind.from_formula("y ~ a + g", data.loc[data.index.repeat(data.n)]).fit(**options)
-    assert_same_fit(counted, expanded)
+    data = frame(400, 3).assign(n=lambda d: d.index % 4)
+    counted = kind.from_formula("y ~ x + g", data, freq_weights="n").fit(**options)
+    expanded = kind.from_formula("y ~ x + g", data.loc[data.index.repeat(data.n)]).fit(**options)
+    assert_same_estimates(counted, expanded)
     assert counted.nobs == expanded.nobs
     np.testing.assert_allclose(counted.cov_params(), expanded.cov_params(), rtol=1e-6, atol=1e-12)
 
 
 @every_model
 def test_one_row_mask_serves_weights_and_clusters(kind):
-    data = frame().assign(n=lambda d: 1 + d.index % 3, id=lambda d: d.id.astype(float))
+    data = frame(400, 3).assign(n=lambda d: 1 + d.index % 3, id=lambda d: d.id.astype(float))
     holed = data.copy()
-    holed.loc[5, "a"] = holed.loc[9, "id"] = np.nan
-    results = kind.from_formula("y ~ a", holed, freq_weights="n").fit(groups="id")
-    assert_same_fit(results, kind.from_formula("y ~ a", data.drop([5, 9]), freq_weights="n").fit(groups="id"))
+    holed.loc[5, "x"] = holed.loc[9, "id"] = np.nan
+    results = kind.from_formula("y ~ x", holed, freq_weights="n").fit(groups="id")
+    assert_same_estimates(
+        results, kind.from_formula("y ~ x", data.drop([5, 9]), freq_weights="n").fit(groups="id")
+    )
     assert "2 of 400 rows dropped" in str(results.summary())
-    arrays = kind(holed.y, sm.add_constant(holed[["a"]].fillna(0)).mask(holed.a.isna()), freq_weights=holed.n)
-    assert_same_fit(arrays.fit(groups=holed.id), results)
+    arrays = kind(holed.y, sm.add_constant(holed[["x"]].fillna(0)).mask(holed.x.isna()), freq_weights=holed.n)
+    assert_same_estimates(arrays.fit(groups=holed.id), results)
 
 
 @every_model
-@pytest.mark.parametrize(("column", "value"), [("w", -1.0), ("w", np.nan), ("a", np.inf)])
+@pytest.mark.parametrize(("column", "value"), [("n", -1.0), ("n", np.nan), ("x", np.inf)])
 def test_bad_values_name_their_column_and_row(kind, column, value):
-    data = frame().assign(w=1.0).set_axis([f"r{i}" for i in range(400)])
+    data = frame(400, 3).assign(n=1.0).set_axis([f"r{i}" for i in range(400)])
     data.loc["r17", column] = value
     with pytest.raises(DataError, match=f"(?s)(?=.*'{column}')(?=.*r17)"):
-        kind.from_formula("y ~ a", data, freq_weights="w")
+        kind.from_formula("y ~ x", data, freq_weights="n")
     with pytest.raises(DataError, match=f"(?s)(?=.*'{column}')(?=.*r17)"):
-        kind(data.y, data[["a", "b"]], freq_weights=data.w)
+        kind(data.y, data[["x", "w"]], freq_weights=data.n)
 
 
 @every_model
 def test_new_rows(kind):
-    data = frame()
-    results = kind.from_formula("y ~ a + g", data).fit()
-    new = pd.DataFrame({"extra": 1, "g": ["p", "q", "r"], "a": [0.5, np.nan, 1.0]}, index=list("xyz"))
+    data = frame(400, 3)
+    results = kind.from_formula("y ~ x + g", data).fit()
+    new = pd.DataFrame({"extra": 1, "g": ["a", "b", "c"], "x": [0.5, np.nan, 1.0]}, index=list("xyz"))
     assert results.predict(new).isna().all(axis=1).to_dict() == {"x": False, "y": True, "z": False}
     with pytest.raises(DataError, match=r"(?s)(?=.*'g')(?=.*'zebra')"):
         results.predict(new.assign(g="zebra"))
-    with pytest.raises(DataError, match="'a'"):
-        results.predict(new.drop(columns="a"))
+    with pytest.raises(DataError, match="'x'"):
+        results.predict(new.drop(columns="x"))
 
 
 def test_a_formula_may_use_the_callers_function():
     def squash(x):
         return np.tanh(x)
 
-    data = frame()
+    data = frame(400, 3)
     own, same = (
-        cs.COVA.from_formula("y ~ squash(a)", data).fit(),
-        cs.COVA.from_formula("y ~ np.tanh(a)", data).fit(),
+        cs.COVA.from_formula("y ~ squash(x)", data).fit(),
+        cs.COVA.from_formula("y ~ np.tanh(x)", data).fit(),
     )
     np.testing.assert_allclose(own.predict(data), same.predict(data))
 
@@ -315,9 +303,9 @@ def test_pickled_results_predict_in_a_new_process(tmp_path):
 @every_model
 def test_a_misspelt_keyword_is_a_type_error(kind):
     with pytest.raises(TypeError, match="freq_weight"):
-        kind.from_formula("y ~ a", frame(), freq_weight="id")
+        kind.from_formula("y ~ x", frame(400, 3), freq_weight="id")
     with pytest.raises(TypeError, match="covtype"):
-        kind.from_formula("y ~ a", frame()).fit(covtype="HC0")
+        kind.from_formula("y ~ x", frame(400, 3)).fit(covtype="HC0")
 
 
 @every_model
@@ -325,4 +313,4 @@ def test_changing_the_input_later_changes_nothing(kind):
     y, x = simulate(300, 3, 3)
     expected, results = kind(y, x.copy()).fit(cov_type="HC0"), kind(y, x).fit(cov_type="HC0")
     x[:], y[:] = 0.0, 0
-    assert_same_fit(results, expected)
+    assert_same_estimates(results, expected)

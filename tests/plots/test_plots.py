@@ -11,77 +11,29 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import covastats as cs
 from covastats import Tree, audit, plots
 from covastats.errors import CovastatsError, CovastatsWarning, NotAvailableError, TooLargeError, silenced
-from covastats.plots.canvas import AutoSizedFigure
 from covastats.plots.labels import spread, wrap, wrap_all
-from support_plots import (
-    HOSTILE,
+from support.data import HOSTILE
+from support.figures import (
+    INTERVAL,
     PLOTS,
     SHORT,
+    SMALL,
     TREES,
+    assert_drawn,
     audit_on,
+    band,
     bayes_loss_on,
     bound_on,
     comparison_on,
     fit_on,
+    numbered,
     regret_on,
+    separated_fit,
     simulated,
+    texts,
+    two_errors,
+    words,
 )
-
-SMALL = TREES["3 classes"]
-INTERVAL = ["estimate", "conf_low", "conf_high"]
-
-
-@pytest.fixture
-def ax():
-    return AutoSizedFigure().ax
-
-
-def texts(ax):
-    """Every label that is drawn."""
-    found = [*ax.texts, ax.xaxis.label, ax.yaxis.label]
-    for axis in (ax.xaxis, ax.yaxis):
-        low, high = sorted(axis.get_view_interval())
-        found += [
-            t for t, at in zip(axis.get_ticklabels(), axis.get_ticklocs(), strict=True) if low <= at <= high
-        ]
-    if ax.get_legend():
-        found += ax.get_legend().get_texts()
-    return [text for text in found if text.get_text()]
-
-
-def words(ax):
-    return [text.get_text() for text in texts(ax)]
-
-
-def drawn(ax):
-    """What a reader finds in a plot of rows, from the top: each marker's label, its x, and the ends of its bar."""
-    labels = np.array([label.get_text().replace("\n", " ") for label in ax.get_yticklabels()])
-    markers = [xy for line in ax.lines if line.get_marker() != "None" for xy in line.get_xydata()]
-    bars = {
-        start[1]: (start[0], stop[0])
-        for lines in ax.collections
-        if lines.get_transform() == ax.transData
-        for start, stop in lines.get_segments()
-    }
-    rows = [
-        (labels[abs(ax.get_yticks() - y).argmin()], x, *bars.get(y, (np.nan, np.nan)))
-        for x, y in sorted(markers, key=lambda xy: xy[1])
-    ]
-    return pd.DataFrame(rows, columns=["label", *INTERVAL])
-
-
-def assert_drawn(ax, labels, intervals):
-    found = drawn(ax)
-    assert list(found["label"]) == list(labels)
-    np.testing.assert_allclose(found[INTERVAL], intervals, rtol=1e-10, atol=1e-15)
-
-
-def two_errors(estimate, std_err):
-    return np.asarray(estimate)[:, None] + np.outer(std_err, [0, -2, 2])
-
-
-def numbered(tree):
-    return [f"[{stage}] {name}" for stage, name in enumerate(tree.stage_names)]
 
 
 def leaders(ax):
@@ -94,14 +46,6 @@ def leaders(ax):
         for text in ax.texts
         if text.get_position()[1] in starts
     }
-
-
-def separated(**options):
-    """A fit in which s marks some rows of the first class, and so is aliased in the second stage."""
-    data = simulated(SMALL)[0].rename(columns={"$x_1$": "x"})
-    data["s"] = ((data["y"] == SHORT[0]) & (data.index % 3 == 0)) * 1.0
-    with silenced(CovastatsWarning):
-        return cs.COVA.from_formula("y ~ x + s", data).fit(**options)
 
 
 @pytest.mark.parametrize("size", TREES)
@@ -158,9 +102,9 @@ def test_coefficients_are_those_of_tidy(ax):
 
 
 def test_a_separated_coefficient_has_its_profile_interval(ax):
-    own = separated().tidy().query("term == 's'")[:1]
+    own = separated_fit().tidy().query("term == 's'")[:1]
     assert not np.allclose(own["conf_high"] - own["estimate"], own["estimate"] - own["conf_low"], rtol=0.1)
-    assert_drawn(plots.coefficients(separated(), terms="s", ax=ax), numbered(SMALL)[:1], own[INTERVAL])
+    assert_drawn(plots.coefficients(separated_fit(), terms="s", ax=ax), numbered(SMALL)[:1], own[INTERVAL])
 
 
 def test_effects_are_those_of_get_margeff_at_any_level(ax):
@@ -205,12 +149,6 @@ def test_a_tree_has_each_stages_rows_and_loss(ax):
         for stage, row in enumerate(stages.itertuples())
     ]
     assert [text.get_text() for text in ax.texts] == SHORT
-
-
-def band(collection):
-    """The lower and the upper edge of a filled band, from left to right."""
-    corners = pd.DataFrame(collection.get_paths()[0].vertices, columns=["x", "y"])
-    return corners.groupby("x")["y"].agg(["min", "max"])
 
 
 def test_convergence_follows_the_trace(ax):
@@ -260,7 +198,7 @@ def test_each_curve_is_its_own_class_in_its_own_band_and_ends_at_its_name(ax):
 
 def test_a_curve_that_is_nowhere_estimable_has_a_label_that_points_at_nothing(ax):
     with silenced(CovastatsWarning):
-        curve = separated().get_curve("x")
+        curve = separated_fit().get_curve("x")
     plots.probabilities(curve, ax=ax)
     assert [text.get_text() for text in ax.texts] == [
         SHORT[0],
@@ -272,7 +210,7 @@ def test_a_curve_that_is_nowhere_estimable_has_a_label_that_points_at_nothing(ax
 @pytest.mark.parametrize("as_factor", [False, True])
 def test_a_label_leads_back_to_the_last_estimable_point_and_that_point_shows(as_factor, ax):
     with silenced(CovastatsWarning):
-        curve = separated().get_curve("s")
+        curve = separated_fit().get_curve("s")
     plots.probabilities(curve.astype({"value": str}) if as_factor else curve, ax=ax)
     ends = {name.replace("\n", " "): height for name, height in leaders(ax).items()}
     points = {y: x for line in ax.lines if line.get_marker() != "None" for x, y in line.get_xydata()}
@@ -298,7 +236,7 @@ def test_calibration_shows_the_first_branch_of_a_two_way_stage(ax):
 
 
 def test_infinite_and_aliased_coefficients_are_marked(ax):
-    results = separated(method="ml")
+    results = separated_fit(method="ml")
     plots.coefficients(results, ax=ax)
     assert [text.get_text() for text in ax.texts] == ["+∞ →", "not estimable"]
     assert [text.get_position()[1] for text in ax.texts] == list(ax.get_yticks()[-2:])

@@ -23,11 +23,6 @@ def results():
     ).fit()
 
 
-@pytest.fixture
-def ax():
-    return AutoSizedFigure().ax
-
-
 def named(frame):
     """Each row's scenario, as a plot must name it."""
     held = [column for column in ("at_vote", "at_age") if column in frame]

@@ -9,10 +9,12 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsWarning
 from covastats.files.writer import to_csv_text
-from covastats.report import Figure, Note, Paragraph, common, describe
+from covastats.report import Figure, common, describe
 from covastats.report.model import analysis, changes, held_out, term_tests
+from support.data import dosed
+from support.documents import prose
 
-FORMULA = "y ~ x + z + f"
+FORMULA = "y ~ x + z + dose"
 
 
 @pytest.fixture(autouse=True)
@@ -23,12 +25,7 @@ def no_drawing():
 
 @pytest.fixture(scope="module")
 def data():
-    rng = np.random.default_rng(5)
-    x, z = rng.normal(size=(2, 900))
-    # The reference level is the rarest of eight.
-    levels = rng.choice(list("ABCDEFGH"), 900, p=[0.09, *[0.13] * 7])
-    y = np.digitize(x + rng.logistic(size=900), [-1, 1])
-    return pd.DataFrame({"y": y, "x": x, "z": z, "f": levels, "w": rng.uniform(1, 3, 900)})
+    return dosed(3).assign(w=lambda rows: 1 + rows.index % 7 / 3)
 
 
 def written(result, folder):
@@ -49,8 +46,7 @@ def test_a_sampled_report_exports_all_rows_levels_and_terms(data, weights, tmp_p
     monkeypatch.setattr(term_tests, "_MOST_FITS", 1)
     results = cs.COVA.from_formula(FORMULA, data, **weights).fit()
     document = describe(results)
-    prose = " ".join(block.text for block in document.blocks if isinstance(block, Note | Paragraph))
-    assert prose.count("drawn at random") == 2 and "these are Wald tests" in prose
+    assert prose(document).count("drawn at random") == 2 and "these are Wald tests" in prose(document)
     stages, totals, by_stage, *others, _ = written(document, tmp_path)
     expected, comparison = own_tables(results, [cs.Softmax.from_formula(FORMULA, data, **weights)])
     assert [stages, totals, *others] == expected
@@ -79,7 +75,7 @@ def test_a_loaded_model_exports_a_test_of_every_term(data, tmp_path, monkeypatch
         path for path in cs.write_tables(cs.load(tmp_path / "model.json"), tmp_path) if "tests" in path.name
     ]
     np.testing.assert_allclose(
-        pd.read_csv(path)["statistic"], [results.wald_test(term)["statistic"] for term in "xzf"]
+        pd.read_csv(path)["statistic"], [results.wald_test(term)["statistic"] for term in ("x", "z", "dose")]
     )
 
 

@@ -18,9 +18,9 @@ from pypdf import PdfReader
 import covastats as cs
 from covastats.errors import CovastatsWarning, silenced, warn
 from covastats.report import Figure, describe
-from support import simulate
-from support_plots import PLOTS, TREES
-from support_reports import pdf_text
+from support.data import simulate
+from support.documents import pdf_text
+from support.figures import PLOTS, TREES
 
 # Letters of Miao, which next to no system has a font for.
 RARE = "\U00016f00\U00016f01"

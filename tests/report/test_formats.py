@@ -10,17 +10,12 @@ from covastats import Tree, formatting, write_report
 from covastats.errors import CovastatsError
 from covastats.formatting import format_column, percent, with_error
 from covastats.report import Bullets, Document, Figure, Heading, Note, Paragraph, Table
-from support_plots import HOSTILE, PLOTS, long_labels
-from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_pages, pdf_text, visit
+from support.data import HOSTILE, long_labels
+from support.documents import DESKTOP, PHONE, assert_sound, pdf_pages, pdf_text, visit
+from support.figures import PLOTS
 
 MARKUP = [*HOSTILE, "<script>x()</script>", "{{ 7 * 7 }}", "*a* _b_ @c", "a--b...", "office", "\\n &amp;"]
 LONG_WORD = "W" * 150
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

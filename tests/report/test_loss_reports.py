@@ -12,13 +12,13 @@ from scipy.special import softmax
 import covastats as cs
 from covastats.formatting import with_error
 from covastats.report import Bullets, Document, Figure, Heading, Paragraph, Table, describe
-from support_plots import HOSTILE
-from support_reports import pdf_text
+from support.data import HOSTILE
+from support.documents import pdf_text
 
 LABELS = HOSTILE[:3]
 
 
-def simulated(labels, n=600):
+def last_two_swapped(labels, n=600):
     """Labels, their true probabilities, and a model that is wrong only about the last two classes."""
     rng = np.random.default_rng(0)
     p = softmax(rng.normal(0, 1.5, (n, len(labels))), axis=1)
@@ -34,7 +34,7 @@ def findings(result):
 
 
 def test_regret_is_traced_to_the_stage_at_fault():
-    _, p, q = simulated(LABELS)
+    _, p, q = last_two_swapped(LABELS)
     result = cs.regret(p, q, cs.Tree.chain(LABELS))
     text = findings(result)
     assert with_error(result.total, result.std_err) in text
@@ -49,7 +49,7 @@ def test_infinite_regret_and_a_stage_without_mass():
 
 @pytest.mark.parametrize(("better", "verdict"), [(True, "better than"), (False, "worse than")])
 def test_an_audit_gives_the_verdict_and_never_says_regret(better, verdict, tmp_path):
-    y, p, q = simulated(LABELS)
+    y, p, q = last_two_swapped(LABELS)
     result = cs.audit(y, p if better else q, cs.Tree.chain(LABELS), baseline=q if better else p)
     text = pdf_text(result.report(tmp_path / "audit.pdf"))
     assert f"It does {verdict} the baseline" in text
@@ -65,7 +65,7 @@ def test_an_audit_of_equal_models_with_a_stage_that_no_row_reaches():
 
 
 def test_a_large_tree_gets_a_short_report_that_keeps_the_stage_at_fault():
-    _, p, q = simulated(list(range(300)), n=50)
+    _, p, q = last_two_swapped(list(range(300)), n=50)
     blocks = describe(cs.regret(p, q)).blocks
     (table,) = [block for block in blocks if isinstance(block, Table)]
     assert len(table.rows) == 100 and "Of 299 stages" in table.caption
@@ -74,7 +74,7 @@ def test_a_large_tree_gets_a_short_report_that_keeps_the_stage_at_fault():
 
 
 def test_several_results_and_a_studys_own_blocks_share_a_document(tmp_path):
-    _, p, q = simulated(LABELS)
+    _, p, q = last_two_swapped(LABELS)
     population = cs.GaussianClasses([[0.0], [1.0], [2.0]], [[1.0]])
     models = {"flat": lambda x: np.full((len(x), 3), 1 / 3), "near": lambda x: population.posterior(0.9 * x)}
     bound, bayes = cs.ova_bound(p, q), population.bayes_loss(4000)

@@ -1,7 +1,6 @@
 """Reports of fitted models: what they say, for every kind of fit, in both formats."""
 
 import warnings
-from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,12 +14,11 @@ from covastats.errors import SeparationWarning
 from covastats.inference.fit import Options
 from covastats.penalties.firth import Firth
 from covastats.penalties.ridge import Ridge
-from covastats.report import Bullets, Figure, Note, Paragraph, Table, describe
+from covastats.report import Bullets, Figure, Table, describe
 from covastats.report.model import changes, coefficients, held_out, term_tests
 from covastats.report.model.analysis import Analysis
-from support import simulate
-from support_plots import HOSTILE
-from support_reports import DESKTOP, PHONE, assert_sound, chromium, pdf_text, visit
+from support.data import HOSTILE, dosed, simulate
+from support.documents import DESKTOP, PHONE, assert_sound, outline_of, pdf_text, prose, visit
 
 FORMULA = "party ~ ideology + age + education + income"
 SMALL = "party ~ ideology + vote"
@@ -59,27 +57,10 @@ FITS = {
 }
 
 
-def outline_of(results):
-    """The document, without the time that drawing takes."""
-    with mock.patch.object(Figure, "draw", lambda plot, caption: Figure("", caption)):
-        return describe(results)
-
-
-def prose(document):
-    texts = [block.text for block in document.blocks if isinstance(block, Note | Paragraph)]
-    return " ".join(texts + [item for b in document.blocks if isinstance(b, Bullets) for item in b.items])
-
-
 @pytest.fixture(scope="module")
 def demo():
     results = cova(FORMULA).fit()
     return results, describe(results)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.mark.parametrize("kind", FITS)
@@ -192,15 +173,6 @@ def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findi
 
 def findings(results):
     return next(block.items for block in outline_of(results).blocks if isinstance(block, Bullets))
-
-
-def dosed(n_classes):
-    """Rows whose class rises with x, and more with a dose of eight levels. Dose 0 is the rarest."""
-    rng = np.random.default_rng(3)
-    x, z = rng.normal(size=(2, 800))
-    dose = rng.choice(8, 800, p=[0.06, 0.08, 0.11, 0.13, 0.14, 0.15, 0.16, 0.17])
-    y = np.digitize(0.5 * (x + dose - 4) + rng.logistic(size=800), [0] if n_classes == 2 else [-1, 1])
-    return pd.DataFrame({"y": y, "x": x, "z": z, "dose": [f"d{level}" for level in dose]})
 
 
 @pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])

@@ -3,7 +3,6 @@
 import csv
 import io
 import pickle
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,10 +14,11 @@ from statsmodels.genmod.generalized_linear_model import GLMResultsWrapper
 
 import covastats as cs
 from covastats.errors import NotAvailableError, TreeError
-from covastats.results.results import Results, fitted_of
-from support import assert_matches, references
-from support_reports import compile_latex
-from support_tests import frame, quietly
+from covastats.results.results import fitted_of
+from support.data import frame
+from support.documents import compile_latex
+from support.fits import quietly, without_rows
+from support.reference import assert_matches, references
 
 DATA = frame(400, 4).assign(x=lambda d: d["x"] + 20, n=lambda d: d["id"] % 4).rename(index=lambda i: f"r{i}")
 TREE = "(0,(1,2,3)rest)"
@@ -191,4 +191,4 @@ def test_lookup():
     for again in (pickle.loads(pickle.dumps(results)).stages[1], pickle.loads(pickle.dumps(stages[1]))):
         assert again.bse.equals(stages[1].bse) and again.llf == stages[1].llf
     with pytest.raises(NotAvailableError, match="rows of the fit"):
-        Results(replace(fitted_of(results), training=None, model=None)).stages[0]
+        without_rows(results).stages[0]

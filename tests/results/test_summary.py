@@ -13,7 +13,8 @@ from statsmodels.iolib.summary import Summary
 import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.results.results import fitted_of
-from support import Reference, references, simulate
+from support.data import simulate
+from support.reference import Reference, references
 
 
 @pytest.mark.parametrize("reference", references())

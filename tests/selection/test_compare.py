@@ -6,8 +6,8 @@ import statsmodels.api as sm
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, DataError, NotAvailableError
-from support import simulate
-from support_selection import splits
+from support.data import simulate
+from support.oracles import splits
 
 pytestmark = pytest.mark.filterwarnings("error::covastats.errors.CovastatsWarning")
 FORMULA = "party ~ ideology + age"

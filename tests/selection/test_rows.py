@@ -6,7 +6,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import DataError
-from support import simulate
+from support.data import simulate
 
 LABELS, X = simulate(300, 4, 2)
 # Class 3 goes with the rows that lack a cluster.

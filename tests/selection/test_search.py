@@ -1,6 +1,6 @@
 import pickle
 from functools import cache
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,9 @@ from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, TreeError
 from covastats.selection.heuristic import _graft
 from covastats.selection.splits import splits_of
-from support import simulate
-from support_reports import pdf_text
-from support_selection import all_trees, random_tree, simulate_tree, splits
+from support.data import random_tree, simulate, simulate_tree
+from support.documents import pdf_text
+from support.oracles import splits
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::covastats.errors.SeparationWarning", "ignore::covastats.errors.AliasingWarning"
@@ -28,6 +28,18 @@ def statsmodels_aic(split):
     first, second = split
     rows = np.isin(Y, [*first, *second])
     return sm.Logit(np.isin(Y[rows], list(first)), X[rows]).fit(disp=0).aic
+
+
+def all_trees(labels):
+    """Every binary tree, as nested tuples."""
+    first, *rest = labels
+    if not rest:
+        yield first
+    for size in range(len(rest)):
+        for others in combinations(rest, size):
+            for left in all_trees([first, *others]):
+                for right in all_trees([label for label in rest if label not in others]):
+                    yield left, right
 
 
 def assert_ranks_as_enumeration(found, trees):

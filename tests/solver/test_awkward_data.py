@@ -1,38 +1,25 @@
 """Small, awkward data sets against one full linear programme and a general-purpose optimiser."""
 
-import warnings
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 from scipy.linalg import qr
 from scipy.optimize import linprog, minimize
-from scipy.special import log_softmax
 
 import covastats as cs
 from covastats.errors import DataError, SeparationWarning
 from covastats.kernels.linalg import factorise
 from covastats.linalg import cholesky
 from covastats.solver import optimiser, separation
-
-
-def awkward(seed):
-    """Few rows, rare dummies and strong effects, so that about half the sets are separated."""
-    rng = np.random.default_rng(seed)
-    n, n_classes = rng.integers(12, 90), rng.integers(2, 5)
-    numbers = np.round(rng.normal(size=(n, rng.integers(0, 3))), rng.integers(0, 3))
-    level = rng.choice(4, size=n, p=[0.1, 0.6, 0.2, 0.1])
-    x = np.column_stack([np.ones(n), numbers, level[:, None] == np.arange(1, rng.integers(2, 5))])
-    logits = x @ rng.normal(scale=rng.choice([0.3, 1, 3]), size=(x.shape[1], n_classes))
-    y = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
-    y[:n_classes] = np.arange(n_classes)
-    return y, x
+from support.data import awkward
+from support.fits import quietly
+from support.oracles import jacobian, loglik
 
 
 def fit(y, x, method):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SeparationWarning)
-        return cs.Softmax(y, x).fit(method=method)
+    return quietly(cs.Softmax(y, x), method=method)
 
 
 def basis(n_classes):
@@ -61,21 +48,6 @@ def separable_pairs(y, x):
     return rows, solved.x[p:] > 0.5
 
 
-def loglik(theta, y, x):
-    contrast = basis(y.max() + 1)
-    return log_softmax(x @ theta.reshape(contrast.shape[1], -1).T @ contrast.T, axis=1)[
-        np.arange(len(y)), y
-    ].sum()
-
-
-def firth_objective(theta, y, x):
-    contrast = basis(y.max() + 1)
-    prob = np.exp(log_softmax(x @ theta.reshape(contrast.shape[1], -1).T @ contrast.T, axis=1)) @ contrast
-    weights = prob[:, :, None] * np.eye(prob.shape[1]) - prob[:, :, None] * prob[:, None, :]
-    information = np.einsum("iab,ij,ik->ajbk", weights, x, x).reshape(len(theta), -1)
-    return loglik(theta, y, x) + np.linalg.slogdet(information)[1] / 2
-
-
 SEEDS = range(60)
 
 
@@ -99,24 +71,23 @@ def test_separation_agrees_with_the_full_linear_programme(seed):
     np.testing.assert_array_equal(
         np.isinf(results.params[estimated].T).to_numpy().ravel(), np.abs(span).sum(axis=1) > 1e-8
     )
-    best = minimize(lambda theta: -loglik(theta, y, x[:, estimated]), np.zeros(rows.shape[1]), tol=1e-9)
+    event = y == 0 if y.max() == 1 else y
+    best = minimize(
+        lambda theta: -loglik(x[:, estimated], event, theta, False), np.zeros(rows.shape[1]), tol=1e-9
+    )
     assert -best.fun - 1e-7 <= results.llf <= -best.fun + 1e-3
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_firth_is_a_maximum_of_the_penalised_likelihood(seed):
     y, x = awkward(seed)
-    results = fit(y, x, "firth")
+    results = quietly(cs.Softmax(y, x), method="firth")
     params = results.params.dropna()
     x, theta = x[:, results.params.notna().all(axis=1)], params.T.to_numpy().ravel()
     assert results.converged
-    assert results.stage_table()["penalized_llf"].item() == pytest.approx(
-        firth_objective(theta, y, x), abs=1e-7
-    )
-    slopes = [
-        firth_objective(theta + h, y, x) - firth_objective(theta - h, y, x) for h in 1e-5 * np.eye(len(theta))
-    ]
-    np.testing.assert_allclose(np.array(slopes) / 2e-5, 0, atol=1e-5)
+    objective = partial(loglik, x, y == 0 if y.max() == 1 else y, firth=True)
+    assert results.stage_table()["penalized_llf"].item() == pytest.approx(objective(theta), abs=1e-7)
+    np.testing.assert_allclose(jacobian(objective, theta), 0, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", [0, 3])

@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from support import simulate
+from support.data import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
 
 
-def frame(seed):
+def two_ones(seed):
+    """A dummy with two ones separates many rows, on which other columns act strongly."""
     y, x = simulate(2000, 5, 3, seed, strength=2.0)
     rare = np.isin(np.arange(len(y)), np.flatnonzero(y == np.bincount(y).argmin())[:2])
     return pd.DataFrame({"y": y, "a": x[:, 1], "b": x[:, 2], "rare": rare, "n": np.where(rare, 1, 25)})
@@ -19,7 +20,7 @@ def frame(seed):
 @pytest.mark.parametrize("seed", [0, 2])
 def test_firth_stays_next_to_the_limit_of_maximum_likelihood(seed):
     model, smaller = (
-        cs.Softmax.from_formula(f, frame(seed), freq_weights="n") for f in ("y ~ a + b + rare", "y ~ rare")
+        cs.Softmax.from_formula(f, two_ones(seed), freq_weights="n") for f in ("y ~ a + b + rare", "y ~ rare")
     )
     firth, limit = model.fit(), model.fit(method="ml")
     assert firth.converged
@@ -31,7 +32,7 @@ def test_firth_stays_next_to_the_limit_of_maximum_likelihood(seed):
 
 
 def test_one_vs_all_has_no_total_for_a_separating_term():
-    totals = cs.OVA.from_formula("y ~ a + rare", frame(0)).fit().anova().query("stage == 'total'")
+    totals = cs.OVA.from_formula("y ~ a + rare", two_ones(0)).fit().anova().query("stage == 'total'")
     assert totals.test.tolist() == ["Wald", "none (separation)"]
 
 

@@ -9,7 +9,7 @@ import covastats as cs
 from covastats.errors import SeparationWarning, TooLargeError
 from covastats.results.results import fitted_of
 from covastats.rows import pilot_sample
-from support import simulate
+from support.data import simulate
 
 
 def assert_chain_equals_statsmodels(y, x, results):

@@ -7,7 +7,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 import covastats as cs
-from support_tests import frame, quietly
+from support.data import frame
+from support.fits import quietly
 
 MODELS = {
     "COVA": lambda data, terms: cs.COVA.from_formula(f"y ~ {terms}", data),

@@ -7,7 +7,8 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError, DataError, NotAvailableError
 from covastats.results.results import fitted_of
-from support_storage import arrays, fitted, table
+from support.data import survey
+from support.fits import arrays, fitted
 
 pytestmark = pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
 
@@ -31,10 +32,12 @@ def test_what_needs_rows_says_so(use, tmp_path):
         NEEDS_ROWS[use](cs.load(saved(fitted("chain"), tmp_path)))
 
 
-@pytest.mark.parametrize("case", ["bushy", "shared", "stage formulas", "ova, clustered", "sampled"])
+@pytest.mark.parametrize(
+    "case", ["nearly dependent", "shared factor", "gaps in one stage", "OVA, clustered", "sampled"]
+)
 def test_rows_in_any_order_restore_it(case, tmp_path):
     results = fitted(case)
-    loaded = cs.load(saved(results, tmp_path), table().sample(frac=1, random_state=0))
+    loaded = cs.load(saved(results, tmp_path), survey().sample(frac=1, random_state=0))
     for use in NEEDS_ROWS.values():
         pd.testing.assert_frame_equal(use(loaded), use(results), rtol=1e-5, atol=1e-7)
 
@@ -44,43 +47,43 @@ def test_rows_in_any_order_restore_it(case, tmp_path):
     [
         (lambda data: data.iloc[20:], "class 'a' has"),
         (lambda data: data[data["part"] != "d"], "their classes are"),
-        (lambda data: data.assign(n=data["n"] * 2), "observations"),
+        (lambda data: data.assign(count=data["count"] * 2), "observations"),
         (lambda data: data.assign(site=data["site"] // 2), "20 clusters"),
         (lambda data: data.assign(holed=data["holed"] + 1e-4), r"scale\(holed\)' differ"),
         (lambda data: data.drop(columns="g"), "'g'"),
-        (lambda data: data.drop(columns="n"), "freq_weights 'n'"),
+        (lambda data: data.drop(columns="count"), "freq_weights 'count'"),
         (lambda data: data.drop(columns="site"), "groups 'site'"),
         (lambda data: arrays(), "one table"),
     ],
 )
 def test_other_rows_are_an_error(change, message, tmp_path):
     with pytest.raises(DataError, match=message):
-        cs.load(saved(fitted("rich"), tmp_path), change(table()))
+        cs.load(saved(fitted("rich"), tmp_path), change(survey()))
 
 
 def test_shuffled_classes_show_in_the_log_likelihood(tmp_path):
-    data = table().assign(y=table()["y"].to_numpy()[::-1])
+    data = survey().assign(y=survey()["y"].to_numpy()[::-1])
     with pytest.raises(DataError, match="log-likelihood"):
         cs.load(saved(fitted("chain"), tmp_path), data)
 
 
 def test_weights_and_clusters_without_names_are_given_again(tmp_path):
-    extras = {"freq_weights": table()["n"].to_numpy(), "groups": table()["site"].to_numpy()}
+    extras = {"freq_weights": survey()["count"].to_numpy(), "groups": survey()["site"].to_numpy()}
     results = cs.COVA(*arrays(), freq_weights=extras["freq_weights"]).fit(groups=extras["groups"])
     path = saved(results, tmp_path)
     pd.testing.assert_frame_equal(cs.load(path, arrays(), **extras).predict(), results.predict())
     with pytest.raises(DataError, match=r"groups=\.\.\."):
         cs.load(path, arrays(), freq_weights=extras["freq_weights"])
     with pytest.raises(DataError, match="without sampling_weights"):
-        cs.load(path, arrays(), sampling_weights=np.ones(300), **extras)
+        cs.load(path, arrays(), sampling_weights=np.ones(500), **extras)
     with pytest.raises(DataError, match=r"\(endog, exog\)"):
-        cs.load(path, table())
+        cs.load(path, survey())
     with pytest.raises(CovastatsError, match="needs data="):
         cs.load(path, **extras)
 
 
 def test_columns_of_exog_are_matched_by_name(tmp_path):
-    data = table().assign(const=1.0)
+    data = survey().assign(const=1.0)
     results = cs.Softmax(data["y"], data[["const", "x", "year"]]).fit()
     loaded = cs.load(saved(results, tmp_path), (data["y"], data[["year", "const", "x"]]))
     pd.testing.assert_frame_equal(loaded.anova(), results.anova())
@@ -88,12 +91,12 @@ def test_columns_of_exog_are_matched_by_name(tmp_path):
 
 def test_a_loaded_model_can_be_compared(tmp_path):
     results = fitted("ridge")
-    loaded = cs.load(saved(results, tmp_path), table())
-    found, expected = (cs.compare({"a": each, "b": fitted("ova")}, cv=2, rng=0) for each in (loaded, results))
+    loaded = cs.load(saved(results, tmp_path), survey())
+    found, expected = (cs.compare({"a": each, "b": fitted("OVA")}, cv=2, rng=0) for each in (loaded, results))
     pd.testing.assert_frame_equal(found.table, expected.table)
 
 
 def test_the_classes_keep_the_order_of_the_fit(tmp_path):
-    ordered = table().assign(y=pd.Categorical(table()["y"], list("dbca"), ordered=True))
+    ordered = survey().assign(y=pd.Categorical(survey()["y"], list("dbeca"), ordered=True))
     results = cs.COVA.from_formula("y ~ x", ordered).fit()
-    pd.testing.assert_frame_equal(cs.load(saved(results, tmp_path), table()).anova(), results.anova())
+    pd.testing.assert_frame_equal(cs.load(saved(results, tmp_path), survey()).anova(), results.anova())

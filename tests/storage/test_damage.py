@@ -7,6 +7,7 @@ from functools import cache, reduce
 from operator import getitem
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 import covastats as cs
 from covastats.errors import CovastatsError, ModelFileError
 from covastats.results.results import fitted_of
-from support_storage import forge, saved_text, table
+from support.documents import forge, saved_text
 
 FILES = Path(__file__).parent / "format1"
+NEW = pd.read_csv(FILES / "new.csv")
 # Each file as format 1 has it, and saved again in the current format.
 NAMES = [
     name + again for name in ("plain", "rich", "leveraged", "fits/separated_ml") for again in ("", " again")
@@ -117,7 +119,7 @@ def test_behind_the_checksum_a_field_is_refused_or_usable(path, case):
     )
     try:
         loaded.summary()
-        assert len(loaded.get_prediction(table().head(3).assign(only_p=0)).se) == 3
+        assert len(loaded.get_prediction(NEW.head(3).assign(only_p=0)).se) == 3
     except CovastatsError:
         pass
 
@@ -199,5 +201,5 @@ def test_code_in_a_term_or_in_the_response_is_not_run(path):
     document = deepcopy(original("plain"))
     document["model"]["design"]["formula"] = f"{code} ~ x + g"
     with pytest.raises(CovastatsError, match="not among"):
-        cs.load(forge(path, document), table())
+        cs.load(forge(path, document), NEW.assign(y="a"))
     assert not mark.exists()

@@ -15,7 +15,7 @@ import pytest
 
 import covastats as cs
 from covastats.errors import ModelFileError
-from support_storage import saved_text
+from support.documents import saved_text
 
 FILES = Path(__file__).parent / "format1"
 NAMES = ["plain", "rich", "leveraged"]

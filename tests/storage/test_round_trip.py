@@ -4,26 +4,53 @@ import json
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
+import warnings
 from datetime import date
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import covastats as cs
 from covastats.errors import CovastatsWarning, ModelFileError, NotAvailableError
 from covastats.results.results import fitted_of
 from covastats.sample import sample
-from covastats.sample.sandwich import Robust
 from covastats.storage import covariance
-from support_storage import CASES, assert_same, fitted, outputs, rows_of, table
+from support.data import survey
+from support.fits import CASES, Inflated, arrays, fitted
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.json"
+
+
+def rows_of(case):
+    """The rows of the fit, and some to predict."""
+    if case not in ("arrays", "sparse"):
+        return survey(), survey().head(40)
+    endog, exog = arrays()
+    exog = exog if case == "arrays" else sparse.csr_array(exog[:, ::2])
+    return (endog, exog), exog[:40]
+
+
+def outputs(results, new):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CovastatsWarning)
+        return {
+            "tidy": results.tidy(),
+            "stages": results.stage_table(),
+            "prob": results.predict(new),
+            "intervals": results.get_prediction(new).summary_frame(),
+            "summary": pd.DataFrame({"line": str(results.summary()).splitlines()}),
+        }
+
+
+def assert_same_outputs(found, expected, **tolerance):
+    for name, frame in expected.items():
+        pd.testing.assert_frame_equal(found[name], frame, check_exact=not tolerance, obj=name, **tolerance)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -35,7 +62,7 @@ def test_same_numbers_with_and_without_rows(case, path):
     loaded, expected = cs.load(path), outputs(results, new)
     assert type(loaded) is type(results)
     assert (loaded.tree, fitted_of(loaded).training, fitted_of(loaded).model) == (results.tree, None, None)
-    assert_same(outputs(loaded, new), expected)
+    assert_same_outputs(outputs(loaded, new), expected)
     attached = cs.load(path, data=data)
     pd.testing.assert_frame_equal(attached.predict(nonestimable="zero"), results.predict(nonestimable="zero"))
     np.testing.assert_array_equal(
@@ -49,7 +76,7 @@ def test_same_numbers_with_and_without_rows(case, path):
 
 
 def test_new_process(path, tmp_path):
-    results, new = fitted("rich"), table().head(40)
+    results, new = fitted("rich"), survey().head(40)
     results.save(path)
     new.to_pickle(tmp_path / "new.pkl")
     script = (
@@ -64,12 +91,12 @@ def test_new_process(path, tmp_path):
 
 
 def test_leverage_and_start(path):
-    results = fitted("lcova, moved")
+    results = fitted("LCOVA, moved")
     results.save(path)
     loaded = pickle.loads(pickle.dumps(cs.load(path)))
     pd.testing.assert_frame_equal(loaded.leverage, results.leverage, check_exact=True)
-    assert_same(outputs(loaded.start, table()), outputs(results.start, table()))
-    fitted("lcova, wide").save(path)
+    assert_same_outputs(outputs(loaded.start, survey()), outputs(results.start, survey()))
+    fitted("LCOVA, wide").save(path)
     with pytest.raises(NotAvailableError, match="width 2"):
         cs.load(path).cov_params()
 
@@ -96,33 +123,22 @@ def test_labels_keep_their_types(kind, labels, path):
 
 
 def test_levels_that_are_not_finite(path):
-    data = table().assign(g=pd.Categorical(np.resize([-np.inf, 0.5, np.inf], 300)))
+    data = survey().assign(g=pd.Categorical(np.resize([-np.inf, 0.5, np.inf], 500)))
     results = cs.COVA.from_formula("y ~ g", data).fit()
     results.save(path)
     json.loads(path.read_text(), parse_constant=pytest.fail)
     pd.testing.assert_frame_equal(cs.load(path).predict(data), results.predict(data))
 
 
-@dataclass(frozen=True)
-class Inflated(Robust):
-    """A kind of covariance that storage has never heard of, with a setting of its own."""
-
-    factor: float = 1.0
-    name = "inflated"
-
-    def covariances(self, equations):
-        return [self.factor * matrix for matrix in super().covariances(equations)]
-
-
 @pytest.mark.parametrize("room", [1, covariance.MOST_NUMBERS])
 def test_a_new_kind_of_covariance_keeps_its_settings(room, path, monkeypatch):
     monkeypatch.setattr(covariance, "MOST_NUMBERS", room)
-    monkeypatch.setitem(sample.COV_TYPES, "inflated", partial(Inflated, factor=4.0))
-    cs.COVA.from_formula("y ~ x", table()).fit(cov_type="inflated").save(path)
+    monkeypatch.setitem(sample.COV_TYPES, "inflated", partial(Inflated, factor=9.0))
+    cs.COVA.from_formula("y ~ x", survey()).fit(cov_type="inflated").save(path)
     monkeypatch.setitem(sample.COV_TYPES, "inflated", Inflated)
-    loaded = cs.load(path, table())
-    assert (loaded.cov_type, fitted_of(loaded).fit.variance.factor) == ("inflated", 4.0)
-    pd.testing.assert_frame_equal(loaded.bse, 2 * fitted("HC0").bse)
+    loaded = cs.load(path, survey())
+    assert (loaded.cov_type, fitted_of(loaded).fit.variance.factor) == ("inflated", 9.0)
+    pd.testing.assert_frame_equal(loaded.bse, 3 * fitted("HC0").bse)
 
 
 def test_long_chain(path):
@@ -137,7 +153,7 @@ def test_what_cannot_be_restored_is_refused_and_the_old_file_kept(path):
 
     path.write_text("earlier")
     with pytest.raises(ModelFileError, match="double"):
-        cs.COVA.from_formula("y ~ double(x)", table()).fit().save(path)
+        cs.COVA.from_formula("y ~ double(x)", survey()).fit().save(path)
     days = pd.Series([date(2020, 1, 1), date(2020, 1, 2)] * 3)
     with pytest.raises(ModelFileError, match=r"astype\(str\)"):
         cs.COVA(days, np.ones((6, 1))).fit().save(path)
@@ -148,16 +164,16 @@ def test_what_cannot_be_restored_is_refused_and_the_old_file_kept(path):
 def test_size_does_not_grow_with_the_rows(path):
     sizes = []
     for copies in (1, 30):
-        data = pd.concat([table()] * copies, ignore_index=True)
+        data = pd.concat([survey()] * copies, ignore_index=True)
         cs.COVA.from_formula("y ~ bs(x, df=4) + g", data).fit(groups="id").save(path)
         sizes.append(path.stat().st_size)
     assert sizes[1] < 1.05 * sizes[0]
 
 
-@pytest.mark.parametrize("case", ["ridge", "shared", "quasi-separated", "ova", "lcova, moved"])
+@pytest.mark.parametrize("case", ["ridge", "shared factor", "quasi-separated", "OVA", "LCOVA, moved"])
 def test_a_covariance_too_large_is_left_out_and_recomputed_from_rows(case, path, monkeypatch):
     monkeypatch.setattr(covariance, "MOST_NUMBERS", 1)
-    results, new = fitted(case), table().head(10).assign(only_a=0.0)
+    results, new = fitted(case), survey().head(10).assign(only_a=0.0)
     results.save(path)
     loaded = cs.load(path)
     pd.testing.assert_frame_equal(loaded.predict(new), results.predict(new))
@@ -167,19 +183,19 @@ def test_a_covariance_too_large_is_left_out_and_recomputed_from_rows(case, path,
         loaded.cov_params()
     with pytest.warns(CovastatsWarning, match="too large to save"):
         assert loaded.get_prediction(new).se.isna().all().all()
-    assert_same(outputs(cs.load(path, table()), new), outputs(results, new), rtol=1e-7)
+    assert_same_outputs(outputs(cs.load(path, survey()), new), outputs(results, new), rtol=1e-7)
 
 
 def test_each_stage_keeps_its_errors_when_only_the_joint_covariance_is_too_large(path, monkeypatch):
-    monkeypatch.setattr(covariance, "MOST_NUMBERS", 100)
-    fitted("ova").save(path)
+    monkeypatch.setattr(covariance, "MOST_NUMBERS", 500)
+    fitted("OVA").save(path)
     loaded = cs.load(path)
-    pd.testing.assert_frame_equal(loaded.tidy(), fitted("ova").tidy())
+    pd.testing.assert_frame_equal(loaded.tidy(), fitted("OVA").tidy())
     with pytest.raises(NotAvailableError, match="across stages"):
         loaded.cov_params()
 
 
 def test_heads_without_errors_give_that_reason_at_any_size(path, monkeypatch):
     monkeypatch.setattr(covariance, "MOST_NUMBERS", 1)
-    fitted("lcova, wide").save(path)
-    assert cs.load(path).notes == fitted("lcova, wide").notes
+    fitted("LCOVA, wide").save(path)
+    assert cs.load(path).notes == fitted("LCOVA, wide").notes

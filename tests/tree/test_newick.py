@@ -4,29 +4,15 @@ from hypothesis import strategies as st
 
 from covastats import Tree
 from covastats.errors import TreeError
+from support.data import HOSTILE
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
-HOSTILE = [
-    "<b>x</b>",
-    "$5_a$",
-    "#set",
-    "=1+1",
-    "a,b (c)",
-    "αβ",
-    "Жук",
-    "it's",
-    "''",
-    "",
-    " ",
-    "[c]",
-    "a:1",
-    '"q"',
-]
-labels = st.sampled_from(HOSTILE) | st.text("(),;:[]'\" \n\\a", max_size=4) | st.text(max_size=3)
+AWKWARD = [*HOSTILE, "it's", "''", "", " ", "[c]", "a:1", '"q"']
+labels = st.sampled_from(AWKWARD) | st.text("(),;:[]'\" \n\\a", max_size=4) | st.text(max_size=3)
 
 
 @st.composite
-def trees(draw):
+def named_trees(draw):
     names = draw(st.lists(labels, min_size=4, max_size=12, unique=True))
     parts, spare = names[::2], names[1::2]
     while len(parts) > 1:
@@ -38,7 +24,7 @@ def trees(draw):
 
 
 @seeded
-@given(trees())
+@given(named_trees())
 def test_round_trip(tree):
     assert Tree.parse(tree.to_newick()) == tree
     assert eval(repr(tree)) == tree
@@ -46,7 +32,10 @@ def test_round_trip(tree):
 
 @seeded
 @given(
-    trees(), st.integers(0, 200), st.integers(0, 2), st.text("(),;:[]' a1", max_size=2) | st.text(max_size=2)
+    named_trees(),
+    st.integers(0, 200),
+    st.integers(0, 2),
+    st.text("(),;:[]' a1", max_size=2) | st.text(max_size=2),
 )
 def test_damaged_text_gives_a_tree_or_our_error(tree, place, n_lost, put_in):
     text = tree.to_newick()

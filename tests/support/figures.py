@@ -1,4 +1,4 @@
-"""Real results on any tree, with awkward names, and every plot called on them."""
+"""Every plot, called on real results with awkward names; and what a reader finds on the axes."""
 
 from functools import cache
 
@@ -8,18 +8,10 @@ from scipy.special import softmax
 
 import covastats as cs
 from covastats import Tree, plots
+from support.data import HOSTILE, long_labels
+from support.fits import quietly
 
-HOSTILE = ["<b>x</b>", "$5_a$", "#set", "=1+1", "a,b (c)", "αβγ Ωμέγα", "Привет", "_hidden", 'url(#a) id="b"']
 SHORT = ["not.work", "parttime", "fulltime"]
-
-
-def long_labels(count):
-    """The hostile labels, one long word, then long phrases."""
-    phrases = [
-        f"Professional, scientific and technical activities not elsewhere classified {index}"
-        for index in range(count)
-    ]
-    return [*HOSTILE, "Unbroken_" * 9 + "end", *phrases][:count]
 
 
 @cache
@@ -87,3 +79,68 @@ PLOTS = {
     "convergence": lambda tree, ax: plots.convergence(bayes_loss_on(tree), ax=ax),
 }
 TREES = {"3 classes": Tree.chain(SHORT), "30 classes": Tree.chain(long_labels(30))}
+
+
+SMALL = TREES["3 classes"]
+INTERVAL = ["estimate", "conf_low", "conf_high"]
+
+
+def separated_fit(**options):
+    """A fit in which s marks some rows of the first class, and so is aliased in the second stage."""
+    data = simulated(SMALL)[0].rename(columns={"$x_1$": "x"})
+    data["s"] = ((data["y"] == SHORT[0]) & (data.index % 3 == 0)) * 1.0
+    return quietly(cs.COVA.from_formula("y ~ x + s", data), **options)
+
+
+def texts(ax):
+    """Every label that is drawn."""
+    found = [*ax.texts, ax.xaxis.label, ax.yaxis.label]
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = sorted(axis.get_view_interval())
+        found += [
+            t for t, at in zip(axis.get_ticklabels(), axis.get_ticklocs(), strict=True) if low <= at <= high
+        ]
+    if ax.get_legend():
+        found += ax.get_legend().get_texts()
+    return [text for text in found if text.get_text()]
+
+
+def words(ax):
+    return [text.get_text() for text in texts(ax)]
+
+
+def drawn(ax):
+    """What a reader finds in a plot of rows, from the top: each marker's label, its x, and the ends of its bar."""
+    labels = np.array([label.get_text().replace("\n", " ") for label in ax.get_yticklabels()])
+    markers = [xy for line in ax.lines if line.get_marker() != "None" for xy in line.get_xydata()]
+    bars = {
+        start[1]: (start[0], stop[0])
+        for lines in ax.collections
+        if lines.get_transform() == ax.transData
+        for start, stop in lines.get_segments()
+    }
+    rows = [
+        (labels[abs(ax.get_yticks() - y).argmin()], x, *bars.get(y, (np.nan, np.nan)))
+        for x, y in sorted(markers, key=lambda xy: xy[1])
+    ]
+    return pd.DataFrame(rows, columns=["label", *INTERVAL])
+
+
+def assert_drawn(ax, labels, intervals):
+    found = drawn(ax)
+    assert list(found["label"]) == list(labels)
+    np.testing.assert_allclose(found[INTERVAL], intervals, rtol=1e-10, atol=1e-15)
+
+
+def two_errors(estimate, std_err):
+    return np.asarray(estimate)[:, None] + np.outer(std_err, [0, -2, 2])
+
+
+def numbered(tree):
+    return [f"[{stage}] {name}" for stage, name in enumerate(tree.stage_names)]
+
+
+def band(collection):
+    """The lower and the upper edge of a filled band, from left to right."""
+    corners = pd.DataFrame(collection.get_paths()[0].vertices, columns=["x", "y"])
+    return corners.groupby("x")["y"].agg(["min", "max"])

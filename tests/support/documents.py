@@ -1,13 +1,20 @@
-"""Reading reports as their readers do: HTML in a browser, PDF through a text extractor."""
+"""What the package writes, read back: reports in a browser or a text extractor, LaTeX, and model files."""
 
+import json
 import shutil
 import subprocess
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
+import msgspec
 import pytest
 from pypdf import PdfReader
+
+from covastats.report import Bullets, Figure, Note, Paragraph, describe
+from covastats.storage.design import SavedDesign, saved_design
+from covastats.storage.file import checksum
 
 PHONE, DESKTOP = 360, 1280
 
@@ -23,18 +30,6 @@ class Visit:
     sideways_scroll: int
     ids: list[str]
     broken_links: list[str]
-
-
-@contextmanager
-def chromium():
-    """The Chromium on PATH, headless. Without one the calling test is skipped."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("no chromium on PATH, so the HTML cannot be opened in a browser")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        yield browser
-        browser.close()
 
 
 _INSPECT = """() => {
@@ -96,3 +91,34 @@ def compile_latex(body, folder, packages=r"\usepackage{booktabs}"):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1000:]
     return pdf_text(Path(folder, "page.pdf"))
+
+
+def outline_of(results):
+    """The document, without the time that drawing takes."""
+    with mock.patch.object(Figure, "draw", lambda plot, caption: Figure("", caption)):
+        return describe(results)
+
+
+def prose(document):
+    """The sentences of a document, without its tables and captions."""
+    texts = [block.text for block in document.blocks if isinstance(block, Note | Paragraph)]
+    return " ".join(texts + [item for b in document.blocks if isinstance(b, Bullets) for item in b.items])
+
+
+def saved_text(results):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        results.save(path)
+        return path.read_text()
+
+
+def forge(path, document):
+    """Write a changed document with a checksum that fits, so that the checks behind it are reached."""
+    path.write_text(json.dumps({**document, "checksum": checksum(document["model"])}))
+    return path
+
+
+def through_a_file(encoder):
+    """The encoder that loading gives back."""
+    text = json.dumps(msgspec.to_builtins(saved_design(encoder)), allow_nan=False)
+    return msgspec.convert(json.loads(text), SavedDesign).restore()

@@ -1,7 +1,6 @@
-"""The R reference cases, and simulated data."""
+"""The fits that R made of eight data sets, each beside ours for the same request."""
 
 import json
-import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,9 +10,9 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from covastats.errors import SeparationWarning
+from support.fits import quietly
 
-REFERENCE = Path(__file__).parent / "reference"
+REFERENCE = Path(__file__).parents[1] / "reference"
 
 
 @cache
@@ -56,9 +55,7 @@ def _fit(reference):
     shape = {"tree": expected["tree"], "parallel": expected["model"] == "parallel"} if kind is cs.COVA else {}
     model = kind.from_formula(spec["formula"], table(reference.name), freq_weights=spec["weights"], **shape)
     groups = spec["cluster"] if expected["cov_type"] == "cluster" else None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SeparationWarning)
-        return model.fit(method=expected["estimator"], cov_type=expected["cov_type"], groups=groups)
+    return quietly(model, method=expected["estimator"], cov_type=expected["cov_type"], groups=groups)
 
 
 def references(having=None):
@@ -76,17 +73,3 @@ def assert_matches(ours, theirs, rtol=1e-6, atol=1e-8):
     np.testing.assert_allclose(
         np.asarray(ours, dtype=float), np.array(theirs, dtype=float), rtol=rtol, atol=atol
     )
-
-
-def simulate(n, n_classes, n_columns, seed=0, strength=1.0):
-    """Labels from a multinomial logit, and its design, whose first column is constant."""
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n, n_columns))
-    x[:, 0] = 1.0
-    logits = x @ rng.normal(scale=strength / np.sqrt(n_columns), size=(n_columns, n_classes))
-    return np.argmax(logits + rng.gumbel(size=logits.shape), axis=1), x
-
-
-def errors_of_a_fit(seed):
-    """Here, rather than in a test module, so that other processes can import it."""
-    return cs.COVA(*simulate(20_000, 4, 6, seed)).fit().bse.to_numpy()

@@ -1,4 +1,4 @@
-"""Awkward data for the Dask tests, cut into awkward partitions, and what it means to agree with memory."""
+"""Awkward rows, cut into awkward Dask partitions, and ways to interfere with their computation."""
 
 import os
 from contextlib import contextmanager, suppress
@@ -9,12 +9,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from covastats.results.results import fitted_of
 
-TOLERANCE = {"rtol": 1e-8, "atol": 1e-10}
-
-
-def survey(n=1500, seed=0):
+def patchy(n=1500, seed=0):
     """Sorted so that stretches of rows lack classes and levels, with gaps in all but the weights."""
     rng = np.random.default_rng(seed)
     x, year = rng.normal(size=n), rng.normal(2000, 5, n)
@@ -72,18 +68,3 @@ def stop_once(workers, marker, work, blocks):
         print(os.getpid(), file=file, flush=True)
         os._exit(1)
     return work(blocks)
-
-
-def assert_same_table(ours, theirs):
-    pd.testing.assert_frame_equal(ours, theirs, check_index_type=False, check_column_type=False, **TOLERANCE)
-
-
-def assert_same_fit(ours, theirs):
-    assert_same_table(ours.params, theirs.params)
-    assert_same_table(ours.bse, theirs.bse)
-    np.testing.assert_allclose(ours.llf, theirs.llf, rtol=1e-10)
-    assert (ours.classes, ours.nobs, ours.notes) == (theirs.classes, theirs.nobs, theirs.notes)
-    for field in ("n_rows", "n_dropped", "n_zero_weight", "missing", "cluster_name", "n_clusters"):
-        assert getattr(fitted_of(ours).fit.sample, field) == getattr(fitted_of(theirs).fit.sample, field), (
-            field
-        )
