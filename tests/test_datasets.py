@@ -1,3 +1,5 @@
+"""The example data."""
+
 from covastats.datasets import anes96, anes96_tree
 
 

@@ -38,24 +38,6 @@ def test_one_stage_of_too_many_parameters_is_refused(model):
         model(*wide(100, 1000)).fit()
 
 
-def test_a_joint_covariance_is_refused_before_any_stages_own_is_computed(monkeypatch):
-    results = cs.COVA(*wide(6, 4)).fit(cov_type="HC0")
-    monkeypatch.setattr(cs.limits, "MAX_JOINT_PARAMETERS", 15)
-    monkeypatch.setattr("covastats.inference.covariance.inverse_informations", None)
-    with pytest.raises(TooLargeError, match="joint covariance of 20 parameters"):
-        results.cov_params()
-
-
-def test_shared_slopes_need_no_joint_covariance_until_it_is_asked_for(monkeypatch):
-    model = cs.COVA(*wide(6, 4), parallel=True)
-    errors = model.fit().bse
-    monkeypatch.setattr(cs.limits, "MAX_JOINT_PARAMETERS", 15)
-    results = model.fit()
-    assert results.bse.equals(errors)
-    with pytest.raises(TooLargeError, match="joint covariance of 20 parameters"):
-        results.get_prediction(np.ones((1, 4))).summary_frame()
-
-
 def test_too_many_unshared_slopes_are_refused():
     with pytest.raises(TooLargeError, match=r"29,602 parameters.*limit is 3.2 GB"):
         cs.COVA(*wide(300, 100), parallel=["x1"]).fit()

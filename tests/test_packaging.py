@@ -184,3 +184,13 @@ def test_a_subpackage_without_its_extra_gives_the_install_command(extra, code):
     script = f"import sys; sys.modules[{extra!r}] = None; {code}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert re.search(rf"MissingExtraError: .*pip install .*\[{extra}\]", done.stderr)
+
+
+def test_data_in_memory_never_imports_dask():
+    script = """
+import sys, covastats as cs, covastats.distributed
+y, x = [0, 1, 1, 0, 2, 2], [1.0] * 6
+cs.audit(y, cs.COVA(y, x).fit(groups=[1, 1, 2, 2, 3, 3]).predict())
+assert "dask" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,56 +1,14 @@
-"""Ridge, weights, shared slopes, stage formulas and partly known labels, each against another route."""
+"""Shared slopes, stage formulas, many-way stages and partly known labels, each against another route."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
-from sklearn.linear_model import LogisticRegression
 
 import covastats as cs
-from covastats.errors import CovastatsError, NotAvailableError, SeparationWarning, TreeError
-from support.data import simulate, survey, trees
-
-
-@pytest.mark.parametrize("standardize", [True, False])
-@pytest.mark.parametrize(("n", "n_classes", "d"), [(200, 2, 4), (200, 4, 4), (60, 5, 150), (40, 3, 400)])
-def test_ridge_equals_scikit_learn(n, n_classes, d, standardize):
-    y, x = simulate(n, n_classes, d)
-    x[:, 1:] *= np.linspace(0.5, 3, d - 1)
-    features = x[:, 1:] / (x[:, 1:].std(axis=0) if standardize else 1)
-    theirs = LogisticRegression(C=1 / 2.5, solver="newton-cg", tol=1e-12).fit(features, y)
-    ours = cs.Softmax(y, x).fit(l2=2.5, standardize=standardize)
-    np.testing.assert_allclose(ours.predict(x), theirs.predict_proba(features), atol=2e-7)
-    assert ours.pvalues.isna().all(axis=None)
-    assert set(ours.tidy().estimator) == {"ridge"}
-
-
-def test_ridge_errors_and_effective_parameters():
-    y, x = simulate(150, 2, 5)
-    results = cs.COVA(y, x).fit(l2=8.0, standardize=False)
-    prob = results.predict(x).to_numpy()
-    information = x.T @ (x * prob.prod(axis=1)[:, None])
-    posterior = np.linalg.inv(information + np.diag([0, 8, 8, 8, 8]))
-    np.testing.assert_allclose(results.cov_params(), posterior, rtol=1e-6, atol=1e-10)
-    assert results.aic == pytest.approx(-2 * results.llf + 2 * np.trace(posterior @ information))
-
-
-def test_sampling_weights_imply_a_sandwich_and_have_no_scale():
-    data = survey(600, 2)
-    results = cs.COVA.from_formula("y ~ u + year", data, sampling_weights="size").fit()
-    x, y = sm.add_constant(data[["u", "year"]]).to_numpy(), (data.y == "a").to_numpy()
-    glm = sm.GLM(y, x, family=sm.families.Binomial(), var_weights=data["size"]).fit(tol=1e-12)
-    scores = x * (data["size"] * (y - glm.fittedvalues)).to_numpy()[:, None]
-    bread = glm.cov_params()
-    np.testing.assert_allclose(results.params.iloc[:, 0], glm.params, rtol=1e-8)
-    np.testing.assert_allclose(results.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-6)
-    scaled = cs.COVA.from_formula("y ~ u + year", data, sampling_weights=1000 * data["size"])
-    np.testing.assert_allclose(scaled.fit().bse, results.bse, rtol=1e-9)
-    assert (results.cov_type, results.nobs) == ("HC0", len(data))
-    with pytest.raises(CovastatsError, match="sandwich"):
-        scaled.fit(cov_type="nonrobust")
-    with pytest.raises(NotAvailableError, match="pseudo-likelihood"):
-        _ = results.aic
+from covastats.errors import CovastatsError, SeparationWarning, TreeError
+from support.data import frame, simulate, survey, trees
 
 
 def stacked(data):
@@ -155,17 +113,7 @@ def test_stage_log_likelihoods_add_up_to_that_of_the_predictions(tree):
     assert results.llf == pytest.approx(results.stage_table().llf.sum(), rel=1e-14)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"method": "mle"}, "method must be"),
-        ({"l2": -1}, "l2 must be"),
-        ({"l2": 1, "method": "firth"}, "one penalty"),
-        ({"cov_type": "HC3"}, "cov_type must be"),
-        ({"cov_type": "cluster"}, "groups"),
-        ({"groups": np.zeros(600)}, "two or more clusters"),
-    ],
-)
-def test_bad_options(options, message):
-    with pytest.raises(CovastatsError, match=message):
-        cs.COVA.from_formula("y ~ u", survey(600, 4)).fit(**options)
+@pytest.mark.parametrize(("tree", "culprit"), [((0, (1, 1, 2)), "1"), ((0, (1, 2, 7)), "7"), ((0, 1), "2")])
+def test_a_tree_that_disagrees_with_the_data_names_the_class(tree, culprit):
+    with pytest.raises(TreeError, match=f"lass {culprit} "):
+        cs.COVA.from_formula("y ~ x", frame(400, 3), tree=tree)

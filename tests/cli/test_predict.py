@@ -1,13 +1,12 @@
-"""``predict``, ``compare``, ``search`` and ``audit`` give what the library gives."""
+"""``covastats predict`` gives what the library gives."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import covastats as cs
-from support.commands import CLASSES, FIT, FORMULA, TREE, refusal, run
+from support.commands import CLASSES, FIT, refusal, run
 
 
 def test_predict_keeps_ids_and_incomplete_rows(fitted):
@@ -56,73 +55,3 @@ def test_predict_and_audit_stream_a_folder(data, fitted):
     assert (
         run("audit parts mode --model model.json").out == run("audit trips.csv mode --model model.json").out
     )
-
-
-def test_audit_of_a_model_or_of_its_predictions_is_its_log_likelihood(fitted):
-    run("predict model.json trips.csv --id mode --errors --prefix p_ --output scores.csv")
-    for source in ("trips.csv mode --model model.json", f"scores.csv mode --prefix p_ --tree '{TREE}'"):
-        run(f"audit {source} --table out.csv")
-        stages = pd.read_csv("out.csv", index_col="stage")
-        expected = -fitted.stage_table()["llf"] / fitted.nobs
-        pd.testing.assert_series_equal(
-            stages["contribution"], expected, check_names=False, check_index_type=False
-        )
-
-
-def test_audit_with_a_baseline_weights_and_a_class_that_is_never_seen(data, fitted):
-    q = fitted.predict()
-    flat = q * 0 + 0.25
-    rows = pd.concat([data, np.log(q).add_prefix("p_"), np.log(flat).add_prefix("p_flat_")], axis="columns")
-    rows.assign(mode=rows["mode"].replace("train", "")).to_csv("scores.csv", index=False)
-    kept = data[data["mode"] != "train"]
-    expected = cs.audit(
-        kept["mode"],
-        q.loc[kept.index],
-        baseline=flat.loc[kept.index],
-        freq_weights=kept["n"],
-        groups=kept["home"],
-    )
-    outcome = run(
-        "audit scores.csv mode --prefix p_ --baseline-prefix p_flat_ --log --freq-weights n --groups home"
-    )
-    assert outcome.out == f"{expected.summary()}\n"
-    assert f"Left out {len(data) - len(kept)} of {len(data)} rows" in outcome.err
-
-
-def test_rounded_probabilities_are_normalised_only_on_request(data, fitted):
-    q = fitted.predict().round(2)
-    q.assign(mode=data["mode"]).to_csv("scores.csv", index=False)
-    assert "--normalize" in refusal("audit scores.csv mode")
-    expected = cs.audit(data["mode"], q.div(q.sum(axis="columns"), axis="index"))
-    assert run("audit scores.csv mode --normalize").out == f"{expected.summary()}\n"
-    assert "no column 'bike'" in refusal("audit trips.csv mode")
-
-
-def test_compare_crosses_models_with_trees(data):
-    models = {
-        "cova, chain": cs.COVA.from_formula(FORMULA, data).fit(l2=20),
-        "cova, columns:kind": cs.COVA.from_formula(FORMULA, data, TREE).fit(l2=20),
-        "softmax": cs.Softmax.from_formula(FORMULA, data).fit(l2=20),
-    }
-    expected = cs.compare(models, cv=3, groups="home", rng=5)
-    flags = "--model cova,softmax --tree chain --tree columns:kind --l2 20 --cv 3 --groups home --seed 5"
-    assert run(f"compare trips.csv '{FORMULA}' {flags} --table out.csv").out == f"{expected.summary()}\n"
-    np.testing.assert_allclose(pd.read_csv("out.csv", index_col="model"), expected.table, rtol=1e-9)
-
-
-def test_compare_formulas():
-    printed = run("compare trips.csv 'mode ~ age' 'mode ~ cost' --model ova").out
-    assert "Lowest: ova, mode ~ cost" in printed
-
-
-def test_search_saves_a_tree_that_fit_reads(data):
-    model = cs.COVA.from_formula(FORMULA, data)
-    expected = cs.search_tree(model, "bic", together=[["bike", "bus"]], top=2, bootstrap=3, rng=1)
-    flags = "--criterion bic --together bike,bus --top 2 --bootstrap 3 --seed 1"
-    outcome = run(
-        f"search trips.csv '{FORMULA}' {flags} --save-tree best.nwk --save best.json --table out.csv"
-    )
-    assert outcome.out == f"{expected.summary()}\n"
-    assert pd.read_csv("out.csv")["rank"].tolist() == [1, 2]
-    run(f"{FIT} --tree best.nwk --save again.json")
-    assert cs.load("again.json").bic == cs.load("best.json").bic == pytest.approx(expected.score)

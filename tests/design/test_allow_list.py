@@ -95,13 +95,3 @@ def test_the_callers_function_cannot_be_saved_even_under_a_listed_name(name):
     encoder = dataset_from_formula(f"y ~ {name}(x)", DATA, context={name: lambda x: 2 * x}).encoder
     with pytest.raises(ModelFileError, match=f"your own '{name}'"):
         saved_design(encoder)
-
-
-def test_a_changed_state_is_noticed(tmp_path):
-    path = tmp_path / "model.json"
-    cs.COVA.from_formula("y ~ center(x)", DATA).fit().save(path)
-    document = json.loads(path.read_text())
-    document["model"]["design"]["factors"][0]["state"] = {"items": []}
-    path.write_text(json.dumps(document))
-    with pytest.raises(ModelFileError, match="changed since"):
-        cs.load(path)

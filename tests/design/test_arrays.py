@@ -1,3 +1,5 @@
+"""Arrays, DataFrames and sparse matrices as a design."""
+
 import numpy as np
 import pandas as pd
 import pytest

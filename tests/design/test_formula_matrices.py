@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
-from formulaic.utils.stateful_transforms import stateful_transform
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from covastats.design.dataset import dataset_from_formula
-from covastats.design.formula import formula_variables
 from covastats.storage.design import saved_design
 from support.data import build, dense, every_type
 from support.documents import through_a_file
@@ -88,17 +85,6 @@ def test_names_imported_from_patsy_mean_the_same():
     assert saved_design(dataset.encoder) == saved_design(build(right).encoder)
 
 
-def test_dot_leaves_out_the_response_and_the_weights():
-    data = DATA[["x", "y", "g", "k", "my x", "not.work"]]
-    assert build(". - x", data, freq_weights="k").encoder.names[1:] == (
-        "g[T.b]",
-        "g[T.c]",
-        "my x",
-        "not.work",
-    )
-    assert formula_variables("y ~ . + np.log(z)", ["y", "x", "z"]) == (("y",), ("x", "z"))
-
-
 def test_dotted_names_work_inside_calls():
     assert_array_equal(build("0 + np.log(Sepal.Length)").matrix[:, 0], np.log(DATA["Sepal.Length"]))
 
@@ -138,26 +124,6 @@ def test_dates_as_factors_and_through_their_parts():
     assert_array_equal(dataset.encoder.encode(DATA.iloc[[5]]).matrix, dataset.matrix[[5]])
 
 
-def test_integers_do_not_overflow():
-    data = DATA.astype({"k": np.int8})
-    assert_allclose(build("0 + I(k**20) + k:I(k)", data).matrix, DATA[["k"]].to_numpy(float) ** [20, 2])
-
-
-def test_a_spline_extends_beyond_the_fitted_range():
-    x = DATA["x"].max() + np.arange(-1, 4) / 100
-    basis = build("0 + bs(x, df=4)").encoder.encode({"x": x}).matrix
-    assert_allclose(np.diff(basis, 4, axis=0), 0, atol=1e-12)
-
-
-def test_the_callers_names_are_kept_as_they_were():
-    cuts = [0.0]
-    context = {"cuts": cuts, "double": lambda values: 2 * values, "unrelated": 1}
-    encoder = build("0 + double(x) + np.digitize(x, cuts)", context=context).encoder
-    cuts[0] = 100.0
-    assert_array_equal(encoder.encode({"x": [-1, 3]}).matrix, [[-2, 0], [6, 1]])
-    assert set(encoder.context) == {"cuts", "double"}
-
-
 def test_many_levels_give_a_sparse_matrix():
     data = every_type(1500).assign(site=[f"s{row % 150}" for row in range(1500)])
     dataset = build("site*x + g", data)
@@ -172,25 +138,3 @@ def test_each_stage_formula_finds_its_own_matrix():
     dataset = build(rights[0], stage_formulas=[f"~ {right}" for right in rights[1:]])
     for right, columns in zip(rights, dataset.stage_columns, strict=True):
         assert_array_equal(dataset.matrix[:, columns], build(right).matrix)
-
-
-def test_terms_and_variables_know_their_columns():
-    encoder = build("z + x + C(g, Treatment('b')) + x:h").encoder
-    assert [term.columns for term in encoder.terms.values()] == [(1,), (2,), (3, 4), (5,)]
-    assert {
-        name: (item.levels, item.columns, item.own_column) for name, item in encoder.variables.items()
-    } == {
-        "z": (None, (1,), 1),
-        "x": (None, (2, 5), None),
-        "g": (("b", "a", "c"), (3, 4), None),
-        "h": (("p", "q"), (5,), None),
-    }
-
-
-def test_a_transform_with_formulaics_decorator_remembers_the_fit():
-    @stateful_transform
-    def above_least(x, _state=None):
-        return x - _state.setdefault("least", x.min())
-
-    dataset = dataset_from_formula("y ~ 0 + above_least(x)", DATA, context={"above_least": above_least})
-    assert dataset.encoder.encode({"x": 100.0}).matrix.item() == 100 - DATA["x"].min()

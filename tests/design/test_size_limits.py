@@ -7,6 +7,7 @@ import pytest
 from covastats import limits
 from covastats.design.dataset import dataset_from_formula
 from covastats.errors import DataError, TooLargeError
+from support.data import every_type
 
 RNG = np.random.default_rng(0)
 WIDE = pd.DataFrame(RNG.normal(size=(40, 10_001))).add_prefix("v").assign(y=np.arange(40) % 2)
@@ -69,3 +70,17 @@ def test_a_design_beyond_memory(right, monkeypatch):
     with pytest.raises(TooLargeError, match=r"50,000 rows.* the limit here is 0.5 GB"):
         dataset_from_formula(f"y ~ {right}", LONG)
     assert dataset_from_formula("y ~ C(g)", LONG).matrix.shape == (50_000, 900)
+
+
+@pytest.mark.parametrize("formula", ["y ~ name", "y ~ C(id)", "y ~ C(x)", "name ~ x", "id ~ x", "z ~ x"])
+@pytest.mark.parametrize("n", [300, 12_000])
+def test_identifiers_are_refused(formula, n):
+    data = every_type(n).assign(id=range(n), name=[f"n{row}" for row in range(n)])
+    with pytest.raises(TooLargeError, match=r"identifier.*limit"):
+        dataset_from_formula(formula, data)
+
+
+def test_too_wide_an_interaction_is_refused():
+    data = every_type(1000).assign(a=np.arange(1000) % 200, b=np.arange(1000) // 5)
+    with pytest.raises(TooLargeError, match=r"C\(a\):C\(b\).*limit"):
+        dataset_from_formula("y ~ C(a):C(b)", data)

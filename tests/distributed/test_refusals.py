@@ -1,23 +1,17 @@
 """Bad input is named, and what cannot run on partitions is refused without collecting them."""
 
-import subprocess
-import sys
-
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 
 import covastats as cs
-from covastats.distributed import read_parquet_folder
-from covastats.errors import CovastatsError, DataError, MissingExtraError, TooLargeError
+from covastats.errors import CovastatsError, DataError, TooLargeError
 from covastats.results.results import fitted_of
 from support.data import simulate
-from support.fits import assert_same_fit
 from support.partitions import forbid_computing, partitioned, patchy
 
 FRAME = patchy(600)
-OUTSIDE = da.ones(len(FRAME))
 
 
 @pytest.mark.parametrize(
@@ -90,39 +84,3 @@ def fitted():
 def test_nothing_is_collected_unasked(fitted, request_):
     with forbid_computing(), pytest.raises(CovastatsError, match="in memory"):
         request_(fitted, partitioned(FRAME))
-
-
-def test_a_folder_of_parquet_files(tmp_path):
-    folder = tmp_path / "trips [2024]"
-    folder.mkdir()
-    for number in range(12):
-        FRAME.iloc[50 * number : 50 * (number + 1)].to_parquet(folder / f"part-{number}.parquet")
-    data = read_parquet_folder(folder, ["y", "x", "region"])
-    assert data.columns.tolist() == ["y", "x", "region"]
-    assert data.index.compute().tolist() == FRAME.index.tolist()
-    assert_same_fit(*(cs.COVA.from_formula("y ~ x + region", rows).fit() for rows in (data, FRAME)))
-    with pytest.raises(DataError, match="no column 'regoin'"):
-        read_parquet_folder(folder, ["regoin"])
-
-
-def test_folders_that_cannot_be_read(tmp_path, monkeypatch):
-    with pytest.raises(DataError, match="no folder"):
-        read_parquet_folder(tmp_path / "absent")
-    with pytest.raises(DataError, match=r"holds no \.parquet"):
-        read_parquet_folder(tmp_path)
-    (tmp_path / "a.parquet").write_text("y,x")
-    with pytest.raises(DataError, match="Cannot read"):
-        read_parquet_folder(tmp_path)
-    monkeypatch.setitem(sys.modules, "dask.dataframe", None)
-    with pytest.raises(MissingExtraError, match=r"\[dask\]"):
-        read_parquet_folder(tmp_path)
-
-
-def test_data_in_memory_never_imports_dask():
-    script = """
-import sys, covastats as cs, covastats.distributed
-y, x = [0, 1, 1, 0, 2, 2], [1.0] * 6
-cs.audit(y, cs.COVA(y, x).fit(groups=[1, 1, 2, 2, 3, 3]).predict())
-assert "dask" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

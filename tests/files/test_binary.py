@@ -1,3 +1,5 @@
+"""Workbooks, and Stata, SPSS, SAS and Parquet files."""
+
 import sys
 
 import numpy as np

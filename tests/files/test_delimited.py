@@ -1,3 +1,5 @@
+"""CSV files as people write them: each is read rightly, or refused with the option that settles the doubt."""
+
 import numpy as np
 import pandas as pd
 import pytest

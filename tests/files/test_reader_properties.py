@@ -1,3 +1,5 @@
+"""Random tables read back in any dialect, and random bytes give a table or a covastats error."""
+
 import csv
 import io
 import unicodedata

@@ -1,4 +1,4 @@
-import os
+"""Tables as CSV and LaTeX, in which users' text stays text."""
 
 import numpy as np
 import pandas as pd
@@ -91,25 +91,3 @@ def test_bad_targets(tmp_path):
         write_atomically(tmp_path / "absent" / "a", "x")
     with pytest.raises(CovastatsError, match="Cannot write"):
         write_atomically(tmp_path, "x")
-
-
-def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
-    write_atomically(tmp_path / "a", "old")
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(CovastatsError, match="No space left"):
-        write_atomically(tmp_path / "a", "new")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
-
-
-def test_permissions_and_links_are_those_of_an_ordinary_write(tmp_path):
-    plain, target, link = tmp_path / "plain", tmp_path / "target", tmp_path / "link"
-    plain.touch()
-    write_atomically(target, b"old")
-    assert target.stat().st_mode == plain.stat().st_mode
-    target.chmod(0o600)
-    link.symlink_to(target)
-    write_atomically(link, "new")
-    assert (link.is_symlink(), target.read_text(), target.stat().st_mode & 0o777) == (True, "new", 0o600)

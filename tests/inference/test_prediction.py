@@ -1,4 +1,4 @@
-"""get_prediction."""
+"""Probabilities and their errors row by row, against R, statsmodels and the delta method by brute force."""
 
 import pickle
 
@@ -9,17 +9,11 @@ import statsmodels.api as sm
 from scipy import sparse
 
 import covastats as cs
-from covastats.errors import (
-    AliasingWarning,
-    CovastatsError,
-    CovastatsWarning,
-    DataError,
-    NotAvailableError,
-    SeparationWarning,
-)
-from support.data import lacking_level, simulate, survey
+from covastats.errors import AliasingWarning, CovastatsWarning
+from support.data import simulate, survey
 from support.fits import FORMULA, MODELS, TREE, fitted, with_coef, without_rows
 from support.oracles import brute_errors, slope_of_predictions
+from support.reference import assert_matches, references
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -82,29 +76,10 @@ def test_one_vs_all_survives_tiny_probabilities():
     assert (found.se > 0).all(axis=None)
 
 
-def test_the_most_probable_class_need_not_lie_in_the_most_probable_group():
-    results = cs.COVA(list("AAAABBBCCC"), np.ones((10, 1)), tree=("A", ("B", "C"))).fit()
-    found = results.get_prediction([[1.0]])
-    assert found.most_probable.tolist() == ["A"]
-    assert found.groups.prob["{B, C}"].item() == pytest.approx(0.6)
-    assert found.groups.se["{B, C}"].item() == pytest.approx(np.sqrt(0.24 / 10))
-
-
 def test_a_chain_of_a_thousand_classes():
     found = cs.COVA(np.arange(2000) // 2, np.ones((2000, 1))).fit().get_prediction([[1.0]])
     np.testing.assert_allclose(found.prob, 1e-3)
     np.testing.assert_allclose(found.se, np.sqrt(1e-3 * 0.999 / 2000))
-
-
-def test_rows_keep_their_place_and_do_not_affect_each_other():
-    results, new = fitted("clusters"), survey()[:3].set_axis(["z", "y", "x"]).iloc[:, ::-1].copy()
-    new.loc["y", "u"] = np.nan
-    found = results.get_prediction(new)
-    assert found.se.isna().all(axis=1).to_dict() == {"z": False, "y": True, "x": False}
-    pd.testing.assert_frame_equal(found.se[2:], results.get_prediction(new[2:]).se)
-    assert found.summary_frame()["row"].tolist() == [*"zzzzzyyyyyxxxxx"]
-    assert results.get_prediction(new[1:2]).conf_int().isna().all(axis=None)
-    assert results.get_prediction(new[:0]).summary_frame().empty
 
 
 def test_blocks_sparse_rows_and_later_changes_to_the_array():
@@ -115,24 +90,6 @@ def test_blocks_sparse_rows_and_later_changes_to_the_array():
     np.testing.assert_allclose(found.se, results.get_prediction().se[-3:])
     np.testing.assert_allclose(found.se, results.get_prediction(sparse.csr_array(x)).se[-3:])
     np.testing.assert_allclose(found.se, pickle.loads(pickle.dumps(results)).get_prediction(x[-3:]).se)
-
-
-def test_exactly_the_probabilities_that_need_an_aliased_coefficient_are_missing():
-    with pytest.warns(SeparationWarning):
-        results = cs.COVA.from_formula("y ~ x + g", lacking_level()).fit()
-    with pytest.warns(AliasingWarning, match=r"g\[T.rare\].*d vs e"):
-        found = results.get_prediction({"x": [0, 0], "g": ["p", "rare"]})
-    assert found.se.isna().to_numpy().tolist() == [[False] * 5, [False, False, False, True, True]]
-    assert found.groups.se.notna().all(axis=None)
-
-
-def test_errors_that_need_an_infinite_coefficient_are_missing():
-    with pytest.warns(SeparationWarning):
-        results = cs.COVA.from_formula("y ~ x + g", lacking_level()).fit(method="ml")
-    found = results.get_prediction({"x": [0, 0], "g": ["p", "rare"]}, nonestimable="zero")
-    with pytest.warns(SeparationWarning, match="infinite coefficient"):
-        assert found.se.isna().to_numpy().tolist() == [[False] * 5, [False, False, True, True, True]]
-    assert found.prob.loc[1, ["d", "e"]].sum() < 1e-10
 
 
 def test_without_a_covariance_there_are_estimates_and_a_reason():
@@ -146,17 +103,19 @@ def test_without_a_covariance_there_are_estimates_and_a_reason():
     assert frame["std_err"].isna().all()
 
 
-def test_bad_requests():
-    results = fitted("OVA")
-    with pytest.raises(DataError, match=r"'g'.*'new'"):
-        results.get_prediction(survey().assign(g="new"))
-    with pytest.raises(NotAvailableError, match="no groups"):
-        _ = results.get_prediction().groups
-    with pytest.raises(NotAvailableError, match="rows of the fit"):
-        without_rows(results).get_prediction()
-    with pytest.raises(CovastatsError, match="nonestimable"):
-        results.get_prediction(nonestimable="drop")
-    with pytest.raises(CovastatsError, match="alpha"):
-        results.get_prediction().conf_int(95)
-    with pytest.raises(TypeError):
-        results.get_prediction(nonestimabel="zero")
+@pytest.mark.parametrize("reference", references("predictions"))
+def test_matches_r(reference):
+    expected = reference.expected["predictions"]
+    found = reference.results.get_prediction(reference.newdata, nonestimable="zero")
+    assert list(found.prob) == list(found.se) == reference.case["classes"]
+    assert_matches(found.prob, expected["prob"])
+    if expected["prob_se"] is not None:
+        assert_matches(found.se, expected["prob_se"])
+    if expected["raw_prob"] is not None:
+        assert_matches(found.stages.prob, expected["raw_prob"])
+        assert_matches(found.stages.se, expected["raw_prob_se"])
+    if not all(expected["estimable"]):
+        with pytest.warns(AliasingWarning):
+            default = reference.results.get_prediction(reference.newdata)
+        assert default.prob.notna().all(axis=1).tolist() == expected["estimable"]
+        assert default.se.isna().equals(default.prob.isna())

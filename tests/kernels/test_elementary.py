@@ -1,3 +1,5 @@
+"""The kernels' own exp and log, against NumPy's."""
+
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 

@@ -1,3 +1,5 @@
+"""An audit's losses, errors and calibration, against NumPy."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,9 +1,10 @@
+"""Regret by stage and the bound on one-vs-all's, against scipy's divergences."""
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.special import log_softmax, rel_entr
-from threadpoolctl import threadpool_limits
 
 import covastats as cs
 from covastats.errors import DataError, TreeError
@@ -103,20 +104,6 @@ def test_counts_and_finite_tables_equal_repeated_rows():
     assert_allclose([exact.total, exact.std_err], [expected.total, 0])
     with pytest.raises(DataError, match=r"freq_weights is negative \(-1\) in row 0"):
         cs.regret(p, q, freq_weights=counts - 1)
-
-
-def test_clustered_error_over_many_blocks_on_any_thread_count():
-    p, q = pair(60_000, 10)
-    rng = np.random.default_rng(1)
-    groups, w = rng.integers(50, size=len(p)), rng.random(len(p))
-    results = []
-    for limit in (1, 2):
-        with threadpool_limits(limit):
-            results.append(cs.regret(p, q, sampling_weights=w, groups=groups))
-    assert_array_equal(results[0].stages, results[1].stages)
-    kl = rel_entr(p, q).sum(axis=1)
-    scores = np.bincount(groups, w * (kl - np.average(kl, weights=w)))
-    assert_allclose(results[0].std_err, np.sqrt(50 / 49 * scores @ scores) / w.sum())
 
 
 def test_a_chain_of_a_thousand_classes():

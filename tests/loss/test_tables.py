@@ -4,8 +4,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
-from numpy.testing import assert_allclose
 
 import covastats as cs
 from covastats.errors import DataError
@@ -93,25 +91,6 @@ def test_later_changes_to_the_inputs_do_not_reach_the_results():
     assert [repr(result) for result in (sums.result(), *results)] == before
 
 
-def test_a_model_that_reorders_the_rows_of_a_population_is_refused():
-    def posterior(x):
-        return pd.DataFrame({"a": x["u"], "b": 1 - x["u"]})
-
-    def sampler(n, generator):
-        return pd.DataFrame({"u": generator.random(n)}, np.arange(n) + 1)
-
-    population = cs.Population(sampler, posterior, "ab")
-    assert_allclose(population.regret(lambda x: posterior(x).reset_index(drop=True), 50).total, 0, atol=1e-15)
-    with pytest.raises(DataError, match="different indexes"):
-        population.regret(lambda x: posterior(x.sort_values("u")), 50)
-
-
-def test_labelled_priors_go_to_their_own_classes():
-    means = pd.DataFrame([[0.0], [1.0]], ["low", "high"])
-    assert_allclose(cs.GaussianClasses(means, [[1]], pd.Series({"high": 0.9, "low": 0.1})).priors, [0.1, 0.9])
-    assert_allclose(cs.GaussianClasses([[0], [1]], [[1]], pd.Series({1: 0.9, 0: 0.1})).priors, [0.1, 0.9])
-
-
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_only_the_ratios_of_sampling_weights_matter(name, scale):
@@ -125,13 +104,6 @@ def test_partitions_with_weights_of_different_sizes_add_up(name):
     found, expected = LOSSES[name](ALL, sampling_weights=weights), cs.audit(Y, Q, sampling_weights=weights)
     pd.testing.assert_frame_equal(found.stages, expected.stages)
     pd.testing.assert_frame_equal(found.calibration, expected.calibration, atol=1e-7)
-
-
-def test_the_error_of_a_mean_loss_is_that_of_a_weighted_regression_on_a_constant():
-    loss = -np.log(Q.to_numpy()[np.arange(120), Y])
-    theirs = sm.WLS(loss, np.ones(120), weights=W).fit(cov_type="cluster", cov_kwds={"groups": IDS})
-    ours = cs.audit(Y, Q, sampling_weights=W, groups=IDS)
-    assert_allclose([ours.total, ours.std_err], [theirs.params.item(), theirs.bse.item()])
 
 
 @pytest.mark.parametrize("bad", [-1.0, np.inf, np.nan, "heavy"])

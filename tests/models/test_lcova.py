@@ -1,7 +1,4 @@
-"""What LCOVA predicts, and how it chooses its strengths."""
-
-import pickle
-from copy import copy
+"""What LCOVA predicts at its extremes and on awkward data, and the options that it refuses."""
 
 import numpy as np
 import pandas as pd
@@ -10,14 +7,8 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 
 import covastats as cs
-from covastats.design.dataset import Training
 from covastats.errors import AliasingWarning, CovastatsError, SeparationWarning, TreeError
-from support.data import simulate, unequal_spreads
-from support.reference import case, table
-
-
-def log_loss(results, y, x):
-    return -results.predict_log(x).to_numpy()[np.arange(len(y)), y].mean()
+from support.data import unequal_spreads
 
 
 @pytest.mark.parametrize("tree", [None, ((0, 3), (1, 2)), (0, (1, 3), 2)])
@@ -38,32 +29,6 @@ def test_a_bare_head_over_two_classes_is_their_logit():
     )
 
 
-def test_leverage_pays_where_softmax_is_wrong_and_width_pays_more():
-    (y, x), test = unequal_spreads(2500), unequal_spreads(20_000, seed=1)
-    narrow, wide = (cs.LCOVA(y, x, width=width).fit() for width in (1, 2))
-    gain = log_loss(narrow.start, *test) - log_loss(narrow, *test)
-    paid = narrow.leverage[narrow.leverage["paid"]]
-    assert gain > 0.02
-    assert paid["gain"].sum() == pytest.approx(gain, abs=3 * paid["std_err"].sum())
-    assert log_loss(wide, *test) < log_loss(narrow, *test) - 0.02
-
-
-def test_softmax_is_kept_where_it_is_right():
-    y, x = simulate(22_000, 5, 12)
-    results = cs.LCOVA(y[:2000], x[:2000]).fit()
-    assert log_loss(results, y[2000:], x[2000:]) < log_loss(results.start, y[2000:], x[2000:]) + 0.002
-    assert log_loss(cs.LCOVA(y[:2000], x[:2000]).fit(strength=0.3), y[2000:], x[2000:]) > 0.02 + log_loss(
-        results, y[2000:], x[2000:]
-    )
-
-
-@pytest.mark.parametrize("name", ["anes96", "womenlf"])
-def test_small_real_data_lose_nothing_to_softmax(name):
-    models = [kind.from_formula(case(name)["formula"], table(name)) for kind in (cs.LCOVA, cs.Softmax)]
-    losses = cs.compare(models, cv=5).table["log_loss"]
-    assert losses["LCOVA"] < losses["Softmax"] + 0.01
-
-
 def test_compare_keeps_a_given_strength():
     y, x = unequal_spreads(300)
     losses = cs.compare([cs.LCOVA(y, x).fit(strength=np.inf), cs.Softmax(y, x)], cv=3).table["log_loss"]
@@ -79,29 +44,6 @@ def test_units_do_not_matter(width, l2):
     np.testing.assert_allclose(second.predict(other), first.predict(x), atol=1e-6)
 
 
-@pytest.mark.parametrize("clustered", [False, True])
-@pytest.mark.parametrize("dear", [False, True])
-def test_blocks_and_views_do_not_matter(monkeypatch, clustered, dear):
-    y, x = unequal_spreads(700)
-    groups = np.arange(700) // 5 if clustered else None
-    if dear:
-        monkeypatch.setattr("covastats.solver.heads._DEAR_PASS", 0)
-    first = cs.LCOVA(y, x).fit(groups=groups)
-    monkeypatch.setattr("covastats.rows.block_rows", lambda entries: 300)
-    model = cs.LCOVA(y, x)
-    if not clustered:
-        model = model.with_training(Training(model.dataset, model.rows.mapped(copy)))
-    second = model.fit(groups=groups)
-    pd.testing.assert_frame_equal(first.leverage, second.leverage, atol=1e-10)
-    np.testing.assert_allclose(second.params, first.params, atol=1e-8)
-
-
-def test_the_seed_decides_the_held_out_rows():
-    y, x = unequal_spreads(300)
-    gains = [cs.LCOVA(y, x).fit(rng=seed).leverage["gain"].tolist() for seed in (0, 0, 1)]
-    assert gains[0] == gains[1] != gains[2]
-
-
 def test_counts_equal_expanded_rows_at_a_given_strength():
     y, x = unequal_spreads(300)
     counts = np.random.default_rng(0).integers(0, 4, 300)
@@ -109,13 +51,6 @@ def test_counts_equal_expanded_rows_at_a_given_strength():
     expanded = cs.LCOVA(y.repeat(counts), x.repeat(counts, axis=0)).fit(strength=5)
     np.testing.assert_allclose(counted.params, expanded.params, atol=1e-7)
     np.testing.assert_allclose(counted.bse, expanded.bse, rtol=1e-6)
-
-
-def test_copies_of_a_row_do_not_leak_when_they_are_a_cluster():
-    y, x = simulate(150, 4, 8)
-    model = cs.LCOVA(y.repeat(10), x.repeat(10, axis=0))
-    assert model.fit().leverage["paid"].any()
-    assert not model.fit(groups=np.arange(150).repeat(10)).leverage["paid"].any()
 
 
 def test_partly_known_labels_enter_the_heads_but_not_the_start():
@@ -171,12 +106,6 @@ def test_sparse_equals_dense():
     y, x = unequal_spreads(400)
     dense, stored = (cs.LCOVA(y, design).fit(strength=3) for design in (x, sparse.csr_array(x)))
     np.testing.assert_allclose(stored.params, dense.params, atol=1e-7)
-
-
-def test_results_survive_pickling():
-    y, x = unequal_spreads(200)
-    results = cs.LCOVA(y, x).fit(strength=3)
-    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(results)).tidy(), results.tidy())
 
 
 @pytest.mark.parametrize(

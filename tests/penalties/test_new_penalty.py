@@ -1,4 +1,4 @@
-"""A new kind of covariance, or a new penalty, is one class and one line where it is chosen."""
+"""A new penalty is one class, and one line where it is chosen."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,7 @@ from scipy.special import expit, log_expit
 
 import covastats as cs
 from covastats.inference.fit import Options
-from covastats.sample import sample
 from covastats.solver.objective import Penalty
-from support.fits import Inflated
 
 DATA = cs.datasets.anes96()
 MODEL = cs.COVA.from_formula("party ~ ideology + age", DATA)
@@ -28,21 +26,6 @@ class LogF(Penalty):
         at.gradient[:] += 1 - 2 * expit(theta)
         for curvature, own in zip(at.curvature, theta[curved], strict=True):
             curvature += np.diag(2 * expit(own) * expit(-own))
-
-
-def test_a_new_covariance_reaches_every_result(monkeypatch, tmp_path):
-    monkeypatch.setitem(sample.COV_TYPES, Inflated.name, Inflated)
-    results, robust = MODEL.fit(cov_type="inflated"), MODEL.fit(cov_type="HC0")
-    results.save(tmp_path / "model.json")
-    for each in (results, cs.load(tmp_path / "model.json", data=DATA)):
-        assert each.cov_type == "inflated"
-        assert_allclose(each.bse, 2 * robust.bse)
-        assert_allclose(
-            each.get_margeff().summary_frame()["std_err"], 2 * robust.get_margeff().summary_frame()["std_err"]
-        )
-        assert_allclose(each.anova()["statistic"], robust.anova()["statistic"] / 4)
-    assert "The sandwich is inflated." in str(results.summary())
-    assert "The sandwich is inflated." in results.report(tmp_path / "model.html").read_text("utf-8")
 
 
 def test_a_new_penalty_reaches_every_result(monkeypatch, tmp_path):

@@ -1,9 +1,10 @@
-"""l2="cv", against a search by plain fits on the same folds."""
+"""The ridge against scikit-learn's, and l2="cv" against a search by plain fits on the same folds."""
 
 from unittest import mock
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import covastats as cs
 from covastats.errors import DataError
@@ -81,3 +82,26 @@ def test_nothing_to_hold_out():
         with pytest.raises(DataError, match="too few"):
             model.fit(l2="cv")
         assert "too few rows" in model.fit().notes[0]
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize(("n", "n_classes", "d"), [(200, 2, 4), (200, 4, 4), (60, 5, 150), (40, 3, 400)])
+def test_ridge_equals_scikit_learn(n, n_classes, d, standardize):
+    y, x = simulate(n, n_classes, d)
+    x[:, 1:] *= np.linspace(0.5, 3, d - 1)
+    features = x[:, 1:] / (x[:, 1:].std(axis=0) if standardize else 1)
+    theirs = LogisticRegression(C=1 / 2.5, solver="newton-cg", tol=1e-12).fit(features, y)
+    ours = cs.Softmax(y, x).fit(l2=2.5, standardize=standardize)
+    np.testing.assert_allclose(ours.predict(x), theirs.predict_proba(features), atol=2e-7)
+    assert ours.pvalues.isna().all(axis=None)
+    assert set(ours.tidy().estimator) == {"ridge"}
+
+
+def test_ridge_errors_and_effective_parameters():
+    y, x = simulate(150, 2, 5)
+    results = cs.COVA(y, x).fit(l2=8.0, standardize=False)
+    prob = results.predict(x).to_numpy()
+    information = x.T @ (x * prob.prod(axis=1)[:, None])
+    posterior = np.linalg.inv(information + np.diag([0, 8, 8, 8, 8]))
+    np.testing.assert_allclose(results.cov_params(), posterior, rtol=1e-6, atol=1e-10)
+    assert results.aic == pytest.approx(-2 * results.llf + 2 * np.trace(posterior @ information))

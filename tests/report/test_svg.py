@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,7 +15,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from pypdf import PdfReader
 
 import covastats as cs
-from covastats.errors import CovastatsWarning, silenced, warn
+from covastats import Tree
 from covastats.report import Figure, describe
 from support.data import simulate
 from support.documents import pdf_text
@@ -58,15 +57,6 @@ def test_reports_made_in_threads_equal_a_serial_one():
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(describe, [results] * 3)) == [serial] * 3
     assert warnings.filters == filters
-
-
-def test_a_report_does_not_silence_another_thread():
-    with pytest.warns(CovastatsWarning) as caught, silenced(CovastatsWarning):
-        warn("the report's", CovastatsWarning)
-        other = threading.Thread(target=warn, args=("another thread's", CovastatsWarning))
-        other.start()
-        other.join()
-    assert [str(warning.message) for warning in caught] == ["another thread's"]
 
 
 def write_font(path):
@@ -116,3 +106,15 @@ def test_a_character_that_no_font_has_is_kept_without_a_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert "a\U000e1234" in drawn("tree", cs.Tree.chain(["a\U000e1234", "b", "c"]))
+
+
+def test_figures_ignore_and_preserve_the_users_style():
+    def draw():
+        return Figure.draw(lambda ax: PLOTS["tree"](Tree.chain(["日本語", "b\x00", "c"]), ax)).svg
+
+    plain = draw()
+    with mpl.rc_context({"text.color": "red", "text.usetex": True, "savefig.bbox": "tight"}):
+        before = mpl.rcParams.copy()
+        assert draw() == plain
+        assert dict.items(mpl.rcParams) == dict.items(before)
+    assert "日本語" in plain and "\x00" not in plain

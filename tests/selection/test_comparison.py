@@ -1,3 +1,5 @@
+"""Paired cross-validation, against loops written out by hand."""
+
 import numpy as np
 import pandas as pd
 import pytest

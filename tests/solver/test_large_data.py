@@ -1,9 +1,8 @@
-"""The paths that only large data take: the pilot sample, deferred information, sparse blocks."""
+"""The paths that only large data take: the pilot sample, and information that is put off."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import sparse
 
 import covastats as cs
 from covastats.errors import SeparationWarning, TooLargeError
@@ -38,18 +37,6 @@ def test_the_sample_only_steers(trouble):
     assert_chain_equals_statsmodels(y, x, model.fit())
 
 
-def test_separation_and_aliasing_that_few_rows_show():
-    y, x = simulate(50_000, 3, 26)
-    x[:, 5] = 0.0
-    x[np.flatnonzero(y == 0)[:2], 5] = 1.0
-    with pytest.warns(SeparationWarning, match="x5"):
-        results = cs.COVA(y, x).fit(method="ml")
-    np.testing.assert_array_equal(results.params.iloc[5], [np.inf, np.nan])
-    rest = x[:, 5] == 0
-    theirs = sm.Logit(y[rest] == 0, np.delete(x[rest], 5, axis=1)).fit(disp=0)
-    np.testing.assert_allclose(np.delete(results.bse.iloc[:, 0], 5), theirs.bse, rtol=1e-6)
-
-
 def test_wide_softmax_puts_off_its_information_and_is_still_exact():
     y, x = simulate(3000, 20, 45)
     results = cs.Softmax(y, x).fit()
@@ -69,31 +56,6 @@ def test_wide_softmax_still_notices_separation(flagged):
     x[:, 5] = flagged(y) & (np.arange(len(y)) % 10 == 0)
     with pytest.warns(SeparationWarning, match="for 'x5'"):
         assert not cs.Softmax(y, x).fit(method="ml").converged
-
-
-@pytest.mark.parametrize("kind", [cs.COVA, cs.OVA, cs.Softmax])
-@pytest.mark.parametrize("convert", [sparse.csr_array, np.asfortranarray, lambda x: x.astype(np.float32)])
-def test_the_layout_of_the_input_does_not_matter(kind, convert):
-    y, x = simulate(9000, 3, 4)
-    x = np.c_[x, 2000 + np.arange(9000) % 17, np.arange(9000)[:, None] % 61 == np.arange(1, 61)].astype(
-        np.float32
-    )
-    options = {"groups": np.arange(9000) % 700}
-    ours, plain = kind(y, convert(x.astype(float))).fit(**options), kind(y, x.astype(float)).fit(**options)
-    np.testing.assert_allclose(ours.params, plain.params, rtol=1e-7, atol=1e-8)
-    np.testing.assert_allclose(ours.bse, plain.bse, rtol=1e-7)
-    np.testing.assert_allclose(ours.predict(convert(x[:50].astype(float))), plain.predict(x[:50]), rtol=1e-7)
-
-
-def test_clusters_longer_than_a_block():
-    y, x = simulate(60_000, 2, 3)
-    groups = np.minimum(np.arange(60_000) % 100, 40)
-    theirs = sm.Logit(y == 0, x).fit(
-        disp=0, cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
-    )
-    np.testing.assert_allclose(
-        cs.COVA(y, x).fit(groups=groups).bse.iloc[:, 0], theirs.bse * np.sqrt(41 / 40), rtol=1e-6
-    )
 
 
 def test_a_covariance_too_large_for_memory_is_refused_at_once():

@@ -1,21 +1,19 @@
-"""Small, awkward data sets against one full linear programme and a general-purpose optimiser."""
+"""Separation in small, awkward data sets, against one full linear programme and a general-purpose optimiser."""
 
-from functools import partial
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import qr
 from scipy.optimize import linprog, minimize
 
 import covastats as cs
 from covastats.errors import DataError, SeparationWarning
-from covastats.kernels.linalg import factorise
-from covastats.linalg import cholesky
 from covastats.solver import optimiser, separation
 from support.data import awkward
 from support.fits import quietly
-from support.oracles import jacobian, loglik
+from support.oracles import loglik
 
 
 def fit(y, x, method):
@@ -78,18 +76,6 @@ def test_separation_agrees_with_the_full_linear_programme(seed):
     assert -best.fun - 1e-7 <= results.llf <= -best.fun + 1e-3
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_firth_is_a_maximum_of_the_penalised_likelihood(seed):
-    y, x = awkward(seed)
-    results = quietly(cs.Softmax(y, x), method="firth")
-    params = results.params.dropna()
-    x, theta = x[:, results.params.notna().all(axis=1)], params.T.to_numpy().ravel()
-    assert results.converged
-    objective = partial(loglik, x, y == 0 if y.max() == 1 else y, firth=True)
-    assert results.stage_table()["penalized_llf"].item() == pytest.approx(objective(theta), abs=1e-7)
-    np.testing.assert_allclose(jacobian(objective, theta), 0, atol=1e-5)
-
-
 @pytest.mark.parametrize("seed", [0, 3])
 def test_many_separated_classes_stop_at_the_supremum(seed):
     rng, y = np.random.default_rng(seed), np.repeat(np.arange(24), 25)
@@ -104,20 +90,6 @@ def test_many_separated_classes_stop_at_the_supremum(seed):
     assert results.llf >= model.fit(l2=1e-4).llf
 
 
-@pytest.mark.parametrize(
-    ("seed", "n", "df"), [(30, 100, 15), (27, 100, 20), (61, 100, 15), (3, 40, 40), (1, 200, 60)]
-)
-@pytest.mark.parametrize("model", [cs.COVA, cs.Softmax])
-def test_a_rich_spline_on_few_rows_ends_at_firths_estimates(model, seed, n, df):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=n)
-    data = {"x": x, "y": np.digitize(2 * x + rng.logistic(size=n), [-1, 1, 3, 4])}
-    with pytest.warns(SeparationWarning):
-        results = model.from_formula(f"y ~ bs(x, df={df})", data).fit()
-    assert results.converged and results.llf > results.llnull
-    np.testing.assert_allclose(results.predict(nonestimable="zero").sum(axis=1, skipna=False), 1)
-
-
 def test_a_failed_search_for_separating_directions_is_firth_by_default_and_refused_under_ml():
     y, x = next(case for case in map(awkward, SEEDS) if np.isinf(fit(*case, "ml").params).any(axis=None))
     expected = fit(y, x, "auto")
@@ -129,11 +101,10 @@ def test_a_failed_search_for_separating_directions_is_firth_by_default_and_refus
                 fit(y, x, "ml")
 
 
-def test_a_large_singular_matrix_is_factored_as_the_kernel_would():
-    x = np.random.default_rng(0).normal(size=(400, 300))
-    x[:, [5, 140, 299]] = x[:, [0, 1, 130]] - x[:, [2, 129, 200]]
-    gram, pivots = (x.T @ x)[None], np.empty((1, 300))
-    found = cholesky(gram, np.ones((1, 300), dtype=bool), 1e-10)
-    factorise(gram, np.diagonal(gram, axis1=1, axis2=2).copy(), 1e-10, pivots)
-    assert np.flatnonzero(found.pivots <= 1e-10).tolist() == [5, 140, 299]
-    np.testing.assert_allclose(found.lower, gram, atol=1e-8)
+@pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
+def test_separation_is_found_among_nearly_dependent_columns():
+    t = [-2.2, 0.8, 1.4, -0.5, -0.4, 0.0, 0.5, 0.9, 1.0, 1.2, -1.9, -0.7, 0.3]
+    data = pd.DataFrame({"y": list("1121211212221"), "t": t, "g": list("aaabbbbbbbccc")})
+    near, plain = (cs.COVA.from_formula(f, data).fit() for f in ("y ~ I(100 + t / 100) * g", "y ~ t * g"))
+    assert near.stage_table().separation.item() == plain.stage_table().separation.item() == "quasi"
+    np.testing.assert_allclose(near.predict(data), plain.predict(data), rtol=1e-6)

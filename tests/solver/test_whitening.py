@@ -1,13 +1,12 @@
-"""Nearly dependent columns give the errors of an orthogonal basis of the same space."""
+"""Nearly dependent columns give the estimates and errors of an orthogonal basis of the same space."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import covastats as cs
-from support.data import simulate, survey
-from support.fits import TREE, quietly
-from support.oracles import brute_errors
+from support.data import frame, survey, unequal_spreads
+from support.fits import TREE, every_model, quietly
 
 RAW = ["year", "I(year**2)", "I(year**3)", "I(year**4)"]
 
@@ -63,15 +62,6 @@ def test_the_intercept_of_two_all_but_equal_columns_keeps_its_error():
     assert_allclose(found.loc["Intercept"], expected.loc["Intercept"], rtol=1e-4)
 
 
-def test_a_joint_covariance_cut_down_for_neighbouring_classes_gives_the_same_errors():
-    y, x = simulate(4000, 130, 2, strength=0.3)
-    results = cs.COVA(y, x, cs.Tree.balanced(range(130))).fit(cov_type="HC0")
-    expected = brute_errors(results, lambda each: each.predict(x[:2]))
-    assert_allclose(results.get_prediction(x[:2]).se.to_numpy().ravel(), expected, rtol=1e-5)
-    curve = results.get_curve("x1", x[:2, 1])
-    assert_allclose(curve["std_err"], expected, rtol=1e-5)
-
-
 def test_a_dummy_that_separates_is_found_beside_raw_powers():
     results = FITS["separated"]("y ~ x + " + " + ".join(RAW))
     assert set(results.stage_table()["separation"]) == {"quasi"}
@@ -83,3 +73,42 @@ def test_a_statsmodels_stage_refuses_the_errors_that_it_would_lose():
     assert_allclose(quadratic.get_prediction().se, expected, rtol=1e-4)
     with pytest.raises(cs.errors.NotAvailableError, match="nearly dependent"):
         quartic.get_prediction()
+
+
+def test_lcova_on_a_cubic_in_the_year_has_the_errors_of_the_centred_cubic():
+    y, x = unequal_spreads(1000)
+    year = np.round(2005 + 5 * x[:, 1])
+    designs = [np.column_stack([np.vander(t, 4, increasing=True), x[:, 2]]) for t in (year, year - 2005)]
+    raw, centred = (cs.LCOVA(y, design).fit(strength=10) for design in designs)
+    np.testing.assert_allclose(raw.predict(designs[0]), centred.predict(designs[1]), atol=1e-7)
+    # The cube and the other column have the same coefficients in both designs.
+    np.testing.assert_allclose(raw.bse.iloc[-2:], centred.bse.iloc[-2:], rtol=1e-6)
+
+
+@every_model
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
+@pytest.mark.parametrize("degree", [2, 3])
+def test_powers_of_a_year(kind, cov_type, degree):
+    data = frame(400, 3).assign(year=lambda d: np.round(2005 + 6 * d.x), t=lambda d: d.year - 2005)
+    raw, centred = (
+        kind.from_formula("y ~ " + " + ".join(f"I({v}**{k + 1})" for k in range(degree)), data).fit(
+            cov_type=cov_type
+        )
+        for v in ("year", "t")
+    )
+    np.testing.assert_allclose(raw.params.iloc[-1], centred.params.iloc[-1], rtol=1e-6)
+    np.testing.assert_allclose(raw.bse.iloc[-1], centred.bse.iloc[-1], rtol=1e-6)
+    assert raw.llf == pytest.approx(centred.llf, rel=1e-10)
+
+
+@pytest.mark.parametrize("method", ["ml", "firth"])
+def test_a_year_and_its_square_with_shared_slopes(method):
+    data = frame(60, 3).assign(t=lambda d: d.id % 5 - 2.0, year=lambda d: d.t + 2002)
+    raw, centred = (
+        cs.COVA.from_formula(f"y ~ {v} + I({v}**2) + x", data, parallel=[v, f"I({v}**2)"]).fit(method=method)
+        for v in ("year", "t")
+    )
+    np.testing.assert_allclose(raw.tvalues.iloc[2:], centred.tvalues.iloc[2:], rtol=1e-7)
+    np.testing.assert_allclose(
+        raw.stage_table().penalized_llf, centred.stage_table().penalized_llf, rtol=1e-9
+    )

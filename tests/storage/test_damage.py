@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import covastats as cs
 from covastats.errors import CovastatsError, ModelFileError
 from covastats.results.results import fitted_of
+from support.data import every_type
 from support.documents import forge, saved_text
 
 FILES = Path(__file__).parent / "format1"
@@ -203,3 +204,13 @@ def test_code_in_a_term_or_in_the_response_is_not_run(path):
     with pytest.raises(CovastatsError, match="not among"):
         cs.load(forge(path, document), NEW.assign(y="a"))
     assert not mark.exists()
+
+
+def test_a_changed_state_is_noticed(tmp_path):
+    path = tmp_path / "model.json"
+    cs.COVA.from_formula("y ~ center(x)", every_type()).fit().save(path)
+    document = json.loads(path.read_text())
+    document["model"]["design"]["factors"][0]["state"] = {"items": []}
+    path.write_text(json.dumps(document))
+    with pytest.raises(ModelFileError, match="changed since"):
+        cs.load(path)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import covastats as cs
 from covastats.design.dataset import dataset_from_formula
@@ -37,6 +37,13 @@ def unequal_spreads(n, seed=0, n_classes=4, n_features=3):
     covs = roots @ roots.transpose(0, 2, 1) / n_features + 0.3 * np.eye(n_features)
     x, y = cs.GaussianClasses(0.7 * rng.normal(size=(n_classes, n_features)), covs).sample(n, rng=seed)
     return np.asarray(y), np.column_stack([np.ones(n), x])
+
+
+def gaussians(d=3, shift=0.0):
+    """A population of three Gaussian classes in ``d`` dimensions."""
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(3, d, d))
+    return cs.GaussianClasses(rng.normal(size=(3, d)) + shift, roots @ roots.mT + np.eye(d), [0.2, 0.3, 0.5])
 
 
 def awkward(seed):
@@ -103,6 +110,15 @@ def dosed(n_classes):
     dose = rng.choice(8, 800, p=[0.06, 0.08, 0.11, 0.13, 0.14, 0.15, 0.16, 0.17])
     y = np.digitize(0.5 * (x + dose - 4) + rng.logistic(size=800), [0] if n_classes == 2 else [-1, 1])
     return pd.DataFrame({"y": y, "x": x, "z": z, "dose": [f"d{level}" for level in dose]})
+
+
+def last_two_swapped(labels, n=600):
+    """Labels, their true probabilities, and a model that is wrong only about the last two classes."""
+    rng = np.random.default_rng(0)
+    p = softmax(rng.normal(0, 1.5, (n, len(labels))), axis=1)
+    q = p[:, [*range(len(labels) - 2), -1, -2]]
+    y = [labels[index] for index in (p.cumsum(axis=1) < rng.random((n, 1))).sum(axis=1)]
+    return y, pd.DataFrame(p, columns=labels), pd.DataFrame(q, columns=labels)
 
 
 def every_type(n=120, seed=0):

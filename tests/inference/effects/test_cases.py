@@ -1,16 +1,15 @@
-"""Which rows an effect is averaged over, and with what weights."""
+"""Which rows an effect is averaged over, with what weights, and at which values of their variables."""
 
-import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import covastats as cs
-from covastats.errors import CovastatsError, CovastatsWarning, DataError
-from support.data import lacking_level, survey
-from support.fits import FORMULA, TREE, fitted, numbers
-from support.oracles import brute_errors
+from covastats.errors import CovastatsWarning
+from support.data import survey
+from support.fits import FORMULA, fitted, numbers, without_rows
 
 pytestmark = pytest.mark.filterwarnings("error::covastats.errors.CovastatsWarning")
 
@@ -63,76 +62,38 @@ def test_other_rows_without_weights_count_equally_and_say_so(weights):
     results.get_margeff(others[:1])
 
 
-def test_dask_data_is_weighted_and_reaches_stages_as_in_memory():
-    lazy = dd.from_pandas(survey(), npartitions=3)
-    expected = cs.COVA.from_formula("y ~ x + g", survey(), freq_weights="n").fit()
-    results = cs.COVA.from_formula("y ~ x + g", lazy, freq_weights=lazy["n"]).fit()
-    for rows, same in ((None, None), (lazy, None), (lazy.drop(columns="y"), survey().drop(columns="y"))):
-        found = results.get_margeff(rows, of="stage")
-        assert_allclose(numbers(found), numbers(expected.get_margeff(same, of="stage")), rtol=1e-7)
+def test_at_given_values():
+    results = fitted("many-way")
+    frame = results.get_margeff(at={"x": [-1, "mean"], "g": ["r", "q"]}, variables=["x", "u"]).summary_frame()
+    assert sorted(set(frame["at_x"])) == pytest.approx([-1, survey()["x"].mean()])
+    assert len(frame) == 4 * 2 * 5
+    for (x, g), rows in frame.groupby(["at_x", "at_g"]):
+        expected = results.get_margeff(survey().assign(x=x, g=g), variables=["x", "u"])
+        assert_allclose(rows[["estimate", "std_err"]], numbers(expected), rtol=1e-7)
 
 
-@pytest.mark.parametrize("given", [False, True])
-@pytest.mark.parametrize("terms", ["x", "x + u + size + n + id"])
-def test_a_stages_effects_are_statsmodels_on_its_own_rows(terms, given):
+def test_typical_values_and_no_rows_at_all():
     data = survey()
-    results = cs.COVA.from_formula(f"y ~ {terms}", data).fit()
-    effects = results.get_margeff(data if given else None, of="stage").summary_frame()
-    for label, (_, found) in zip("abcd", effects.groupby("stage", sort=False), strict=True):
-        own = data[data["y"] >= label]
-        logit = sm.Logit(own["y"] == label, sm.add_constant(own[terms.split(" + ")])).fit(disp=0)
-        expected = logit.get_margeff()
-        assert_allclose(numbers(found), np.column_stack([expected.margeff, expected.margeff_se]), rtol=1e-6)
+    typical = {**data[["x", "u", "size"]].mean(), "g": data["g"].mode()[0]}
+    expected = numbers(fitted("chain").get_margeff(typical))
+    assert_allclose(numbers(fitted("chain").get_margeff(at="typical")), expected, rtol=1e-7)
+    assert_allclose(numbers(without_rows(fitted("chain")).get_margeff(at=typical)), expected, rtol=1e-7)
 
 
-@pytest.mark.parametrize("model", ["chain", "clusters", "parallel", "LCOVA"])
-@pytest.mark.parametrize("n_labelled", [0, 20])
-def test_a_row_without_a_label_counts_with_its_chance_of_reaching_the_stage(model, n_labelled):
-    results, data = fitted(model), survey()[:30].copy()
-    data.loc[n_labelled:, "y"] = None
-    tree = results.tree
-    stages = [s for s, node in enumerate(tree.nodes) for _ in range(1 if len(node.children) == 2 else 3)]
-    below = [[leaf for branch in tree.branches(s) for leaf in branch] for s in stages]
-    changes = [{"g": "p"}, {"g": "q"}, {"x": data["x"] - 1e-4}, {"x": data["x"] + 1e-4}]
-
-    def brute(results):
-        prob = results.predict(data)
-        reach = np.array(
-            [np.where(data["y"].isna(), prob[own].sum(axis=1), data["y"].isin(own)) for own in below]
-        )
-        p, q, down, up = (results.get_prediction(data.assign(**each)).stages.prob.T for each in changes)
-        return [np.average(each, axis=1, weights=reach) for each in ((up - down) / 2e-4, q - p, q)]
-
-    rows = data if n_labelled else data.drop(columns="y")
-    effects = results.get_margeff(rows, variables=["x", "g"], between={"g": ["p", "q"]}, of="stage")
-    found = np.vstack([numbers(effects), numbers(results.get_curve("g", ["q"], data=rows, of="stage"))])
-    assert_allclose(found[:, 0], np.ravel(brute(results)), rtol=1e-5)
-    assert_allclose(found[:, 1], brute_errors(results, brute, 1e-4), rtol=1e-4)
+@pytest.mark.parametrize("at", [None, "typical"])
+def test_counts_equal_repeated_rows(at):
+    data = survey().assign(n=lambda frame: frame["n"] - 1)
+    counted = cs.COVA.from_formula(FORMULA, data, freq_weights="n").fit()
+    expanded = numbers(
+        cs.COVA.from_formula(FORMULA, data.loc[data.index.repeat(data["n"])]).fit().get_margeff(at=at)
+    )
+    assert_allclose(numbers(counted.get_margeff(at=at)), expanded, rtol=1e-6)
+    incomplete = pd.concat([data[:1].assign(x=np.nan, n=5), data])
+    assert_allclose(numbers(counted.get_margeff(incomplete, weights="n", at=at)), expanded, rtol=1e-6)
 
 
-def test_a_computed_response_tells_which_rows_reach_a_stage():
-    results = cs.COVA.from_formula("np.minimum(n, 3) ~ x", survey()).fit()
-    expected = numbers(results.get_margeff(of="stage"))
-    assert_allclose(numbers(results.get_margeff(survey(), of="stage")), expected)
-
-
-def test_a_level_that_never_reaches_a_stage_does_not_spoil_its_effects():
-    results = cs.COVA.from_formula("y ~ x + g", lacking_level()).fit(method="firth")
-    assert np.isfinite(numbers(results.get_margeff(variables="x", of="stage"))).all()
-    with pytest.warns(CovastatsWarning, match="cannot estimate"):
-        assert np.isnan(numbers(results.get_margeff(variables="x", of="stage", common_rows=True))[-1]).all()
-
-
-def test_a_stage_that_no_row_reaches():
-    results = cs.COVA.from_formula(FORMULA, survey(), TREE).fit()
-    with pytest.warns(CovastatsWarning, match="No row of data reaches stage 'c vs d vs e'"):
-        found = results.get_margeff(survey().query("y < 'c'"), variables="x", of="stage")
-    assert np.isnan(found.summary_frame()["estimate"]).tolist() == [False, False, True, True, True]
-    with pytest.raises(DataError, match="'y' has the value 'z'"):
-        results.get_margeff(survey().assign(y="z"), of="stage")
-
-
-def test_a_variable_named_risk_cannot_overwrite_a_column():
-    results = cs.COVA.from_formula("y ~ x + risk", survey().rename(columns={"u": "risk"})).fit()
-    with pytest.raises(CovastatsError, match="Rename the variable 'risk'"):
-        results.decompose_effect("x", at={"risk": [0, 1]})
+def test_sampling_weights_weight_the_average():
+    results = cs.COVA.from_formula(FORMULA, survey(), sampling_weights="n").fit()
+    repeated = survey().loc[survey().index.repeat(survey()["n"])]
+    expected = numbers(results.get_margeff(repeated, weights=False))
+    assert_allclose(numbers(results.get_margeff()), expected, rtol=1e-7)

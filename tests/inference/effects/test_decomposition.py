@@ -1,6 +1,7 @@
-"""decompose_effect."""
+"""An effect as a sum of one piece for each stage."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -10,6 +11,7 @@ from covastats.results.results import fitted_of
 from support.data import lacking_level, survey
 from support.fits import MODELS, fitted
 from support.oracles import brute_errors
+from support.reference import assert_matches, references
 
 SCORES = np.array([0.0, 1, 3, 4, 9])
 
@@ -111,3 +113,15 @@ def test_scores_that_lack_a_class_name_it():
     scores = {label: 1 for label in data["party"].unique() if label != "independent"}
     with pytest.raises(CovastatsError, match="lacks 'independent'"):
         cs.COVA.from_formula("party ~ age", data).fit().decompose_effect("age", scores=scores)
+
+
+@pytest.mark.parametrize("reference", references("marginal_effects"))
+def test_pieces_add_up_to_the_effect(reference):
+    results = reference.results
+    for variable, rows in results.get_margeff(nonestimable="zero").summary_frame().groupby("variable"):
+        frame = results.decompose_effect(variable, nonestimable="zero").summary_frame()
+        total = frame[frame["stage"] == "total"]
+        assert_matches(total[["estimate", "std_err"]], rows[["estimate", "std_err"]], rtol=1e-9, atol=1e-13)
+        pieces = frame["estimate"].to_numpy().reshape(len(total), -1)[:, :-1]
+        assert_matches(pieces.sum(axis=1), total["estimate"], rtol=1e-9, atol=1e-13)
+        assert pd.Index(total["target"]).equals(pd.Index(rows["class"]))

@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
@@ -14,10 +13,9 @@ from covastats.errors import SeparationWarning
 from covastats.inference.fit import Options
 from covastats.penalties.firth import Firth
 from covastats.penalties.ridge import Ridge
-from covastats.report import Bullets, Figure, Table, describe
-from covastats.report.model import changes, coefficients, held_out, term_tests
-from covastats.report.model.analysis import Analysis
-from support.data import HOSTILE, dosed, simulate
+from covastats.report import Figure, Table, describe
+from covastats.report.model import held_out, term_tests
+from support.data import HOSTILE, simulate
 from support.documents import DESKTOP, PHONE, assert_sound, outline_of, pdf_text, prose, visit
 
 FORMULA = "party ~ ideology + age + education + income"
@@ -92,18 +90,6 @@ def test_work_beyond_the_budget_is_cut_and_said_to_be(monkeypatch):
     assert text.count("rows drawn at random from 8,000") == 2 and "these are Wald tests" in text
 
 
-def test_the_findings_agree_with_predictions_and_compare(demo):
-    results, document = demo
-    low, high = (results.predict(DATA.assign(ideology=value)).mean() for value in (3, 6))
-    rise = 100 * (high - low)["strong Republican"]
-    assert f"“strong Republican” rises by {rise:.1f} percentage points" in prose(document)
-    table = cs.compare([results, cs.Softmax.from_formula(FORMULA, DATA)]).table
-    assert f"log-loss is {table.log_loss['COVA']:.3f} nats" in prose(document)
-    assert f"worse than Softmax: its held-out log-loss is higher by {table.difference['COVA']:.4f}" in prose(
-        document
-    )
-
-
 @pytest.mark.parametrize("width", [PHONE, DESKTOP])
 def test_the_demo_page_is_sound(browser, demo, tmp_path, width):
     assert_sound(visit(browser, cs.write_report(demo[1], tmp_path / "demo.html"), width))
@@ -148,55 +134,9 @@ def test_tables_are_exported_unrounded(demo, tmp_path):
     assert f"{table.estimate[0]:.17g}" in (tmp_path / "table-04-coefficients.tex").read_text()
 
 
-def test_a_total_without_power_does_not_hide_clear_stages():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=1500)
-    y = np.where(x + rng.logistic(size=1500) > 1, 0, rng.integers(1, 8, 1500))
-    results = cs.COVA.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x})).fit(groups=np.arange(1500) % 8)
-    assert results.anova()["pvalue"].iloc[-1] > 0.01
-    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-6
-
-
 def test_no_figure_of_the_demo_needs_much_over_half_a_page(demo):
     figures = [block for block in demo[1].blocks if isinstance(block, Figure)]
     assert max(float(ElementTree.fromstring(each.svg).attrib["viewBox"].split()[3]) for each in figures) < 370
-
-
-def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findings():
-    names = {label: f"{label}, as told to the interviewer on the day" for label in TREE.leaves}
-    data, tree = DATA.assign(party=DATA.party.astype(str).map(names)), cs.Tree.chain(names.values())
-    document = outline_of(cs.COVA.from_formula("party ~ ideology", data, tree).fit())
-    tables = [block for block in document.blocks if isinstance(block, Table) and block.header[0] == "Class"]
-    assert [tuple(row[0] for row in table.rows) for table in tables] == [tree.leaves] * 2
-    assert "most clearly at stage [" in prose(document) and "{" not in prose(document)
-
-
-def findings(results):
-    return next(block.items for block in outline_of(results).blocks if isinstance(block, Bullets))
-
-
-@pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])
-def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, terms, monkeypatch):
-    monkeypatch.setattr(changes, "_MOST_VARIABLES", 2)
-    data = dosed(n_classes)
-    shuffled = data.assign(
-        dose=pd.Categorical(data["dose"], [f"d{level}" for level in (4, 7, 0, 2, 6, 1, 5, 3)])
-    )
-    results = cs.COVA.from_formula("y ~ " + terms.format("dose"), data).fit()
-    expected = findings(results)
-    for factor in ("dose", "C(dose, contr.sum)"):
-        assert findings(cs.COVA.from_formula("y ~ " + terms.format(factor), shuffled).fit()) == expected
-    commonest = data["dose"].value_counts().index[:6]
-    means = pd.DataFrame([results.predict(data.assign(dose=level)).mean() for level in commonest])
-    (headline,) = [item for item in expected if item.startswith("“dose” has the largest effect")]
-    assert f"by {100 * (means.max() - means.min()).max():.1f} percentage points" in headline
-
-
-def test_under_a_ridge_the_findings_do_depend_on_the_reference():
-    data = dosed(2)
-    backwards = data.assign(dose=pd.Categorical(data["dose"], sorted(set(data["dose"]), reverse=True)))
-    one, other = (findings(cs.COVA.from_formula("y ~ dose", rows).fit(l2=50)) for rows in (data, backwards))
-    assert one != other
 
 
 def test_a_new_penalty_is_named_and_described_by_its_own_class(monkeypatch):
@@ -223,52 +163,13 @@ def test_a_new_penalty_is_named_and_described_by_its_own_class(monkeypatch):
     assert "had separated rows, and so Jeffreys's estimates" in prose(outline_of(results))
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
-    data, texts = dosed(n_classes), set()
-    for first in reversed(range(n_classes)):
-        order = np.roll(range(n_classes), -first)
-        results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], order))).fit()
-        texts |= set(coefficients.slope_findings(Analysis.of(results)))
-    (text,) = texts
-    assert f"“{n_classes - 1} vs 0” by {np.exp(abs(results.params.loc['x'].iloc[-1])):.2f} " in text
-
-
-def test_the_clearest_slope_between_two_other_classes_has_statsmodels_interval():
-    data = dosed(3)
-    results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], [1, 0, 2]))).fit()
-    low, high = np.exp(smf.mnlogit("y ~ x", data).fit(disp=0).conf_int().iloc[-1])
-    (text,) = coefficients.slope_findings(Analysis.of(results))
-    assert f"(95% interval {low:.2f} to {high:.2f})" in text
-
-
-def test_a_small_coefficient_and_its_odds_ratio_keep_their_digits():
-    results = cs.COVA.from_formula("y ~ x + z", dosed(2).assign(x=lambda rows: 1e4 * rows["x"])).fit()
-    (table,) = [block for block in outline_of(results).blocks if "Odds ratio" in getattr(block, "header", ())]
-    cells = [float(cell.replace("−", "-")) for cell in table.rows[1][1:6]]
-    own = results.tidy().iloc[1]
-    np.testing.assert_allclose(
-        cells[:4], list(own[["estimate", "std_err", "conf_low", "conf_high"]]), rtol=5e-3
+def test_the_findings_agree_with_predictions_and_compare(demo):
+    results, document = demo
+    low, high = (results.predict(DATA.assign(ideology=value)).mean() for value in (3, 6))
+    rise = 100 * (high - low)["strong Republican"]
+    assert f"“strong Republican” rises by {rise:.1f} percentage points" in prose(document)
+    table = cs.compare([results, cs.Softmax.from_formula(FORMULA, DATA)]).table
+    assert f"log-loss is {table.log_loss['COVA']:.3f} nats" in prose(document)
+    assert f"worse than Softmax: its held-out log-loss is higher by {table.difference['COVA']:.4f}" in prose(
+        document
     )
-    assert cells[4] - 1 == pytest.approx(own["estimate"], rel=0.05)
-
-
-def test_a_weighted_report_weighs_shares_quartiles_effects_and_held_out_figures():
-    data = dosed(3).assign(w=lambda rows: np.exp(rows["x"]))
-    results = cs.COVA.from_formula("y ~ x", data, sampling_weights="w").fit()
-    document = outline_of(results)
-    shares = data.groupby("y")["w"].sum() / data["w"].sum()
-    (table,) = [block for block in document.blocks if "Weighted share" in getattr(block, "header", ())]
-    assert [row[-1] for row in table.rows] == [f"{share:.1%}" for share in shares]
-    ordered = data.sort_values("x")
-    low, high = ordered["x"].to_numpy()[
-        np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.25, 0.75])
-    ]
-    change = results.predict(pd.DataFrame({"x": [low, high]})).diff().iloc[1].abs().max()
-    held = cs.compare([results]).predict("COVA").loc[data.index].to_numpy()
-    loss = np.average(-np.log(held[data.index, data["y"]]), weights=data["w"])
-    right = np.average(held.argmax(axis=1) == data["y"], weights=data["w"])
-    phrases = [f"to {high:.2f}", f"{100 * change:.1f} percentage", f"is {loss:.3f} nats", f"{right:.1%} of"]
-    assert [
-        phrase for phrase in [*phrases, f"for {shares.max():.1%}."] if phrase not in prose(document)
-    ] == []

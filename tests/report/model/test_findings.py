@@ -1,0 +1,82 @@
+"""What a model's report says in words agrees with the results, and owes nothing to how a factor is coded."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import covastats as cs
+from covastats.datasets import anes96, anes96_tree
+from covastats.report import Bullets, Table
+from covastats.report.model import changes, term_tests
+from covastats.report.model.analysis import Analysis
+from support.data import dosed
+from support.documents import outline_of, prose
+
+DATA, TREE = anes96(), anes96_tree()
+
+
+def findings(results):
+    return next(block.items for block in outline_of(results).blocks if isinstance(block, Bullets))
+
+
+def test_a_total_without_power_does_not_hide_clear_stages():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1500)
+    y = np.where(x + rng.logistic(size=1500) > 1, 0, rng.integers(1, 8, 1500))
+    results = cs.COVA.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x})).fit(groups=np.arange(1500) % 8)
+    assert results.anova()["pvalue"].iloc[-1] > 0.01
+    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-6
+
+
+def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findings():
+    names = {label: f"{label}, as told to the interviewer on the day" for label in TREE.leaves}
+    data, tree = DATA.assign(party=DATA.party.astype(str).map(names)), cs.Tree.chain(names.values())
+    document = outline_of(cs.COVA.from_formula("party ~ ideology", data, tree).fit())
+    tables = [block for block in document.blocks if isinstance(block, Table) and block.header[0] == "Class"]
+    assert [tuple(row[0] for row in table.rows) for table in tables] == [tree.leaves] * 2
+    assert "most clearly at stage [" in prose(document) and "{" not in prose(document)
+
+
+@pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])
+def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, terms, monkeypatch):
+    monkeypatch.setattr(changes, "_MOST_VARIABLES", 2)
+    data = dosed(n_classes)
+    shuffled = data.assign(
+        dose=pd.Categorical(data["dose"], [f"d{level}" for level in (4, 7, 0, 2, 6, 1, 5, 3)])
+    )
+    results = cs.COVA.from_formula("y ~ " + terms.format("dose"), data).fit()
+    expected = findings(results)
+    for factor in ("dose", "C(dose, contr.sum)"):
+        assert findings(cs.COVA.from_formula("y ~ " + terms.format(factor), shuffled).fit()) == expected
+    commonest = data["dose"].value_counts().index[:6]
+    means = pd.DataFrame([results.predict(data.assign(dose=level)).mean() for level in commonest])
+    (headline,) = [item for item in expected if item.startswith("“dose” has the largest effect")]
+    assert f"by {100 * (means.max() - means.min()).max():.1f} percentage points" in headline
+
+
+def test_under_a_ridge_the_findings_do_depend_on_the_reference():
+    data = dosed(2)
+    backwards = data.assign(dose=pd.Categorical(data["dose"], sorted(set(data["dose"]), reverse=True)))
+    one, other = (findings(cs.COVA.from_formula("y ~ dose", rows).fit(l2=50)) for rows in (data, backwards))
+    assert one != other
+
+
+def test_a_weighted_report_weighs_shares_quartiles_effects_and_held_out_figures():
+    data = dosed(3).assign(w=lambda rows: np.exp(rows["x"]))
+    results = cs.COVA.from_formula("y ~ x", data, sampling_weights="w").fit()
+    document = outline_of(results)
+    shares = data.groupby("y")["w"].sum() / data["w"].sum()
+    (table,) = [block for block in document.blocks if "Weighted share" in getattr(block, "header", ())]
+    assert [row[-1] for row in table.rows] == [f"{share:.1%}" for share in shares]
+    ordered = data.sort_values("x")
+    low, high = ordered["x"].to_numpy()[
+        np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.25, 0.75])
+    ]
+    change = results.predict(pd.DataFrame({"x": [low, high]})).diff().iloc[1].abs().max()
+    held = cs.compare([results]).predict("COVA").loc[data.index].to_numpy()
+    loss = np.average(-np.log(held[data.index, data["y"]]), weights=data["w"])
+    right = np.average(held.argmax(axis=1) == data["y"], weights=data["w"])
+    phrases = [f"to {high:.2f}", f"{100 * change:.1f} percentage", f"is {loss:.3f} nats", f"{right:.1%} of"]
+    assert [
+        phrase for phrase in [*phrases, f"for {shares.max():.1%}."] if phrase not in prose(document)
+    ] == []
