@@ -183,7 +183,7 @@ def test_a_file_format_without_its_extra_gives_the_install_command(
 def test_a_subpackage_without_its_extra_gives_the_install_command(extra, code):
     script = f"import sys; sys.modules[{extra!r}] = None; {code}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert re.search(rf"MissingExtraError: .*pip install .*\[{extra}\]", done.stderr)
+    assert re.search(rf'MissingExtraError: .*pip install "\.\[{extra}\]"', done.stderr)
 
 
 def test_data_in_memory_never_imports_dask():

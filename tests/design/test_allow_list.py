@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import covastats as cs
@@ -60,7 +61,8 @@ def with_term(saved, text, folder):
 
 
 def test_an_edited_file_is_read_as_far_as_its_terms(saved, tmp_path):
-    assert cs.load(with_term(saved, "x", tmp_path)).predict(DATA).shape == (120, 3)
+    found = cs.load(with_term(saved, "x", tmp_path)).predict(DATA)
+    pd.testing.assert_frame_equal(found, cs.COVA.from_formula("y ~ x + g", DATA).fit().predict(DATA))
 
 
 @pytest.mark.parametrize("text", UNLISTED)

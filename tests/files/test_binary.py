@@ -1,14 +1,12 @@
 """Workbooks, and Stata, SPSS, SAS and Parquet files."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 from openpyxl import Workbook
 
 import covastats as cs
-from covastats.errors import DataError, MissingExtraError
+from covastats.errors import DataError
 
 CODES = pd.DataFrame({"y": [3, 1, 2, 1], "age": [30, 99, 41, 52], "x": [0.5, np.nan, 1.5, 2.0]})
 LABELS = {"y": {1: "low", 2: "mid", 3: "high"}, "age": {99: "refused"}}
@@ -141,23 +139,8 @@ def test_parquet_keeps_category_order_and_long_ids(tmp_path):
     np.testing.assert_equal(frame["k"].to_numpy(), [1, np.nan, 1])
 
 
-@pytest.mark.parametrize(
-    ("suffix", "module", "extra"),
-    [
-        ("sav", "pyreadstat", "spss"),
-        ("sas7bdat", "pyreadstat", "sas"),
-        ("parquet", "pyarrow.parquet", "parquet"),
-    ],
-)
-def test_a_missing_extra_is_named(tmp_path, monkeypatch, suffix, module, extra):
-    monkeypatch.setitem(sys.modules, module, None)
-    (tmp_path / f"a.{suffix}").touch()
-    with pytest.raises(MissingExtraError, match=rf"\[{extra}\]"):
-        cs.read_table(tmp_path / f"a.{suffix}")
-
-
 @pytest.mark.parametrize("suffix", ["xlsx", "dta", "sav", "sas7bdat", "parquet"])
 def test_a_damaged_file_gives_our_error(tmp_path, suffix):
     (tmp_path / f"a.{suffix}").write_text("y,x\na,1\n")
-    with pytest.raises((DataError, MissingExtraError)):
+    with pytest.raises(DataError):
         cs.read_table(tmp_path / f"a.{suffix}")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
+from scipy.special import softmax
 
 import covastats as cs
 from covastats.errors import AliasingWarning, CovastatsWarning
@@ -71,14 +72,16 @@ def test_intervals_stay_inside_the_unit_interval(model):
 
 def test_one_vs_all_survives_tiny_probabilities():
     results = cs.OVA(np.arange(30) % 3, np.ones((30, 1))).fit()
-    found = with_coef(results, np.array([[-800.0], [-801.0], [-802.0]])).get_prediction([[1.0]])
-    np.testing.assert_allclose(found.prob, [[0.665, 0.245, 0.090]], atol=5e-4)
+    tiny = with_coef(results, np.array([[-800.0], [-801.0], [-802.0]]))
+    found = tiny.get_prediction([[1.0]])
+    np.testing.assert_allclose(found.prob, [softmax([0, -1, -2])])
+    np.testing.assert_allclose(tiny.predict([[1.0]]), [softmax([0, -1, -2])])
     assert (found.se > 0).all(axis=None)
 
 
 def test_a_chain_of_a_thousand_classes():
     found = cs.COVA(np.arange(2000) // 2, np.ones((2000, 1))).fit().get_prediction([[1.0]])
-    np.testing.assert_allclose(found.prob, 1e-3)
+    np.testing.assert_allclose(found.prob, 1e-3, rtol=1e-9)
     np.testing.assert_allclose(found.se, np.sqrt(1e-3 * 0.999 / 2000))
 
 

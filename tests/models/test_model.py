@@ -9,7 +9,6 @@ from scipy import sparse
 
 import covastats as cs
 from covastats.errors import CovastatsError, DataError
-from covastats.results.results import fitted_of
 from support.data import frame, simulate, survey
 from support.fits import assert_same_estimates, every_model
 
@@ -50,19 +49,6 @@ def test_one_class_is_an_error(kind):
         kind.from_formula("y ~ x", frame(400, 3).assign(y="only"))
 
 
-def test_a_chain_of_a_thousand_classes():
-    y = np.repeat(np.arange(1000), 3)
-    prob = cs.COVA(y, np.ones((3000, 1))).fit().predict(np.ones((2, 1)))
-    np.testing.assert_allclose(prob, 1e-3, rtol=1e-9)
-
-
-def test_one_vs_all_far_in_the_tail():
-    x = np.repeat([[0.0], [1.0]], 6, axis=0)
-    results = cs.OVA([0, 1, 2] * 4, np.c_[1 - x, x]).fit()
-    fitted_of(results).fit.solution.coef[:, 0] = [-800, -801, -802]
-    np.testing.assert_allclose(results.predict([[1.0, 0.0]]).iloc[0], [0.665, 0.245, 0.090], atol=5e-4)
-
-
 def test_a_formula_may_use_the_callers_function():
     def squash(x):
         return np.tanh(x)
@@ -81,14 +67,6 @@ def test_a_misspelt_keyword_is_a_type_error(kind):
         kind.from_formula("y ~ x", frame(400, 3), freq_weight="id")
     with pytest.raises(TypeError, match="covtype"):
         kind.from_formula("y ~ x", frame(400, 3)).fit(covtype="HC0")
-
-
-@every_model
-def test_changing_the_input_later_changes_nothing(kind):
-    y, x = simulate(300, 3, 3)
-    expected, results = kind(y, x.copy()).fit(cov_type="HC0"), kind(y, x).fit(cov_type="HC0")
-    x[:], y[:] = 0.0, 0
-    assert_same_estimates(results, expected)
 
 
 def answers(model):

@@ -11,12 +11,14 @@ from support.figures import (
     SHORT,
     SMALL,
     assert_drawn,
+    drawn,
     fit_on,
     numbered,
     separated_fit,
     simulated,
     words,
 )
+from support.fits import fitted
 
 
 def test_coefficients_are_those_of_tidy(ax):
@@ -69,6 +71,13 @@ def test_an_effect_by_stage_leaves_out_only_the_stages_off_a_classs_path(ax):
     first, second = numbered(SMALL)
     labels = [first, "Total", *[first, second, "Total"] * 2]
     assert_drawn(plots.effect_by_stage(fit_on(SMALL), "$x_1$", ax=ax), labels, pieces[INTERVAL])
+
+
+def test_a_factors_effect_by_stage_on_a_many_way_tree_has_every_piece_on_each_path(ax):
+    results = fitted("many-way")
+    pieces = results.decompose_effect("g").summary_frame().query("std_err > 0")
+    found = drawn(plots.effect_by_stage(results, "g", ax=ax))
+    np.testing.assert_allclose(found[INTERVAL], pieces[INTERVAL], rtol=1e-10)
 
 
 @pytest.mark.parametrize(("classes", "shown"), [("abc", "cab"), ("bca", "bca")])

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from support.data import simulate
+from support.data import HOSTILE, simulate
 from support.documents import pdf_text
 
 Y, X = simulate(500, 6, 3, strength=2.0)
@@ -12,9 +12,8 @@ Y, X = simulate(500, 6, 3, strength=2.0)
 
 @pytest.mark.parametrize("suffix", ["html", "pdf"])
 def test_reports_show_labels_as_typed(tmp_path, suffix):
-    model = cs.COVA(
-        pd.Series(Y).map(dict(enumerate(["<b>x</b>", "$5_a$", "#set", "a,b (c)", "=1+1", "δ"]))), X
-    )
+    labels = HOSTILE[:6]
+    model = cs.COVA(pd.Series(Y).map(dict(enumerate(labels))), X)
     found = cs.search_tree(model, bootstrap=2)
     compared = cs.compare({"<b>x</b>": found, 2: model}, cv=2)
     for result in (found, compared):
@@ -22,7 +21,7 @@ def test_reports_show_labels_as_typed(tmp_path, suffix):
         content = path.read_bytes()
         assert "<b>x</b>" in repr(result)
         if suffix == "pdf":
-            assert content.startswith(b"%PDF")
+            assert [label for label in labels if label not in pdf_text(path)] == []
         else:
             assert b"&lt;b&gt;x&lt;/b&gt;" in content and b"<b>x</b>" not in content
 

@@ -103,7 +103,8 @@ def test_large_data_is_tuned_on_a_sample(monkeypatch):
     assert 900 < kept.totals.rows.sum() + held.totals.rows.sum() < 1100
 
 
-def test_seeds():
-    assert seed_from(np.random.default_rng(1)) == seed_from(np.random.default_rng(1))
+def test_a_generator_decides_the_seed():
+    first, again, other = (seed_from(np.random.default_rng(seed)) for seed in (1, 1, 2))
+    assert first == again != other
     with pytest.raises(CovastatsError, match="rng must be"):
         seed_from("seven")

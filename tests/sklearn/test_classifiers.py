@@ -1,7 +1,5 @@
 """The classifiers on our own solver."""
 
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -125,9 +123,3 @@ def test_bad_parameters():
         COVAClassifier(LogisticRegression(), l2=1.0).fit(X, y)
     with pytest.raises(CovastatsError, match="negative"):
         OVAClassifier().fit(X, y, sample_weight=-np.ones(len(y)))
-
-
-def test_without_scikit_learn_the_error_says_how_to_install_it():
-    script = "import sys; sys.modules['sklearn'] = None; import covastats.sklearn"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert 'pip install ".[sklearn]"' in done.stderr

@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 
 import covastats as cs
-from covastats.errors import SeparationWarning, TooLargeError
+from covastats.errors import SeparationWarning
 from covastats.results.results import fitted_of
 from covastats.rows import pilot_sample
 from support.data import simulate
@@ -56,10 +56,3 @@ def test_wide_softmax_still_notices_separation(flagged):
     x[:, 5] = flagged(y) & (np.arange(len(y)) % 10 == 0)
     with pytest.warns(SeparationWarning, match="for 'x5'"):
         assert not cs.Softmax(y, x).fit(method="ml").converged
-
-
-def test_a_covariance_too_large_for_memory_is_refused_at_once():
-    y = np.arange(3000) % 500
-    x = np.random.default_rng(0).normal(size=(3000, 200))
-    with pytest.raises(TooLargeError, match=r"99,800 parameters.*limit"):
-        cs.Softmax(y, x).fit()

@@ -178,20 +178,6 @@ def test_memory_does_not_grow_with_the_rows():
     assert peak < x.nbytes
 
 
-def test_the_plots_draw_real_results():
-    from matplotlib.figure import Figure
-
-    results = fitted("many-way")
-    assert len(cs.plots.probabilities(results, "x", ax=Figure().add_subplot()).collections) == 5
-    for draw, *variable in [
-        (cs.plots.probabilities, "g"),
-        (cs.plots.marginal_effects,),
-        (cs.plots.effect_by_stage, "u"),
-        (cs.plots.effect_by_stage, "g"),
-    ]:
-        assert draw(results, *variable, ax=Figure().add_subplot()).has_data()
-
-
 @pytest.mark.parametrize("reference", references("marginal_effects"))
 def test_matches_r(reference):
     frame = reference.results.get_margeff(nonestimable="zero").summary_frame()
