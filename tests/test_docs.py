@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs."""
+"""Every example in the README, the manual and the docstrings runs, and every public name is described."""
 
 import ast
 import doctest
@@ -9,12 +9,18 @@ import pkgutil
 import re
 import subprocess
 import sys
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import matplotlib
 import pytest
 
 import covastats as cs
+import covastats.loss
+import covastats.report
+import covastats.sklearn
+from covastats.results.effects import EffectTable
+from covastats.results.predictions import Prediction
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -101,3 +107,50 @@ def test_the_reference_gives_the_arguments_and_defaults_of_the_code():
         call = ast.parse(f"f({arguments.removesuffix(', ...')})", mode="eval").body
         shown = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
         assert shown == {key: parameters[key].default for key in shown}, name
+
+
+# Users get these back and never build them, so their constructors' parameters are not public.
+RETURNED = (cs.Results, Prediction, EffectTable)
+
+
+def public_objects():
+    """Each public function and class by name, with the methods and properties that the manual gives it."""
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    listed = set(re.findall(r"[`.](\w+)[`(]", reference))
+    listed |= {"result", "from_frame", "predict_proba", "predict_log_proba"}  # On the pages that it links to.
+    modules = (cs, cs.plots, covastats.loss, covastats.report, covastats.sklearn)
+    found = [getattr(module, name) for module in modules for name in module.__all__]
+    found += [
+        getattr(module, name) for module in (cs.errors, cs.datasets) for name in listed & set(dir(module))
+    ]
+    found += [pkgutil.resolve_name(name) for name in re.findall(r"`(covastats\.[\w.]+)\(", reference)]
+    found += RETURNED
+    objects = {f"{item.__module__}.{item.__name__}": item for item in found if callable(item)}
+    for owner in filter(inspect.isclass, found):
+        for name in listed & set(dir(owner)):
+            member = getattr(owner, name)
+            if inspect.isroutine(member) or isinstance(member, property):
+                objects[f"{owner.__name__}.{name}"] = member
+    return objects
+
+
+def docstring_faults(item):
+    """What the docstring lacks. A class of results may name its fields under Attributes."""
+    summary, *rest = re.split(r"^(\w+)\n-{3,}\n", inspect.getdoc(item) or "", flags=re.MULTILINE)
+    faults = [] if summary.strip() else ["a summary"]
+    if not callable(item) or (inspect.isclass(item) and issubclass(item, Exception)):
+        return faults
+    sections = dict(zip(rest[::2], rest[1::2], strict=True))
+    entries = sections.get("Parameters", "") + (sections.get("Attributes", "") if is_dataclass(item) else "")
+    named = re.findall(r"\w+", " ".join(re.findall(r"^[^\s:][^:\n]*", entries, re.MULTILINE)))
+    parameters = () if item in RETURNED else inspect.signature(item).parameters
+    faults += [f"the parameter {name}" for name in parameters if name not in ("self", *named)]
+    return faults if ">>>" in sections.get("Examples", "") else [*faults, "an example"]
+
+
+def test_every_public_name_has_a_docstring_with_its_parameters_and_an_example():
+    objects = public_objects()
+    assert {"COVA.from_formula", "Results.aic", "Results.params", "covastats.errors.DataError"} <= set(
+        objects
+    )
+    assert {name: faults for name, item in objects.items() if (faults := docstring_faults(item))} == {}

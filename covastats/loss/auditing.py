@@ -221,6 +221,14 @@ class AuditSums:
         The observations, and the weight, labelled with each class or inner node.
     bins : ndarray
         The sums in each bin of each calibration curve.
+
+    Examples
+    --------
+    >>> from covastats.loss import audit_sums
+    >>> tree, q = ("a", ("b", "c")), [[0.5, 0.25, 0.25]]
+    >>> parts = [audit_sums([label], q, tree) for label in "abc"]
+    >>> sum(parts[1:], start=parts[0]).result().nobs
+    3
     """
 
     tree: Tree
@@ -264,6 +272,13 @@ class AuditSums:
         Returns
         -------
         Audit
+
+        Examples
+        --------
+        >>> from covastats.loss import audit_sums
+        >>> sums = audit_sums(["a", "c"], [[0.5, 0.25, 0.25]] * 2, ("a", ("b", "c")))
+        >>> sums.result().stages["rows"].tolist()
+        [2, 1]
         """
         self.sample.check_not_empty("score")
         vertices, means = Vertices.of(self.tree), mean_estimates(self.moments)

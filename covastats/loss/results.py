@@ -84,6 +84,23 @@ class Regret(_Printed):
     n_dropped: int = 0
 
     def summary(self) -> str:
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> print(cs.regret([[0.5, 0.25, 0.25]], [[0.25, 0.25, 0.5]], weights=[1]).summary())
+        Regret 0.173 nats, n = 1
+        <BLANKLINE>
+                     weight   regret  contribution  std_err
+        stage
+        0 vs {1, 2}   1.000   0.1438        0.1438        0
+        1 vs 2       0.5000  0.05889       0.02945        0
+        """
         head = f"Regret {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
         return f"{head}\n\n{_table(self.stages)}"
 
@@ -136,6 +153,18 @@ class Audit(_Printed):
     n_dropped: int = 0
 
     def summary(self) -> str:
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> print(cs.audit([0, 0, 0, 1], [[0.95, 0.05]] * 4).summary().splitlines()[0])
+        Log-loss 0.787 nats (standard error 0.74), n = 4
+        """
         head = f"Log-loss {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
         if self.difference is not None:
             head += f"\nMinus the baseline's: {_figure(self.difference, self.difference_std_err)}"
@@ -182,6 +211,26 @@ class OVABound(_Printed):
     n_dropped: int = 0
 
     def summary(self) -> str:
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> print(cs.ova_bound([[0.7, 0.2, 0.1]], [[0.6, 0.3, 0.2]], weights=[1]).summary())
+        One-vs-all regret 0.0528 nats, n = 1
+        Sum of binary regrets 0.0840 nats
+        Slack 0.0312 nats
+        <BLANKLINE>
+                regret  std_err
+        class
+        0      0.02160        0
+        1      0.02573        0
+        2      0.03669        0
+        """
         return (
             f"One-vs-all regret {_figure(self.regret, self.regret_std_err)}, {_size(self.nobs, self.n_dropped)}\n"
             f"Sum of binary regrets {_figure(self.bound, self.bound_std_err)}\n"
@@ -216,6 +265,19 @@ class Estimate(_Printed):
     trace: pd.DataFrame
 
     def summary(self) -> str:
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> print(pop.bayes_loss(4096).summary())
+        Monte-Carlo estimate 0.6508 nats (standard error 0.0043), n = 4,096
+        """
         return f"Monte-Carlo estimate {_figure(self.estimate, self.std_err)}, {_size(self.nobs)}"
 
 
@@ -260,5 +322,24 @@ class Regrets(_Printed):
         return pd.DataFrame(columns, index=pd.Index(list(self.models), name="model", tupleize_cols=False))
 
     def summary(self) -> str:
+        """The result as text, which is also how it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> pop = cs.GaussianClasses([[0.0], [1.0], [3.0]], [[1.0]])
+        >>> models = {"blurred": lambda x: pop.posterior(x / 2), "sharp": lambda x: pop.posterior(2 * x)}
+        >>> print(pop.regret(models, 2000).summary())
+        Regret in nats on the same draws, n = 2,000
+        <BLANKLINE>
+                 regret   std_err  difference  difference_std_err
+        model
+        blurred  0.3389  0.008488           0                   0
+        sharp    0.5174   0.01261      0.1785             0.01137
+        """
         nobs = next(iter(self.models.values())).nobs
         return f"Regret in nats on the same draws, {_size(nobs)}\n\n{_table(self.table)}"

@@ -114,6 +114,19 @@ class Comparison(Reportable):
         Returns
         -------
         str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> data = cs.datasets.anes96()
+        >>> models = {x: cs.COVA.from_formula(f"party ~ {x}", data) for x in ("age", "ideology")}
+        >>> print(cs.compare(models).summary())
+        Held-out log-loss in nats: 5 folds, 944 observations
+                  log_loss  std_err  difference  difference_std_err
+        model
+        age         1.8499   0.0133      0.2375              0.0225
+        ideology    1.6124   0.0256      0.0000              0.0000
+        Lowest: ideology
         """
         clusters = "" if self.n_clusters is None else f" in {count(self.n_clusters, 'cluster')}"
         head = f"Held-out log-loss in nats: {self.cv} folds, {count(self.nobs, 'observation')}{clusters}"

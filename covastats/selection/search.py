@@ -130,6 +130,8 @@ class Search(Reportable):
     ----------
     model : COVA
         The model that was searched, now on the best tree.
+    settings : Settings
+        The keywords of `search_tree` that decided the answer, with which `compare` repeats the search.
     ranking : DataFrame
         By ``rank`` from 1: the ``tree`` as Newick text, its ``score``, its ``difference`` from the best, and
         after a bootstrap the share of resamples that it ``wins``.
@@ -222,6 +224,13 @@ class Search(Reportable):
         Returns
         -------
         str
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
+        >>> print(cs.search_tree(model, shape="chain").summary().splitlines()[0])
+        Best chain by AIC (exact search; 420 splits fitted)
         """
         kind = SHAPES[self.settings.shape].noun
         how = "exact search" if self.exact else "heuristic search, which may miss the optimum"
