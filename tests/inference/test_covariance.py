@@ -19,12 +19,8 @@ def test_a_joint_covariance_cut_down_for_neighbouring_classes_gives_the_same_err
     assert_allclose(curve["std_err"], expected, rtol=1e-5)
 
 
-def wide(n_classes, n_columns, n=1000):
-    return np.arange(n) % n_classes, np.random.default_rng(0).normal(size=(n, n_columns))
-
-
 def test_a_joint_covariance_is_refused_before_any_stages_own_is_computed(monkeypatch):
-    results = cs.COVA(*wide(6, 4)).fit(cov_type="HC0")
+    results = cs.COVA(*simulate(1000, 6, 4)).fit(cov_type="HC0")
     monkeypatch.setattr(cs.limits, "MAX_JOINT_PARAMETERS", 15)
     monkeypatch.setattr("covastats.inference.covariance.inverse_informations", None)
     with pytest.raises(TooLargeError, match="joint covariance of 20 parameters"):
@@ -32,7 +28,7 @@ def test_a_joint_covariance_is_refused_before_any_stages_own_is_computed(monkeyp
 
 
 def test_shared_slopes_need_no_joint_covariance_until_it_is_asked_for(monkeypatch):
-    model = cs.COVA(*wide(6, 4), parallel=True)
+    model = cs.COVA(*simulate(1000, 6, 4), parallel=True)
     errors = model.fit().bse
     monkeypatch.setattr(cs.limits, "MAX_JOINT_PARAMETERS", 15)
     results = model.fit()

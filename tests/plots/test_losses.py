@@ -16,9 +16,12 @@ from support.figures import (
     comparison_on,
     numbered,
     regret_on,
-    two_errors,
     words,
 )
+
+
+def two_errors(estimate, std_err):
+    return np.asarray(estimate)[:, None] + np.outer(std_err, [0, -2, 2])
 
 
 @pytest.mark.parametrize("result_on", [regret_on, audit_on])

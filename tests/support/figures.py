@@ -132,10 +132,6 @@ def assert_drawn(ax, labels, intervals):
     np.testing.assert_allclose(found[INTERVAL], intervals, rtol=1e-10, atol=1e-15)
 
 
-def two_errors(estimate, std_err):
-    return np.asarray(estimate)[:, None] + np.outer(std_err, [0, -2, 2])
-
-
 def numbered(tree):
     return [f"[{stage}] {name}" for stage, name in enumerate(tree.stage_names)]
 

@@ -62,7 +62,10 @@ def forbid_computing():
 
 
 def stop_once(workers, marker, work, blocks):
-    """A pass in which the first of the test's own worker processes to get here dies, with all that it holds."""
+    """A pass in which the first of the test's own worker processes to get here dies, with all that it holds.
+
+    It is here, rather than in a test module, so that the workers can import it.
+    """
     assert os.getpid() in workers
     with suppress(FileExistsError), marker.open("x") as file:
         print(os.getpid(), file=file, flush=True)
