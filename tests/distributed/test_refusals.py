@@ -12,6 +12,7 @@ from support.data import simulate
 from support.partitions import forbid_computing, partitioned, patchy
 
 FRAME = patchy(600)
+OUTSIDE = da.ones(len(FRAME))  # A formula below names it.
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,10 @@ from support.oracles import slope_of_predictions
 pytestmark = pytest.mark.filterwarnings("error::covastats.errors.CovastatsWarning")
 
 
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
 @pytest.mark.parametrize(
     "terms",
     [
