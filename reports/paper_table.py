@@ -87,13 +87,15 @@ def run_case(scenario: str, size: int, draws: int, bar: tqdm) -> Case:
     x, y = population.sample(size, rng=TRAINING_SEED)
     truth = population.log_posterior(x)
     x = np.column_stack([np.ones(size), x])
-    fits, rows = {}, {}
+    fits, rows, leverage = {}, {}, {}
     for name, make in MODELS.items():
         bar.set_description(f"{scenario}, N = {size:,}: {name}")
         began = time.process_time()
         results = make(y, x).fit()
         seconds = time.process_time() - began
         training = cs.audit(y, results.predict_log(x), baseline=truth, log=True)
+        if name.startswith("LCOVA"):
+            leverage[name] = results.leverage
         # Only the coefficients are kept, or five copies of the rows would stay in memory.
         fits[name] = cs.Results(Fitted(fitted_of(results).fit, covariance=None))
         rows[name] = {
@@ -105,7 +107,6 @@ def run_case(scenario: str, size: int, draws: int, bar: tqdm) -> Case:
     regrets = population.regret(fits, draws, rng=TEST_SEED, add_constant=True)
     tested = regrets.table.set_axis(["test", "test_std_err", "gap", "gap_std_err"], axis=1)
     figures = pd.DataFrame.from_dict(rows, orient="index").join([tested, published(scenario, size)])
-    leverage = {name: results.leverage for name, results in fits.items() if name.startswith("LCOVA")}
     return Case(scenario, size, figures.rename_axis("model"), regrets, leverage)
 
 

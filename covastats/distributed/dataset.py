@@ -1,4 +1,4 @@
-"""The counterpart of ``design.Dataset`` for rows that stay in their partitions."""
+"""The counterpart of ``design.dataset.Dataset`` for rows that stay in their partitions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -121,7 +121,7 @@ def dataset_from_formula(
     context: Mapping[str, Any] | None = None,
     stage_formulas: Sequence[str] = (),
 ) -> DaskDataset:
-    """As ``design.dataset_from_formula``, for a Dask DataFrame."""
+    """As ``design.dataset.dataset_from_formula``, for a Dask DataFrame."""
     if not isinstance(data, dd.DataFrame):
         raise DataError(f"A formula needs named columns: a Dask DataFrame, not {type(data).__name__}.")
     scope = Scope(Table.of(pd.DataFrame(columns=data.columns)), {} if context is None else context)
@@ -148,7 +148,7 @@ def dataset_from_formula(
 def dataset_from_arrays(
     endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
 ) -> DaskDataset:
-    """As ``design.dataset_from_arrays``, where either is a Dask collection."""
+    """As ``design.dataset.dataset_from_arrays``, where either is a Dask collection."""
     weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
     arguments = {"exog": exog.copy() if isinstance(exog, dd.DataFrame) else exog, "endog": endog}
     return DaskDataset.read(ArrayReader(_name(endog, "y")), {**arguments, **weights, "groups": None})

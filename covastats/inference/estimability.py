@@ -43,26 +43,26 @@ class Estimability:
     def __bool__(self) -> bool:
         return bool(len(self.directions))
 
-    def loads(self, z: Matrix, columns: Array | slice = slice(None)) -> Array:
+    def loadings(self, z: Matrix, columns: Array | slice = slice(None)) -> Array:
         """Two arrays of directions by rows: z'v, and |z|'|v|, by which to tell it from rounding error.
 
-        z may hold only some ``columns``, since the loads of parts of a row add up.
+        z may hold only some ``columns``, since the loadings of parts of a row add up.
         """
         if not self:
             return np.empty((2, 0, 1))
         return _loads(z, self.directions[:, columns])
 
-    def by_row(self, loads: Array) -> Array:
+    def by_row(self, loadings: Array) -> Array:
         """Kinds by stages by rows: which are undetermined."""
-        out = np.zeros((*self.shape, loads.shape[2]), dtype=bool)
-        out[self.kinds, self.stages] = _beyond_rounding(loads)
+        out = np.zeros((*self.shape, loadings.shape[2]), dtype=bool)
+        out[self.kinds, self.stages] = _beyond_rounding(loadings)
         return out
 
-    def count(self, loads: Array, at_risk: Array | None = None) -> Array:
+    def count(self, loadings: Array, at_risk: Array | None = None) -> Array:
         """Kinds by stages: the number of undetermined rows, of those ``at_risk`` (stages by rows) if that is given."""
         out = np.zeros(self.shape)
         if self:
-            undetermined = _beyond_rounding(loads) & (True if at_risk is None else at_risk[self.stages])
+            undetermined = _beyond_rounding(loadings) & (True if at_risk is None else at_risk[self.stages])
             out[self.kinds, self.stages] = undetermined.sum(axis=1)
         return out
 
@@ -71,8 +71,8 @@ def _loads(z: Matrix, directions: Array) -> Array:
     return np.array([project(z, directions), project(abs(z), np.abs(directions))])
 
 
-def _beyond_rounding(loads: Array) -> Array:
-    return np.abs(loads[0]) > _ROUNDING * loads[1]
+def _beyond_rounding(loadings: Array) -> Array:
+    return np.abs(loadings[0]) > _ROUNDING * loadings[1]
 
 
 def _generic(span: Array, max_abs: Array) -> Array:

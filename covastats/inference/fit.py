@@ -27,7 +27,7 @@ Method: TypeAlias = Literal["auto", "ml", "firth"]
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords that chose a fit's penalty. ``l2`` is the strength used, which may have been chosen ``by_cv``."""
+    """The keywords behind a fit's penalty. ``l2`` is the strength used, which held-out rows chose if ``l2_by_cv``."""
 
     method: Method = "auto"
     l2: float = 0.0
@@ -170,7 +170,10 @@ class Fitted:
     @cached_property
     def estimates(self) -> Estimates:
         """The coefficients in working coordinates, from which every other estimate is derived."""
-        return Estimates(self.fit.solution.coef, self.covariance, has_pvalues=not self.fit.penalty.shrinks)
+        fit = self.fit
+        return Estimates(
+            fit.solution.coef, self.covariance, fit.variance.df, has_pvalues=not fit.penalty.shrinks
+        )
 
     @cached_property
     def coefficients(self) -> Estimates:

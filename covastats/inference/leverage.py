@@ -109,7 +109,7 @@ class StackedCovariance(CoefficientCovariance):
 
     @property
     def effective_params(self) -> float:
-        raise NotAvailableError(f"LCOVA has no number of parameters: {NO_COUNT}. Use cs.compare.")
+        raise NotAvailableError(f"LCOVA has no AIC, BIC or degrees of freedom: {NO_COUNT}. Use cs.compare.")
 
     def _sandwich(self, stages: Sequence[int]) -> VectorCovariance:
         if reason := why_no_errors(self.structure, self.leverage):

@@ -75,7 +75,7 @@ def log_variances(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
     def fill(rows: slice, z: Matrix) -> None:
         variances = _block_variances(targets, pieces, z, targets.at(project(z, fit.solution.coef)).residuals)
         if estimability:
-            variances[targets.stages @ estimability.by_row(estimability.loads(z))[INFINITE]] = np.nan
+            variances[targets.stages @ estimability.by_row(estimability.loadings(z))[INFINITE]] = np.nan
         out[:, rows] = variances
 
     # Blocks may outgrow the cache, since each one must also read the whole covariance.

@@ -107,7 +107,7 @@ def judge_steps(
     drop: Array,
     inverse_bend: Array,
 ) -> int:
-    """Take each step that gained, given the value, gradient and working_weight at its end; else shrink the radius.
+    """Take each step that gained, given the value, gradient and weights at its end; else shrink the radius.
 
     ``curved`` is cleared where the step fell. A step that teaches something about the curvature gets its
     fall of gradient in ``drop``, and 1 / (step . drop) in ``inverse_bend``. Returns the number of those.

@@ -257,7 +257,7 @@ def _fit_heads(
         ]
         # The loss is not convex, so the last climb starts from the optimum that the held-out rows judged.
         moves = [
-            trial.moves[0] if trial.is_clear else fitter.parted(head)
+            trial.moves[0] if trial.is_clear else fitter.jittered(head)
             for trial, head in zip(trials, heads, strict=True)
         ]
         fitted = fitter.fit(heads, np.array(strengths), moves)

@@ -7,6 +7,7 @@ p_a (S_aa - sum_b p_b S_bb - 2 (S p)_a + 2 p'S p) / 2, which for a logit is p (1
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from covastats.rows import Block, Rows, pilot_sample
 from covastats.solver.likelihood import Evaluation, Likelihood, stage_rows, stages_in
 from covastats.solver.objective import Objective, Penalty, Preconditioner, ProblemFit, Quadratic
 from covastats.solver.optimiser import MOST_PASSES, Maximand, maximise
-from covastats.solver.outliers import ordinary_max_abs, plateau
+from covastats.solver.outliers import ordinary_max_abs, plateau_passes
 from covastats.solver.separation import separates_completely
 from covastats.solver.solve import suprema
 from covastats.structure import Branching
@@ -68,6 +69,13 @@ class Firth(Penalty):
         at.value[active] += factors.log_determinants() / 2
         at.gradient[active] += layout.collect(part.rows.total(work, part.seen)[0])
 
+    @property
+    def expects_separation(self) -> bool:
+        return not self.only_if_separated
+
+    def covering(self, estimated: Array) -> Self:
+        return replace(self, estimated=estimated)
+
     def check(self, likelihood: Likelihood, allowed: Array) -> None:
         """Unless it was asked for by name, Firth's estimator may not take minutes."""
         if self.only_if_separated and not likelihood.layout.is_tied:
@@ -114,7 +122,7 @@ def _finite_start(likelihood: Likelihood, tops: list[ProblemFit]) -> Array:
     null = likelihood.null_fit() * free
     centre = np.where(runs_off, null, theta)
     # The penalty also has a maximum where an outlier's slope is all but zero. That one is shunned.
-    origin = centre if plateau(likelihood.rows) else null
+    origin = centre if plateau_passes(likelihood.rows) else null
     return safe_start(stabilised(likelihood, centre), likelihood.rows, origin, free)
 
 

@@ -101,10 +101,31 @@ def _refused(name: str) -> property:
 
 
 class HeadResults:
-    """Tables are terms by vectors, with a vector (or ``width`` of them) for each class below the node.
+    """One head of an LCOVA fit, as ``results.stages[i]`` returns it.
 
-    Only differences between a head's vectors bear on its probabilities. This is no ``MNLogit``, whose scores,
+    Tables are terms by vectors, with a vector (or ``width`` of them) for each class below the node. Only
+    differences between a head's vectors bear on its probabilities. This is no ``MNLogit``, whose scores,
     residuals and tests belong to the class label's likelihood, while a head's is the branch label's.
+    Its methods take the parameters of those of `Results`.
+
+    Attributes
+    ----------
+    name : str
+        The stage's name.
+    strength : float
+        That of the pull toward the Softmax start.
+    llf, nobs, converged
+        The log-likelihood of the branch labels, their number, and whether the head reached an optimum.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.LCOVA.from_formula("party ~ ideology", cs.datasets.anes96()).fit(strength=10)
+    >>> head = res.stages[5]
+    >>> head.params.shape, head.conf_int().shape, head.cov_params().shape
+    ((2, 2), (4, 2), (4, 4))
+    >>> head.predict({"ideology": 6}).round(2).to_dict("records")
+    [{'weak Republican': 0.35, 'strong Republican': 0.65}]
     """
 
     aic, bic, df_model, df_resid = map(_refused, ("aic", "bic", "df_model", "df_resid"))

@@ -25,7 +25,7 @@ def start_notes(start: Fit) -> list[str]:
 def warn_about(fit: Fit) -> None:
     """Warn of whatever makes a fit other than the ordinary one asked for."""
     kinds: list[tuple[list[str], type[CovastatsWarning]]] = [(_convergence(fit), ConvergenceWarning)]
-    if fit.options.method != "firth":
+    if not fit.penalty.expects_separation:
         kinds.append((_brief_separation(fit), SeparationWarning))
     for notes, category in kinds:
         if notes:
@@ -98,7 +98,7 @@ def _brief_separation(fit: Fit) -> list[str]:
     terms = listing((fit.encoder.names[column] for column in np.flatnonzero(infinite)), 4)
     remedy = (
         f"They have Firth's estimates, which are finite.{_sandwich_caveat(fit)}"
-        if fit.options.method == "auto"
+        if any(own.is_kept_finite for own in fit.solution.fits)
         else 'Some of their coefficients are +-inf; method="auto" gives finite estimates.'
     )
     return [

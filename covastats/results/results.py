@@ -122,7 +122,7 @@ class Results:
     @property
     def df_model(self) -> float:
         """``n_params``, or under a ridge the effective number, less the null model's one for each contrast."""
-        return as_count(self._fitted.covariance.effective_params - len(self._fit.params))
+        return as_count(max(self._fitted.covariance.effective_params - len(self._fit.params), 0))
 
     @property
     def df_resid(self) -> float:
@@ -141,7 +141,10 @@ class Results:
 
     @property
     def llr(self) -> float:
-        """2 (``llf`` - ``llnull``). Under a tree's plain maximum likelihood, it is chi-square on ``df_model``."""
+        """2 (``llf`` - ``llnull``).
+
+        With a tree, an intercept, no penalty and no sandwich, its null law is chi-square on ``df_model``.
+        """
         return 2 * (self.llf - self.llnull)
 
     @property

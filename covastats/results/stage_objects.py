@@ -65,22 +65,35 @@ class StageMargins(DiscreteMargins):
         return StatsmodelsSummary(summary)
 
 
-@dataclass(frozen=True)
 class _StageInference:
-    """One stage's share of the whole model's p-values and limits, vectors by estimated columns."""
+    """One stage's share of the whole model's p-values and limits, vectors by estimated columns.
 
-    fitted: Fitted
-    stage: int
+    Only profiles need the whole model, which holds the user's table, and so is left out of a pickle.
+    """
 
-    def _own(self, values: Array) -> Array:
-        fit = self.fitted.fit
-        return values[..., fit.structure.vectors[self.stage], fit.solution.fits[self.stage].estimated]
+    def __init__(self, fitted: Fitted, stage: int) -> None:
+        fit, whole = fitted.fit, fitted.coefficients
+        self._own = (..., fit.structure.vectors[stage], fit.solution.fits[stage].estimated)
+        self._wald = whole.with_variances(whole.value[self._own], whole.std_err[self._own] ** 2)
+        self._is_profiled = fitted.profiles is not None and bool(fitted.profiles.wanted[self._own].any())
+        self._fitted = fitted if self._is_profiled else None
+        self._limits: dict[float, Array] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fitted": None, "pvalues": self.pvalues, "_limits": {0.05: self.limits(0.05)}}
+
+    @cached_property
     def pvalues(self) -> Array:
-        return self._own(default_pvalues(self.fitted))
+        return self._wald.pvalues if self._fitted is None else default_pvalues(self._fitted)[self._own]
 
     def limits(self, alpha: float) -> Array:
-        return self._own(default_limits(self.fitted, alpha))
+        if self._fitted is not None:
+            return default_limits(self._fitted, alpha)[self._own]
+        if not self._is_profiled:
+            return self._wald.conf_int(alpha)
+        if alpha not in self._limits:
+            raise NotAvailableError("A pickle of a separated stage holds only its 95% intervals.")
+        return self._limits[alpha].copy()
 
 
 class _StageResults(_Corrected):
@@ -92,7 +105,7 @@ class _StageResults(_Corrected):
     @property
     def pvalues(self) -> Array:
         """Two-sided p-values, as the whole model has them."""
-        return self.inference.pvalues().T.reshape(self.params.shape)
+        return self.inference.pvalues.T.reshape(self.params.shape).copy()
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """1 - alpha intervals, as the whole model has them: (vectors by) columns by limits."""

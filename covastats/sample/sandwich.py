@@ -57,23 +57,23 @@ class Clustered(Robust):
     uses_clusters = True
 
     def meats(self, equations: Equations) -> list[Array]:
-        factor = small_sample_factor(self.df + 1)
+        factor = small_sample_factor(self.joint_df + 1)
         return [meat * factor for meat in _unit_meats(equations.rows.by_cluster(), equations)]
 
     @property
-    def df(self) -> int:
-        assert self.design.n_clusters is not None
-        return self.design.n_clusters - 1
+    def joint_df(self) -> int:
+        assert self.sampling.n_clusters is not None
+        return self.sampling.n_clusters - 1
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.design.n_clusters:,} of {self.design.cluster_name})"
+        return f"{self.name} ({self.sampling.n_clusters:,} of {self.sampling.cluster_name})"
 
     @property
     def notes(self) -> list[str]:
-        if self.df + 1 >= _FEW_CLUSTERS:
+        if self.joint_df + 1 >= _FEW_CLUSTERS:
             return []
-        return [f"With only {self.df + 1} clusters, cluster-robust errors tend to be too small."]
+        return [f"With only {self.joint_df + 1} clusters, cluster-robust errors tend to be too small."]
 
 
 def small_sample_factor(n_units: float) -> float:

@@ -7,6 +7,7 @@ where B is the bread. A kind of covariance is a way to estimate the variance of 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from covastats.arrays import Array
@@ -16,7 +17,7 @@ from covastats.rows import Block, Rows
 Residuals: TypeAlias = Callable[[Block], tuple[Array, Array]]
 
 
-class Design(Protocol):
+class Sampling(Protocol):
     """What a kind of covariance may ask of a sample."""
 
     @property
@@ -47,9 +48,9 @@ class Equations:
 
 @dataclass(frozen=True)
 class Variance(ABC):
-    """A kind of covariance, for a sample of this ``design``. It refuses a design that it does not suit."""
+    """A kind of covariance, for a sample of this ``sampling``. It refuses one that it does not suit."""
 
-    design: Design
+    sampling: Sampling
 
     # The value of ``cov_type`` that asks for it.
     name: ClassVar[str]
@@ -58,11 +59,11 @@ class Variance(ABC):
     uses_clusters: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if self.uses_clusters != (self.design.n_clusters is not None):
+        if self.uses_clusters != (self.sampling.n_clusters is not None):
             raise CovastatsError(
                 "cov_type='cluster' and groups= (a column name, or one id for each row) go together."
             )
-        if self.trusts_likelihood and self.design.has_sampling_weights:
+        if self.trusts_likelihood and self.sampling.has_sampling_weights:
             raise CovastatsError(
                 "Sampling weights need a sandwich: use cov_type='HC0' or 'cluster', or leave it out."
             )
@@ -72,8 +73,13 @@ class Variance(ABC):
         """The covariance of the estimates of each set of equations."""
 
     @property
-    def df(self) -> int | None:
-        """The degrees of freedom on which it is estimated, if they may be few."""
+    def df(self) -> float:
+        """The degrees of freedom of the t law behind intervals and p-values; infinite for the normal law."""
+        return inf
+
+    @property
+    def joint_df(self) -> int | None:
+        """For joint tests: the degrees of freedom on which it is estimated, if they may be few."""
         return None
 
     @property

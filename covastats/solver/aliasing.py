@@ -23,7 +23,7 @@ from covastats.rows import (
 )
 from covastats.solver.likelihood import Likelihood, Tied
 from covastats.solver.objective import Quadratic
-from covastats.solver.outliers import capped, plateau
+from covastats.solver.outliers import capped, plateau_passes
 from covastats.solver.whitening import Whitening, qr_triangle
 
 # A column is suspect if earlier ones leave less than this share of its sum of squares.
@@ -109,7 +109,7 @@ def stage_ranks(rows: Rows, member: Array, allowed: Array) -> list[Rank]:
     )
     ranks = list(map(Rank.full, allowed[judged]))
     if len(doubtful):
-        rows = capped(rows) if plateau(rows) else rows
+        rows = capped(rows) if plateau_passes(rows) else rows
         exact = grams[doubtful] if sample is rows else stage_grams(rows, member[doubtful])
         for stage, gram in zip(doubtful, exact, strict=True):
             ranks[stage] = _examine(rows, member[stage], allowed[stage], gram)

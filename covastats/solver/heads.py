@@ -109,7 +109,7 @@ class HeadFitter:
             found.update(zip(batch, fitted, strict=True))
         return [found[s] for s in range(len(heads))]
 
-    def parted(self, head: Head, moves: Array | None = None) -> Array:
+    def jittered(self, head: Head, moves: Array | None = None) -> Array:
         """The ``moves`` (by default none), with noise on any class whose copies all but coincide.
 
         Identical copies would stay so. The noise leaves their mean alone, and so is zero at width 1.

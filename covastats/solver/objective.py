@@ -74,6 +74,11 @@ class Penalty(ABC):
     # Whether held-out rows chose its strength, which takes many fits.
     chosen: bool = False
 
+    @property
+    def expects_separation(self) -> bool:
+        """Whether the user chose it with separation in mind, and so needs no warning of that."""
+        return False
+
     @abstractmethod
     def add(self, likelihood: Likelihood, theta: Array, active: Array, curved: Array, at: Evaluation) -> None:
         """Add the penalty of the ``active`` problems to their value and gradient, and to any curvature."""
@@ -95,6 +100,10 @@ class Penalty(ABC):
 
     def in_basis(self, basis: Array) -> Self:
         """The same penalty, for the coefficients of the columns z times ``basis``."""
+        return self
+
+    def covering(self, estimated: Array) -> Self:
+        """The penalty of a submodel that has only the ``estimated`` parameters, if that differs."""
         return self
 
     def check(self, likelihood: Likelihood, allowed: Array) -> None:  # noqa: B027 - most refuse nothing

@@ -59,7 +59,7 @@ class Optimum:
     """Where each problem stopped.
 
     converged  the last step was within the tolerance
-    plateaued   the objective stopped rising while steps stayed long, as it does under separation
+    plateaued  the objective stopped rising while steps stayed long, as it does under separation
     exact      ``factors`` holds the problem's curvature at this point
     """
 

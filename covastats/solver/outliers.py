@@ -32,7 +32,7 @@ def ordinary_max_abs(rows: Rows) -> Array:
     return _caps[rows]
 
 
-def plateau(rows: Rows) -> int:
+def plateau_passes(rows: Rows) -> int:
     """For how many Newton steps outliers can make a likelihood look level; 0 if there are none.
 
     A step moves an outlier's logit by about one, and the other rows have no say until its curvature has gone.

@@ -47,7 +47,7 @@ class Separation:
     is_proven: bool = True
 
 
-class _Survey(NamedTuple):
+class _Margins(NamedTuple):
     """The margins along a direction: ``pull`` sums the constraints of those that are not positive."""
 
     n_pairs: int
@@ -79,8 +79,8 @@ def is_certainly_finite(likelihood: Likelihood, theta: Array, free: Array) -> Ar
 
 def separates_completely(likelihood: Likelihood, theta: Array) -> bool:
     """Whether, in one problem, every row's own branch has the highest logit at ``theta``."""
-    survey = _survey(likelihood, theta)
-    return survey.n_positive == survey.n_pairs
+    found = _margins(likelihood, theta)
+    return found.n_positive == found.n_pairs
 
 
 def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalled: bool) -> Separation | None:
@@ -92,25 +92,25 @@ def find_separation(likelihood: Likelihood, theta: Array, free: Array, *, stalle
     direction = theta[diverging] @ span
     direction /= max(np.abs(direction * max_abs).max(), 1e-300)
     unproven = Separation("quasi", direction, span.copy(), diverging, is_proven=False)
-    survey = _survey(likelihood, direction)
-    if survey.violated:
+    found = _margins(likelihood, direction)
+    if found.violated:
         direction = np.zeros(len(theta))
-        survey = _survey(likelihood, direction)
+        found = _margins(likelihood, direction)
     span /= np.abs(span * max_abs).max(axis=1, keepdims=True)
     cuts: list[Array] = []
-    while np.abs(span @ survey.pull).max() > 1e-9 + 1e-11 * survey.n_pairs:
-        if (further := _best_direction(likelihood, span, survey.pull, cuts, direction / 2)) is None:
+    while np.abs(span @ found.pull).max() > 1e-9 + 1e-11 * found.n_pairs:
+        if (further := _best_direction(likelihood, span, found.pull, cuts, direction / 2)) is None:
             return unproven
-        wider_survey = _survey(likelihood, direction + further)
-        if wider_survey.n_positive <= survey.n_positive:
+        wider = _margins(likelihood, direction + further)
+        if wider.n_positive <= found.n_positive:
             break
-        direction, survey = direction + further, wider_survey
-    if not survey.n_positive:
+        direction, found = direction + further, wider
+    if not found.n_positive:
         return unproven if stalled else None
-    direction = direction / min(survey.smallest)
+    direction = direction / min(found.smallest)
     span, diverging = _unconstrained(likelihood, direction, free, 0.5)
     return Separation(
-        "complete" if survey.n_positive == survey.n_pairs else "quasi", direction, span, diverging
+        "complete" if found.n_positive == found.n_pairs else "quasi", direction, span, diverging
     )
 
 
@@ -155,7 +155,7 @@ def _best_direction(
         if np.abs(nearest).max() <= _ROUNDING * np.abs(goal).max():
             return np.zeros(len(pull))
         direction = nearest / np.abs(nearest).max() @ span
-        violated = _survey(likelihood, direction + spare).violated
+        violated = _margins(likelihood, direction + spare).violated
         if not violated:
             return direction
         for _, stage, constraint in violated:
@@ -166,12 +166,12 @@ def _best_direction(
     return None
 
 
-def _survey(likelihood: Likelihood, direction: Array) -> _Survey:
+def _margins(likelihood: Likelihood, direction: Array) -> _Margins:
     work = partial(
-        _survey_pass, likelihood.branching, likelihood.table, likelihood.layout.expand(direction[None])
+        _margin_pass, likelihood.branching, likelihood.table, likelihood.layout.expand(direction[None])
     )
-    survey = _Survey(*likelihood.rows.total(work, likelihood.seen))
-    return survey._replace(pull=likelihood.layout.collect(survey.pull)[0])
+    found = _Margins(*likelihood.rows.total(work, likelihood.seen))
+    return found._replace(pull=likelihood.layout.collect(found.pull)[0])
 
 
 def _scored(
@@ -209,7 +209,7 @@ def _support_pass(
     return (grams.reshape(-1, d, d),)
 
 
-def _survey_pass(branching: Branching, table: Array, coef: Array, blocks: Iterator[Block]) -> _Survey:
+def _margin_pass(branching: Branching, table: Array, coef: Array, blocks: Iterator[Block]) -> _Margins:
     n_pairs = n_positive = 0
     smallest, pull = np.inf, np.zeros(coef.shape)
     violated: list[tuple[float, int, Array]] = []
@@ -231,4 +231,4 @@ def _survey_pass(branching: Branching, table: Array, coef: Array, blocks: Iterat
             contrast = own[:, row].astype(float) - (branches == margins[:, row].argmin())
             violated.append((worst[row], stage, np.outer(contrast[branching.free], values)))
         violated = sorted(violated, key=lambda cut: cut[0])[:_CUTS_PER_SHARE]
-    return _Survey(n_pairs, n_positive, [smallest], pull, violated)
+    return _Margins(n_pairs, n_positive, [smallest], pull, violated)

@@ -18,7 +18,7 @@ from covastats.solver.aliasing import Rank, find_ranks, shrunken_ranks
 from covastats.solver.likelihood import Batch, Evaluation, Likelihood, Separate, batches
 from covastats.solver.objective import Objective, Penalty, ProblemFit
 from covastats.solver.optimiser import maximise
-from covastats.solver.outliers import capped, ordinary_max_abs, plateau, without_outliers
+from covastats.solver.outliers import capped, ordinary_max_abs, plateau_passes, without_outliers
 from covastats.solver.separation import Separation, find_separation, is_certainly_finite
 from covastats.solver.whitening import Whitening, whitened
 from covastats.structure import LOGIT, StageSet
@@ -311,7 +311,7 @@ def suprema(
         sound &= ~optimum.exact | (optimum.factors.pivots.min(axis=1) > _SOUND_PIVOT)
     # A climb can also stall where the enormous terms of an outlier's logit cancel.
     if (is_saturated := (np.abs(optimum.theta) * likelihood.max_abs).max(axis=1) > SATURATED).any():
-        sound &= ~(is_saturated & bool(plateau(likelihood.rows)))
+        sound &= ~(is_saturated & bool(plateau_passes(likelihood.rows)))
     if len(unproved := np.flatnonzero(sound & ~optimum.exact)):
         on_sample = replace(likelihood.part(unproved), rows=pilot_sample(likelihood.rows))
         sound[unproved] = is_certainly_finite(on_sample, optimum.theta[unproved], free[unproved])
@@ -323,7 +323,7 @@ def suprema(
 def _examined(likelihood: Likelihood, doubtful: ProblemFit) -> ProblemFit:
     """One problem whose climb ended unsoundly: at its supremum, with any separation."""
     free = doubtful.free
-    if not (patience := plateau(likelihood.rows)):
+    if not (patience := plateau_passes(likelihood.rows)):
         separation = find_separation(likelihood, doubtful.theta, free, stalled=not doubtful.converged)
         return replace(doubtful, separation=separation)
     scaled = replace(likelihood, rows=capped(likelihood.rows))
@@ -348,7 +348,7 @@ def _limit(likelihood: Likelihood, supremum: ProblemFit) -> ProblemFit:
         )
     far = supremum.theta + 30 * separation.direction
     finite = (supremum.free & ~separation.diverging)[None]
-    optimum = maximise(Objective(likelihood), far[None], finite, patience=plateau(likelihood.rows))
+    optimum = maximise(Objective(likelihood), far[None], finite, patience=plateau_passes(likelihood.rows))
     if separation.kind == "complete":
         optimum.value[:] = 0.0
     (limit,) = ProblemFit.each(optimum, finite, MaximumLikelihood.name)

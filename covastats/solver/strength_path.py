@@ -59,10 +59,10 @@ class StrengthPath:
         paths: list[list[Trial]] = [[] for _ in self.heads]
         going = list(range(len(self.heads)))
         for strength in strength_grid(self.fitters[0].rows.totals.weight.sum()):
-            # A strong penalty draws the copies of a vector together, so they are parted afresh each time.
+            # A strong penalty draws the copies of a vector together, so they are jittered afresh each time.
             moves = {
                 s: [
-                    fitter.parted(self.heads[s], paths[s][-1].moves[fold] if paths[s] else None)
+                    fitter.jittered(self.heads[s], paths[s][-1].moves[fold] if paths[s] else None)
                     for fold, fitter in enumerate(self.fitters)
                 ]
                 for s in going

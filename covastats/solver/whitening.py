@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 from covastats.arrays import Array, Matrix
 from covastats.linalg import CholeskyFactors, cholesky, dense
 from covastats.rows import Block, Columns, Coordinates, Rows, pilot_sample, pooled_gram
-from covastats.solver.outliers import plateau
+from covastats.solver.outliers import plateau_passes
 
 # A Cholesky factor with a smaller pivot than this has lost too many digits, and a QR factorisation replaces it.
 LEAST_PIVOT = 1e-6
@@ -115,7 +115,7 @@ def whitened(rows: Rows, whitening: Whitening, turn: Array | None = None) -> Row
     width = rows.n_columns if turn is None else turn.shape[1]
     zero, one = np.zeros(width), np.ones(width)
     max_abs = 5 * one
-    if plateau(rows):  # outliers stay far beyond that
+    if plateau_passes(rows):  # outliers stay far beyond that
         max_abs = np.max(rows.total(partial(_max_abs_pass, change))[0], axis=0)
     return rows.mapped(change, Columns(Coordinates(zero, None), zero, one, max_abs))
 

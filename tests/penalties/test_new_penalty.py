@@ -46,3 +46,21 @@ def test_a_new_penalty_reaches_every_result(monkeypatch, tmp_path):
     assert "log-F" in results.report(tmp_path / "model.html").read_text("utf-8")
     with pytest.raises(cs.errors.NotAvailableError, match="log-F penalty"):
         results.anova()
+
+
+def test_a_penalty_that_allows_tests_stays_in_their_refits(monkeypatch):
+    monkeypatch.setattr(LogF, "shrinks", False)
+    monkeypatch.setattr(Options, "penalty", lambda self, columns: LogF())
+    x, first = X[::20], FIRST[::20]
+
+    def best(columns):
+        def loss(coef):
+            return -log_expit((2 * first - 1) * (x @ (coef * columns))).sum() - np.sum(
+                log_expit(coef * columns) + log_expit(-coef * columns)
+            )
+
+        return minimize(loss, np.zeros(3), method="Nelder-Mead", tol=1e-11).fun
+
+    test = cs.COVA(~first, x).fit().anova().iloc[0]
+    assert test["test"] == "penalised likelihood ratio"
+    assert test["statistic"] == pytest.approx(2 * (best(np.array([1, 0, 1])) - best(np.ones(3))), rel=1e-5)

@@ -192,3 +192,15 @@ def test_lookup():
         assert again.bse.equals(stages[1].bse) and again.llf == stages[1].llf
     with pytest.raises(NotAvailableError, match="rows of the fit"):
         without_rows(results).stages[0]
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
+@pytest.mark.parametrize("formula", ["party ~ age", "party ~ age + flag"])
+def test_a_pickled_stage_keeps_its_intervals_and_none_of_the_users_table(formula):
+    data = cs.datasets.anes96().assign(name="a private name")
+    data["flag"] = (data["party"] == "strong Democrat") & (data["age"] > 80)
+    stage = cs.COVA.from_formula(formula, data).fit().stages[0]
+    pickled = pickle.dumps(stage)
+    assert b"a private name" not in pickled
+    again = pickle.loads(pickled)
+    assert again.conf_int().equals(stage.conf_int()) and again.pvalues.equals(stage.pvalues)

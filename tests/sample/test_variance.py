@@ -1,6 +1,7 @@
 """A new kind of covariance is one class, and one line where it is listed."""
 
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import covastats as cs
 from covastats.sample import sample
@@ -23,3 +24,12 @@ def test_a_new_covariance_reaches_every_result(monkeypatch, tmp_path):
         assert_allclose(each.anova()["statistic"], robust.anova()["statistic"] / 4)
     assert "The sandwich is inflated." in str(results.summary())
     assert "The sandwich is inflated." in results.report(tmp_path / "model.html").read_text("utf-8")
+
+
+def test_its_degrees_of_freedom_reach_every_interval(monkeypatch):
+    monkeypatch.setitem(sample.COV_TYPES, Inflated.name, Inflated)
+    monkeypatch.setattr(Inflated, "df", 5.0)
+    results = MODEL.fit(cov_type="inflated")
+    for table in (results.tidy(), results.get_margeff().summary_frame()):
+        assert_allclose(table["conf_high"] - table["estimate"], stats.t.isf(0.025, 5) * table["std_err"])
+        assert_allclose(table["pvalue"], 2 * stats.t.sf(abs(table["estimate"] / table["std_err"]), 5))

@@ -93,7 +93,7 @@ def test_many_separated_classes_stop_at_the_supremum(seed):
 def test_a_failed_search_for_separating_directions_is_firth_by_default_and_refused_under_ml():
     y, x = next(case for case in map(awkward, SEEDS) if np.isinf(fit(*case, "ml").params).any(axis=None))
     expected = fit(y, x, "auto")
-    with mock.patch.object(separation, "_survey", wraps=separation._survey) as survey:
+    with mock.patch.object(separation, "_margins", wraps=separation._margins) as survey:
         survey.side_effect = lambda *args: mock.Mock(violated=[None], pull=np.ones(len(args[1])), n_pairs=1)
         with mock.patch.object(separation, "_best_direction", return_value=None):
             np.testing.assert_allclose(fit(y, x, "auto").params, expected.params, atol=1e-6)

@@ -19,7 +19,7 @@ from covastats.structure import TreeStructure
 
 
 @dataclass(frozen=True, eq=False)
-class Weighing:
+class TargetWeights:
     """A block's ``weights`` for each target. ``slopes`` are those of their logs in the logits at ``z``, by entry."""
 
     weights: Array
@@ -55,19 +55,19 @@ class AtRisk:
             return np.empty(0, dtype=np.intp), np.empty(0, dtype=np.intp)
         return self._nodes.target + np.count_nonzero(self.stage_of_target == 0), self._nodes.vector
 
-    def weigh(self, cases: Cases) -> Weighing:
+    def weigh(self, cases: Cases) -> TargetWeights:
         """The weights of cases whose variables have not been set to anything."""
         assert cases.codes is not None
-        reach = (self.fit.structure.table[self.stage_of_target][:, cases.codes] >= 0).astype(float)
+        at_risk = (self.fit.structure.table[self.stage_of_target][:, cases.codes] >= 0).astype(float)
         if not self.modelled:
-            return Weighing(reach * cases.weights)
+            return TargetWeights(at_risk * cases.weights)
         unknown, z = cases.codes < 0, self.fit.columns.coordinates.shift(cases.x)
         nodes = self._nodes.at(project(z, self.fit.solution.coef))
-        reach[:, unknown] = 1.0
-        reach[-len(self._nodes) :, unknown] = nodes.prob[:, unknown]
-        return Weighing(reach * cases.weights, nodes.residuals[self._nodes.slot] * unknown, z)
+        at_risk[:, unknown] = 1.0
+        at_risk[-len(self._nodes) :, unknown] = nodes.prob[:, unknown]
+        return TargetWeights(at_risk * cases.weights, nodes.residuals[self._nodes.slot] * unknown, z)
 
-    def gradient(self, weighing: Weighing, weighted: Array) -> Array:
+    def gradient(self, target_weights: TargetWeights, weighted: Array) -> Array:
         """Entries by columns: how the sums of ``weighted`` values (targets by rows) move through the weights."""
-        assert weighing.slopes is not None
-        return combine(weighing.z, weighted[self.entries[0]] * weighing.slopes)
+        assert target_weights.slopes is not None
+        return combine(target_weights.z, weighted[self.entries[0]] * target_weights.slopes)

@@ -16,7 +16,7 @@ from covastats.arrays import Array, Matrix
 from covastats.design.encoder import Encoder, FormulaEncoder
 from covastats.errors import CovastatsWarning, TooLargeError, warn
 from covastats.inference.covariance import CoefficientCovariance, Piece, gradient_variances
-from covastats.inference.effects.at_risk import AtRisk, Weighing
+from covastats.inference.effects.at_risk import AtRisk, TargetWeights
 from covastats.inference.effects.cases import Cases, CaseSource, Settings, check_weight, setting
 from covastats.inference.effects.slopes import design_slope
 from covastats.inference.estimability import ALIASED, INFINITE, Estimability, warn_infinite, warn_nonestimable
@@ -91,26 +91,28 @@ class _Tally:
     """Adds one block of cases to the ``sums``. Its weights are by row, or by target and row."""
 
     estimand: Estimand
-    weighing: Weighing
+    target_weights: TargetWeights
     sums: Sums
 
     @property
     def weights(self) -> Array:
-        return self.weighing.weights
+        return self.target_weights.weights
 
     def add_values(self, quantity: int, weighted: Array) -> None:
         """Add weighted values (targets by rows), and their gradient through the weights."""
         self.sums.value[quantity] += weighted.sum(axis=1)
-        if self.estimand.at_risk and self.weighing.slopes is not None:
+        if self.estimand.at_risk and self.target_weights.slopes is not None:
             first = len(self.estimand.targets.target)
-            self.sums.gradient[quantity, first:] += self.estimand.at_risk.gradient(self.weighing, weighted)
+            self.sums.gradient[quantity, first:] += self.estimand.at_risk.gradient(
+                self.target_weights, weighted
+            )
 
-    def undetermined_rows(self, loads: Array) -> Array:
+    def undetermined_rows(self, loadings: Array) -> Array:
         """See ``Estimability.count``. A row does not count in a stage in which it has no weight."""
         if not self.estimand.at_risk or self.weights.ndim == 1:
-            return self.estimand.estimability.count(loads)
+            return self.estimand.estimability.count(loadings)
         _, first_targets = np.unique(self.estimand.at_risk.stage_of_target, return_index=True)
-        return self.estimand.estimability.count(loads, self.weights[first_targets] > 0)
+        return self.estimand.estimability.count(loadings, self.weights[first_targets] > 0)
 
 
 Adder = Callable[[Estimand, Cases, _Tally], None]
@@ -146,11 +148,13 @@ def _pass(
     sums, at_risk = Sums(*(np.zeros((count, *shape)) for shape in shapes)), estimand.at_risk
     weight, weight_gradient = np.zeros(shapes[0]), np.zeros(shapes[1])[len(estimand.targets.target) :].copy()
     for cases in blocks:
-        weighing = at_risk.weigh(cases) if at_risk and cases.codes is not None else Weighing(cases.weights)
-        add(estimand, cases.fix(at), _Tally(estimand, weighing, sums))
-        weight += weighing.weights.sum(axis=-1)
-        if at_risk and weighing.slopes is not None:
-            weight_gradient += at_risk.gradient(weighing, weighing.weights)
+        target_weights = (
+            at_risk.weigh(cases) if at_risk and cases.codes is not None else TargetWeights(cases.weights)
+        )
+        add(estimand, cases.fix(at), _Tally(estimand, target_weights, sums))
+        weight += target_weights.weights.sum(axis=-1)
+        if at_risk and target_weights.slopes is not None:
+            weight_gradient += at_risk.gradient(target_weights, target_weights.weights)
     return *sums, weight, weight_gradient
 
 
@@ -164,8 +168,8 @@ class _Move:
     def logits(self, estimand: Estimand) -> Array:
         return project(self.amount, estimand.fit.solution.coef[:, self.columns])
 
-    def loads(self, estimand: Estimand) -> Array:
-        return estimand.estimability.loads(self.amount, self.columns)
+    def loadings(self, estimand: Estimand) -> Array:
+        return estimand.estimability.loadings(self.amount, self.columns)
 
     def combine(self, weights: Array) -> Array:
         return combine(
@@ -184,7 +188,7 @@ def add_values(
     targets, estimability = estimand.targets, estimand.estimability
     cases = cases.fix({name: values[:1]})
     z, logits = estimand.locate(cases)
-    loads = estimability.loads(z)
+    loadings = estimability.loadings(z)
 
     def add(quantity: int, point: TargetValues, move: _Move | None, mask: Array) -> None:
         tally.add_values(quantity, point.prob * tally.weights)
@@ -195,11 +199,11 @@ def add_values(
             tally.sums.gradient[quantity, entries] += part
 
     add(0, targets.at(logits), None, switched[0])
-    tally.sums.undetermined[0] += tally.undetermined_rows(loads)
+    tally.sums.undetermined[0] += tally.undetermined_rows(loadings)
     for place, move in enumerate(_moves(cases, name, values)):
         first, shift = 1 + place * len(switched), move.logits(estimand)
         tally.sums.undetermined[first : first + len(switched)] += tally.undetermined_rows(
-            loads + move.loads(estimand)
+            loadings + move.loadings(estimand)
         )
         for quantity, mask in enumerate(switched, first):
             add(quantity, targets.at(logits + shift * mask[:, None]), move, mask)
@@ -234,8 +238,8 @@ def add_slope(name: str, acting: Array, estimand: Estimand, cases: Cases, tally:
     point, rates = targets.at(logits), move.logits(estimand)
     direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, tally.weights)])
     stages = acting[:, [part.start for part in targets.structure.vectors]]
-    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
-    tally.sums.undetermined[:] += tally.undetermined_rows(move.loads(estimand)) * stages[:, None]
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loadings(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(move.loadings(estimand)) * stages[:, None]
     for quantity, mask in enumerate(acting):
         entries = np.flatnonzero((targets.stages @ stages[quantity])[targets.target])
         _add_along(targets, point, z, rates * mask[:, None], entries, tally, quantity)
@@ -249,7 +253,7 @@ def add_column_slopes(columns: Array, estimand: Estimand, cases: Cases, tally: _
     z, logits = estimand.locate(cases)
     point, entries = targets.at(logits), np.arange(len(targets.target))
     direct = np.concatenate([slopes.sum(axis=1) for _, slopes in targets.jacobian(point, tally.weights)])
-    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loadings(z))
     for quantity, column in enumerate(columns):
         _add_along(targets, point, z, coef[:, column, None], entries, tally, quantity)
         tally.sums.gradient[quantity, entries, column] += direct
@@ -260,7 +264,7 @@ def add_logit_slopes(estimand: Estimand, cases: Cases, tally: _Tally) -> None:
     targets = estimand.targets
     z, logits = estimand.locate(cases)
     point = targets.at(logits)
-    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loads(z))
+    tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loadings(z))
     for vector, unit in enumerate(np.eye(len(logits))):
         entries = np.flatnonzero((targets.vector <= vector) & (targets.sides[targets.target, vector] != 0))
         _add_along(targets, point, z, unit[:, None], entries, tally, vector)
@@ -294,7 +298,7 @@ class Averages(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def settle(cls, value: Array, variance: Array, undetermined: Array, acts: Array) -> "Averages":
+    def from_sums(cls, value: Array, variance: Array, undetermined: Array, acts: Array) -> "Averages":
         """With NaN for what is undetermined, and exact zeros where the model lets nothing act."""
         undetermined = undetermined & acts[..., None]
         value = np.where(undetermined[..., ALIASED], np.nan, np.where(acts, value, 0.0))
@@ -348,7 +352,9 @@ class Averager:
         targets = self.estimand.targets
         undetermined = (sums.undetermined > 0) @ targets.stages.T
         variance = gradient_variances(sums.gradient, self.estimand.entries, self._pieces)
-        return Averages.settle(sums.value, variance, undetermined.swapaxes(1, 2), acting @ targets.stages.T)
+        return Averages.from_sums(
+            sums.value, variance, undetermined.swapaxes(1, 2), acting @ targets.stages.T
+        )
 
     def at_values(self, name: str, values: Sequence[Any], switched: Array) -> Sums:
         """See ``add_values``."""

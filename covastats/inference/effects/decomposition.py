@@ -66,7 +66,7 @@ def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Ave
     )
     entries = np.arange(gradient.shape[1])[None]
     variance = gradient_variances(gradient, entries, averager.covariance.pieces(entries >= 0))
-    return Averages.settle(
+    return Averages.from_sums(
         sums.value @ scores[:, None], variance, undetermined[:, None], acting.any(axis=1)[:, None]
     )
 
@@ -113,7 +113,9 @@ def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) ->
 
 def _aliased_slope(estimand: Estimand, column: int) -> Array:
     return (
-        estimand.estimability.count(estimand.estimability.loads(np.ones((1, 1)), np.array([column])))[ALIASED]
+        estimand.estimability.count(estimand.estimability.loadings(np.ones((1, 1)), np.array([column])))[
+            ALIASED
+        ]
         > 0
     )
 
@@ -132,5 +134,5 @@ def _risk_pass(estimand: Estimand, at: Settings, blocks: Iterator[Cases]) -> tup
         total += cases.weights.sum()
         sums[0] += np.exp(log_mass[first] - log_branch[first]) @ cases.weights
         sums[1] += np.exp(log_mass[first] + log_branch[first + 1]) @ cases.weights
-        sums[2] += estimand.estimability.count(estimand.estimability.loads(z))[ALIASED]
+        sums[2] += estimand.estimability.count(estimand.estimability.loadings(z))[ALIASED]
     return total, *sums

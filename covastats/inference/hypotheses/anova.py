@@ -123,7 +123,7 @@ class _Submodel:
 
     @classmethod
     def of(cls, problem: FittedProblem, free: Array, penalised: Array) -> "_Submodel":
-        penalised = penalised if problem.firth else free
+        penalised = penalised if problem.is_penalised else free
         return cls(problem, free.tobytes() + penalised.tobytes(), free, penalised)
 
     def conditioned(self) -> "_Submodel":
@@ -148,7 +148,7 @@ def _ratios(
     for (term, stage), (larger, smaller) in pairs.items():
         df = larger.problem.n_vectors * int(larger.free.sum() - smaller.free.sum())
         gain = values[larger] - values[smaller] if df else 0.0
-        tests[term][stage] = ChiSquare.ratio(gain, df, penalised=larger.problem.firth)
+        tests[term][stage] = ChiSquare.ratio(gain, df, penalised=larger.problem.is_penalised)
     return tests
 
 
@@ -187,9 +187,9 @@ def _maxima(models: list[_Submodel]) -> dict[_Submodel, float]:
     for model in dict.fromkeys(models):
         sound = model.conditioned()
         problem = sound.problem
-        kinds[problem.likelihood.rows, problem.likelihood.branching, problem.firth, problem.unbounded].append(
-            (model, sound)
-        )
+        kinds[
+            problem.likelihood.rows, problem.likelihood.branching, problem.is_penalised, problem.unbounded
+        ].append((model, sound))
     values: dict[_Submodel, float] = {}
     with progress_bar("Testing terms", sum(map(len, kinds.values())), "fit") as bar:
         for alike in kinds.values():
@@ -210,7 +210,7 @@ def _climb(models: Sequence[_Submodel]) -> Array:
     start = np.array([problem.information @ problem.anchor for problem in problems]) * free
     guide.solve(start, np.ones(len(problems), dtype=bool))
     starts = [start]
-    if problems[0].firth:  # it can have several maxima, so it is also climbed from zero
+    if problems[0].is_penalised:  # it can have several maxima, so it is also climbed from zero
         stable, rows = stabilised(goal.likelihood, start), goal.likelihood.rows
         starts = [safe_start(stable, rows, each, free) for each in (start, np.zeros(start.shape))]
     return np.fmax.reduce([reclimb(problems, goal, each, free, guide).value for each in starts])

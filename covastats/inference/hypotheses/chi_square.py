@@ -32,9 +32,9 @@ class ChiSquare(NamedTuple):
     @classmethod
     def wald(cls, statistic: float, df: int, variance: Variance) -> "ChiSquare":
         """A Wald statistic under a kind of covariance. That of one restriction stays the square of the summary's z."""
-        if variance.df is None or df < 2 or variance.df + 1 >= _CLUSTERS_PER_RESTRICTION * df:
+        if variance.joint_df is None or df < 2 or variance.joint_df + 1 >= _CLUSTERS_PER_RESTRICTION * df:
             return cls(statistic, df, WALD)
-        return cls(statistic, df, WALD_F, variance.df)
+        return cls(statistic, df, WALD_F, variance.joint_df)
 
     @classmethod
     def ratio(cls, gain: float, df: int, *, penalised: bool) -> "ChiSquare":

@@ -13,13 +13,12 @@ from covastats.arrays import Array
 from covastats.errors import ConvergenceWarning, warn
 from covastats.inference.fit import Fit
 from covastats.linalg import CholeskyFactors, nonzero
-from covastats.penalties.firth import Firth
 from covastats.rows import Rows
 from covastats.solver.aliasing import Rank, find_ranks
 from covastats.solver.likelihood import Evaluation, Likelihood, batches
-from covastats.solver.objective import Objective
+from covastats.solver.objective import Objective, Penalty
 from covastats.solver.optimiser import TOLERANCE, Maximand, Optimum, maximise
-from covastats.solver.solve import parameters_of
+from covastats.solver.solve import MaximumLikelihood, parameters_of
 from covastats.solver.whitening import whitened
 
 # Constrained problems climb together, up to this many and this many entries of their information.
@@ -37,9 +36,14 @@ class FittedProblem:
     likelihood: Likelihood
     theta: Array
     rank: Rank
-    firth: bool
+    penalty: Penalty
     unbounded: bool
     completely_separated: bool
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether its objective is more than the likelihood."""
+        return not isinstance(self.penalty, MaximumLikelihood)
 
     @property
     def n_vectors(self) -> int:
@@ -121,6 +125,7 @@ class FittedProblem:
                 self.likelihood.table,
             ),
             theta=into @ self.theta,
+            penalty=self.penalty.in_basis(basis),
             rank=Rank.full(np.ones(width, dtype=bool)),
         )
         return problem, into, np.kron(each, basis)
@@ -141,7 +146,7 @@ def fitted_problems(fit: Fit, rows: Rows) -> list[FittedProblem]:
                 theta,
                 # Constraints turn the whitened columns, which would untie shared slopes.
                 rank if len(stages) == 1 else replace(rank, whitening=None),
-                firth=own[0].estimator == Firth.name,
+                penalty=fit.estimators[own[0].estimator],
                 unbounded=any(each.infinite_directions is not None for each in own),
                 completely_separated=own[0].separation == "complete",
             )
@@ -149,13 +154,13 @@ def fitted_problems(fit: Fit, rows: Rows) -> list[FittedProblem]:
 
 
 def objective(problems: Sequence[FittedProblem], penalised: Array | None = None) -> Objective:
-    """What like problems maximise, as one batch. Firth's penalty covers the ``penalised`` parameters."""
+    """What like problems maximise, as one batch. Any penalty covers the ``penalised`` parameters."""
     table = np.concatenate([problem.likelihood.table for problem in problems])
     likelihood = replace(problems[0].likelihood, table=table)
-    if not problems[0].firth:
+    if not problems[0].is_penalised:
         return Objective(likelihood)
     estimated = np.array([problem.estimated for problem in problems]) if penalised is None else penalised
-    return Objective(likelihood, (Firth(estimated=estimated),))
+    return Objective(likelihood, (problems[0].penalty.covering(estimated),))
 
 
 def reclimb(

@@ -42,7 +42,7 @@ def nested_test(first: Fitted, second: Fitted) -> ChiSquare:
         raise NotAvailableError(
             "OVA's logits share their rows and have no joint likelihood. Use anova(), wald_test() or cs.compare."
         )
-    kinds = [(each.fit.variance.name, each.fit.variance.df) for each in (first, second)]
+    kinds = [(each.fit.variance.name, each.fit.variance.joint_df) for each in (first, second)]
     if kinds[0] != kinds[1]:
         raise CovastatsError("The fits have different covariance types or clusters. Fit both the same way.")
     rows, smaller_rows = (each.require_training("lr_test()").rows for each in (larger, smaller))
@@ -92,7 +92,7 @@ def _test(larger: Fitted, problems: list[FittedProblem], smaller: Fit, maps: lis
     spans, owners = _spans(problems, smaller, maps)
     if not larger.fit.variance.trusts_likelihood:
         return _wald(larger, problems, spans, df)
-    penalised = any(problem.firth for problem in problems)
+    penalised = any(problem.is_penalised for problem in problems)
     if not smaller.structure.is_separable or len(problems) == 1:
         return ChiSquare.ratio(_gain(problems, spans), df, penalised=penalised)
     gains = (

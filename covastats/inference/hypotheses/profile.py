@@ -226,7 +226,7 @@ class _Copies:
         """l* - l(t) and its derivative, for the ``chosen`` copies (a mask)."""
         problem, point, value = self.problem, self.point.copy(), np.full(len(t), np.nan)
         point[chosen], value[chosen] = self._climb(self.point, t, chosen)
-        if problem.firth and problem.completely_separated:
+        if problem.is_penalised and problem.completely_separated:
             # Firth's objective then has a ridge for each way to lay the boundary against the rows. Before t is
             # taken to lie outside, the highest is sought from starts scattered about the estimate.
             distance = np.abs((t - self.estimate) / self.error)[:, None]
@@ -241,7 +241,7 @@ class _Copies:
         loss = problem.top - value
         if not problem.unbounded:
             # Only points inside the interval start the next climb, so that it keeps to a high ridge.
-            kept = chosen & ((2 * loss < self.quantile**2) | (not problem.firth))
+            kept = chosen & ((2 * loss < self.quantile**2) | (not problem.is_penalised))
             self.point[kept] = point[kept]
         everyone = np.ones(np.count_nonzero(chosen), dtype=bool)
         score = self._goal(chosen).evaluate(point[chosen], everyone, ~everyone).gradient

@@ -117,7 +117,7 @@ class Wald:
         return ChiSquare.wald(statistic, df, self.fit.variance)
 
     def _check(self, basis: Array, used: Array) -> None:
-        df, error_df = basis.shape[1], self.fit.variance.df
+        df, error_df = basis.shape[1], self.fit.variance.joint_df
         if (np.abs(self._unit_rows(self._infinite_directions)[:, used] @ basis) > ORTHOGONAL).any():
             raise UntestableError(
                 "infinite coefficient", df, 'Fit with method="auto", which keeps them finite.'
