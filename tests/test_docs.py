@@ -144,7 +144,8 @@ def docstring_faults(item):
     entries = sections.get("Parameters", "") + (sections.get("Attributes", "") if is_dataclass(item) else "")
     named = re.findall(r"\w+", " ".join(re.findall(r"^[^\s:][^:\n]*", entries, re.MULTILINE)))
     parameters = () if item in RETURNED else inspect.signature(item).parameters
-    faults += [f"the parameter {name}" for name in parameters if name not in ("self", *named)]
+    public = [name for name in parameters if name != "self" and not name.startswith("_")]
+    faults += [f"the parameter {name}" for name in public if name not in named]
     return faults if ">>>" in sections.get("Examples", "") else [*faults, "an example"]
 
 

@@ -28,6 +28,10 @@ class Covariance(ABC):
     def variances(self) -> Array:
         """Its diagonal."""
 
+    def standard_errors(self) -> Array:
+        """The roots of the variances, which only rounding can make negative."""
+        return np.sqrt(np.maximum(self.variances(), 0))
+
     @abstractmethod
     def propagate(self, jacobian: Array) -> "Factored":
         """The covariance of J times the values."""
@@ -67,12 +71,15 @@ class Factored(Covariance):
 
 @dataclass(frozen=True, eq=False)
 class Diagonal(Covariance):
-    """Only the variances, of values too many for their covariances to be kept."""
+    """Only the standard errors, of values too many for their covariances to be kept."""
 
-    diagonal: Array
+    std_err: Array
 
     def variances(self) -> Array:
-        return self.diagonal
+        return self.std_err**2
+
+    def standard_errors(self) -> Array:
+        return self.std_err
 
     def propagate(self, jacobian: Array) -> NoReturn:
         raise NotAvailableError("The covariances between these estimates were not kept.")
@@ -96,12 +103,16 @@ class Estimates:
 
     def with_variances(self, value: Array, variances: Array) -> "Estimates":
         """The same for a function whose Jacobian is too large to hold, and has already given the variances."""
-        return replace(self, value=value, covariance=Diagonal(variances))
+        return self.with_errors(value, np.sqrt(np.maximum(variances, 0)))
+
+    def with_errors(self, value: Array, std_err: Array) -> "Estimates":
+        """Likewise, given the standard errors."""
+        return replace(self, value=value, covariance=Diagonal(std_err))
 
     @cached_property
     def std_err(self) -> Array:
         """The standard errors."""
-        return np.sqrt(np.maximum(self.covariance.variances(), 0)).reshape(self.value.shape)
+        return self.covariance.standard_errors().reshape(self.value.shape)
 
     @property
     def statistic(self) -> Array:
@@ -125,7 +136,7 @@ class Estimates:
         """For estimates of log-probabilities: limits of the probabilities, symmetric in their logits."""
         rest = np.maximum(-np.expm1(self.value), np.finfo(float).tiny)
         with np.errstate(over="ignore"):
-            logits = self.with_variances(self.value - np.log(rest), (self.std_err / rest) ** 2)
+            logits = self.with_errors(self.value - np.log(rest), self.std_err / rest)
         return expit(logits.conf_int(alpha))
 
     def wald_statistic(self) -> float:

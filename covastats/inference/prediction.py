@@ -64,8 +64,8 @@ def log_probabilities(fit: Fit, targets: Targets, x: Matrix, nonestimable: Nones
     return out
 
 
-def log_variances(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
-    """Targets by rows: the variance of log q, with aliased coefficients taken as zero."""
+def log_errors(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
+    """Targets by rows: the standard error of log q, with aliased coefficients taken as zero."""
     fit, pieces = fitted.fit, fitted.covariance.pieces(targets.sides != 0)
     out = np.full((len(targets), x.shape[0]), np.nan)
     if pieces is None or not x.shape[0]:
@@ -76,7 +76,7 @@ def log_variances(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
         variances = _block_variances(targets, pieces, z, targets.at(project(z, fit.solution.coef)).residuals)
         if estimability:
             variances[targets.stages @ estimability.by_row(estimability.loadings(z))[INFINITE]] = np.nan
-        out[:, rows] = variances
+        out[:, rows] = np.sqrt(np.maximum(variances, 0))
 
     # Blocks may outgrow the cache, since each one must also read the whole covariance.
     widest = max(len(piece.vectors) for piece in pieces)

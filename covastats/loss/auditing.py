@@ -1,10 +1,6 @@
-"""Any classifier's log-loss on observed labels, and its calibration, split exactly by stage.
+"""Any classifier's log-loss on observed labels, and its calibration, split exactly by stage."""
 
-A calibration curve is observed frequency against predicted probability. Each branch has one, and a many-way stage
-has one more, of confidence: that of whichever branch is the most probable in each row.
-"""
-
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -19,17 +15,16 @@ from covastats.errors import DataError
 from covastats.kernels.divergence import (
     HITS,
     PREDICTED,
-    ROWS,
     SUM_HH,
     SUM_WH,
     SUM_WW,
-    UNITS,
     WEIGHT,
 )
+from covastats.loss.calibration import CalibrationCurves
 from covastats.loss.results import Audit, mean_estimates
 from covastats.loss.stages import LogLoss, Vertices, conditional, stage_index
 from covastats.loss.tables import ClassTable, locate_labels, read_sample, shared_index
-from covastats.sample.means import Moments, Units, sum_over_units, variance_of_mean
+from covastats.sample.means import Moments, Units, sum_over_units
 from covastats.sample.sample import SampleSummary
 from covastats.tables import is_lazy
 from covastats.tree import Tree
@@ -287,6 +282,7 @@ class AuditSums:
         share = vertices.branch_totals(self.counts[1]) / self.moments.weight
         weight = vertices.by_stage(share)
         entropy = vertices.by_stage(entr(share)) - entr(weight)
+        curves = CalibrationCurves(self.bins, vertices, self.tree, self.moments.n_units)
         columns = {
             "weight": weight,
             "rows": as_counts(vertices.by_stage(vertices.branch_totals(self.counts[0]))),
@@ -294,7 +290,7 @@ class AuditSums:
             "contribution": mean[0, :-1],
             "std_err": std_err[0, :-1],
             "information_gain": conditional(entropy - mean[0, :-1], weight),
-            "calibration_error": _calibration_error(self.bins, vertices),
+            "calibration_error": curves.errors(),
         }
         paired = len(mean) > 1
         if paired:
@@ -307,51 +303,8 @@ class AuditSums:
             tree=self.tree,
             nobs=as_count(self.counts[0].sum()),
             stages=pd.DataFrame(columns, stage_index(self.tree), copy=False),
-            calibration=_calibration_table(self.bins, vertices, self.tree, self.moments.n_units),
-            confidence=_confidence_table(self.bins, self.tree, self.moments.n_units),
+            _curves=curves,
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
             n_dropped=self.sample.n_dropped,
         )
-
-
-def _calibration_error(bins: Array, vertices: Vertices) -> Array:
-    """By stage, the largest over its curves of the mean over rows of |observed - predicted| in the row's bin.
-
-    A mean over the branches would vanish as they grow, since most are then improbable in any one row, and a
-    sum would gather the noise of them all. Confidence alone would miss a bias toward one branch.
-    """
-    gap = np.abs(bins[..., HITS] - bins[..., PREDICTED]).sum(axis=1)
-    error = conditional(gap, bins[..., WEIGHT].sum(axis=1))
-    worst_branch = np.maximum.reduceat(error[vertices.child], vertices.first[:-1])
-    return np.maximum(worst_branch, error[-vertices.n_stages :])
-
-
-def _calibration_table(bins: Array, vertices: Vertices, tree: Tree, n_units: float) -> pd.DataFrame:
-    """One row for each occupied bin of each branch's curve."""
-    names = [name for stage in range(vertices.n_stages) for name in tree.branch_names(stage)]
-    stages = [tree.stage_names[stage] for stage in vertices.parent[vertices.child]]
-    return _occupied_bins(bins[vertices.child], {"stage": stages, "branch": names}, n_units)
-
-
-def _confidence_table(bins: Array, tree: Tree, n_units: float) -> pd.DataFrame:
-    """One row for each occupied bin of each many-way stage's curve of confidence."""
-    return _occupied_bins(bins[-len(tree.nodes) :], {"stage": tree.stage_names}, n_units)
-
-
-def _occupied_bins(bins: Array, names: Mapping[str, Sequence[str]], n_units: float) -> pd.DataFrame:
-    """``names`` has columns that label the curves. ``std_err`` is that of ``observed``; one unit has none."""
-    curve, cell = np.nonzero(bins[..., WEIGHT])
-    sums = bins[curve, cell].T
-    observed = sums[HITS] / sums[WEIGHT]
-    squares = np.maximum(sums[SUM_HH] - 2 * observed * sums[SUM_WH] + observed**2 * sums[SUM_WW], 0.0)
-    variance = variance_of_mean(squares, sums[WEIGHT], n_units)
-    columns = {
-        **{column: [labels[position] for position in curve.tolist()] for column, labels in names.items()},
-        "bin": cell,
-        "rows": as_counts(sums[ROWS]),
-        "predicted": sums[PREDICTED] / sums[WEIGHT],
-        "observed": observed,
-        "std_err": np.where(sums[UNITS] > 1, np.sqrt(variance), np.nan),
-    }
-    return pd.DataFrame(columns, copy=False)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from covastats.errors import check_option
 from covastats.formatting import count, plain, plain_table, with_error
 from covastats.hooks import Reportable
 from covastats.inference.estimates import Diagonal, Estimates
+from covastats.loss.calibration import CalibrationCurves
 from covastats.sample.means import Moments
 from covastats.tree import Tree
 
@@ -18,7 +20,7 @@ from covastats.tree import Tree
 def mean_estimates(moments: Moments, *, exact: bool = False) -> Estimates:
     """The means with their errors, which are zero if they are ``exact``: taken over a whole population."""
     mean = moments.mean
-    return Estimates(mean, Diagonal(np.zeros_like(mean) if exact else moments.variance))
+    return Estimates(mean, Diagonal(np.zeros_like(mean) if exact else np.sqrt(moments.variance)))
 
 
 class _Printed(Reportable, ABC):
@@ -146,11 +148,20 @@ class Audit(_Printed):
     tree: Tree
     nobs: float
     stages: pd.DataFrame
-    calibration: pd.DataFrame
-    confidence: pd.DataFrame
+    _curves: CalibrationCurves
     difference: float | None = None
     difference_std_err: float | None = None
     n_dropped: int = 0
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """Each branch's calibration curve."""
+        return self._curves.of_branches()
+
+    @cached_property
+    def confidence(self) -> pd.DataFrame:
+        """Each many-way stage's curve for its most probable branch."""
+        return self._curves.of_confidence()
 
     def summary(self) -> str:
         """The result as text, which is also how it prints.

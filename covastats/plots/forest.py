@@ -22,8 +22,8 @@ _BEYOND_TWO_ERRORS = 2 * ndtr(-2)
 def two_errors(estimate: Any, std_err: Any) -> dict[str, Array]:
     """The columns that ``forest`` needs, for Wald intervals of two standard errors each way."""
     value, error = np.asarray(estimate, dtype=float), np.asarray(std_err, dtype=float)
-    variances = np.where(np.isfinite(error), error**2, np.nan)
-    low, high = Estimates(value, Diagonal(variances)).conf_int(_BEYOND_TWO_ERRORS)
+    error = np.where(np.isfinite(error), error, np.nan)
+    low, high = Estimates(value, Diagonal(error)).conf_int(_BEYOND_TWO_ERRORS)
     return {"estimate": value, "conf_low": low, "conf_high": high}
 
 

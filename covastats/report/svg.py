@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import RendererSVG
-from matplotlib.colors import same_color, to_hex
+from matplotlib.colors import to_hex, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
@@ -213,8 +213,9 @@ def _replace_user_style(figure: Figure) -> None:
 def _restore_defaults(artist: Artist) -> None:
     for kind, properties in _INHERITED.items():
         for name, key in properties.items() if isinstance(artist, kind) else ():
-            if getattr(artist, f"get_{name}")() == matplotlib.rcParams[key]:
-                artist.set(**{name: matplotlib.rcParamsDefault[key]})
+            setting, default = matplotlib.rcParams[key], matplotlib.rcParamsDefault[key]
+            if setting != default and getattr(artist, f"get_{name}")() == setting:
+                artist.set(**{name: default})
 
 
 def _restyle(text: Text) -> None:
@@ -222,10 +223,10 @@ def _restyle(text: Text) -> None:
     text.set_usetex(False)
     if text.get_fontfamily()[: len(settings["font.family"])] == settings["font.family"]:
         text.set_fontfamily(DEFAULT_FAMILY)
-    if same_color(text.get_color(), settings["text.color"]):
+    if to_rgba(text.get_color()) == to_rgba(settings["text.color"]):
         text.set_color("black")
-    title_size = FontProperties(size=settings["axes.titlesize"]).get_size()
-    if text.axes is not None and text is text.axes.title and text.get_fontsize() == title_size:
+    is_title = text.axes is not None and text is text.axes.title
+    if is_title and text.get_fontsize() == FontProperties(size=settings["axes.titlesize"]).get_size():
         text.set_fontsize(_TITLE_SIZE)
     elif text.get_fontsize() == settings["font.size"]:
         text.set_fontsize(FONT_SIZE)

@@ -369,9 +369,7 @@ def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> p
         np.minimum(averages.value.ravel(), 1), averages.variance.ravel()
     )
     positive = np.maximum(prob.value, np.finfo(float).tiny)
-    low, high = prob.with_variances(np.log(positive), (prob.std_err / positive) ** 2).probability_limits(
-        alpha
-    )
+    low, high = prob.with_errors(np.log(positive), prob.std_err / positive).probability_limits(alpha)
     frame = pd.DataFrame(
         {**labels, "estimate": prob.value, "std_err": prob.std_err, "conf_low": low, "conf_high": high}
     )

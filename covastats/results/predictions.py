@@ -14,7 +14,7 @@ from covastats.design.encoder import Encoded
 from covastats.inference.estimability import Nonestimable, check_nonestimable, warn_nonestimable
 from covastats.inference.estimates import Estimates
 from covastats.inference.fit import Fit, Fitted
-from covastats.inference.prediction import class_probabilities, log_probabilities, log_variances
+from covastats.inference.prediction import class_probabilities, log_errors, log_probabilities
 from covastats.inference.targets import Of, target_labels, targets_of
 from covastats.tables import is_lazy
 
@@ -58,8 +58,8 @@ class ProbabilityTable:
 
     @cached_property
     def _logs(self) -> Estimates:
-        variances = log_variances(self._fitted, self._targets, self._encoded.matrix)
-        return self._fitted.estimates.with_variances(self._log_prob, variances)
+        errors = log_errors(self._fitted, self._targets, self._encoded.matrix)
+        return self._fitted.estimates.with_errors(self._log_prob, errors)
 
     def _wide(self, values: Array) -> pd.DataFrame:
         values = in_place(values.T, self._encoded)

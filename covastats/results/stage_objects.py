@@ -74,7 +74,7 @@ class _StageInference:
     def __init__(self, fitted: Fitted, stage: int) -> None:
         fit, whole = fitted.fit, fitted.coefficients
         self._own = (..., fit.structure.vectors[stage], fit.solution.fits[stage].estimated)
-        self._wald = whole.with_variances(whole.value[self._own], whole.std_err[self._own] ** 2)
+        self._wald = whole.with_errors(whole.value[self._own], whole.std_err[self._own])
         self._is_profiled = fitted.profiles is not None and bool(fitted.profiles.wanted[self._own].any())
         self._fitted = fitted if self._is_profiled else None
         self._limits: dict[float, Array] = {}

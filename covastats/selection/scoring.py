@@ -132,7 +132,8 @@ class Scores(dict[Split, float]):
     def __init__(self, model: COVA, criterion: Criterion, folds: Folds, done: Callable[[int], Any]) -> None:
         """Score the observations of ``folds``: the model's own, or a resample of them."""
         dataset = model.dataset.in_memory()
-        is_all = (folds.counts_by_row(len(dataset.sample)) == dataset.sample.counts).all()
+        counts = dataset.sample.freq_weights
+        is_all = (folds.counts_by_row(len(dataset.sample)) == (1 if counts is None else counts)).all()
         rows = (
             model.rows
             if is_all

@@ -30,8 +30,9 @@ _NUMERIC: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.flo
 
 
 def _tree_to_fit(given: Any, target: Target, *, by_stage: bool = False) -> FittedTree:
-    used = set(target.distinct(weighted=True))
-    return tree_to_fit(Tree.coerce(given), target.distinct(), used, by_stage=by_stage)
+    labels = target.distinct()
+    used = labels if target.weights is None else target.distinct(weighted=True)
+    return tree_to_fit(Tree.coerce(given), labels, set(used), by_stage=by_stage)
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, ABC):

@@ -52,8 +52,9 @@ class Target:
         """Rows pair by position, as everywhere in scikit-learn. One weight stands for every row."""
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
-        # Sorting every row's text is slow. Labels that never repeat would draw a warning.
-        check_classification_targets(np.repeat(pd.unique(labels), 3))
+        if labels.dtype.kind not in "biu":
+            # Sorting every row's text is slow. Labels that never repeat would draw a warning.
+            check_classification_targets(np.repeat(pd.unique(labels), 3))
         is_categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
         response = pd.Categorical(y) if is_categorical else labels
         if sample_weight is None:
@@ -187,6 +188,8 @@ def _relabelled(tree: Tree, label_map: LabelMap) -> FittedTree:
     """The tree of the leaves that are mapped, under their new labels. A node left with one branch goes."""
     # A name that is a numeral could be taken for a code.
     taken = {str(label) for label in label_map.values()}
+    if all(label_map.get(leaf) == leaf and str(leaf) in taken for leaf in tree.leaves):
+        return FittedTree(tree, tuple(range(len(tree.nodes))))
     nested: dict[int, Any] = {}
     origins = []
     for stage, node in reversed(list(enumerate(tree.nodes))):

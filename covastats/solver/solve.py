@@ -112,9 +112,9 @@ def solve(rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None
             ranks = _ranks(likelihood, allowed, penalty)
             theta = None if start is None else parameters_of(start, batch)
             found = _estimates(likelihood, ranks, penalty, theta)
-            for place, (problem, rank, estimate) in enumerate(zip(batch.problems, ranks, found, strict=True)):
+            for problem, rank, estimate in zip(batch.problems, ranks, found, strict=True):
                 problems[problem] = estimate
-                own = _stage_fits(likelihood.part([place]), rank, estimate)
+                own = _stage_fits(likelihood, rank, estimate)
                 fits.update(zip(stages.problems[problem], own, strict=True))
     n_params = sum(int(problem.free.sum()) for problem in problems.values())
     return Solution(
@@ -175,6 +175,8 @@ def _estimates(
 ) -> list[ProblemFit]:
     """Problems on the design's own columns share their passes. Each whitened one has passes of its own."""
     free = np.tile([rank.estimated for rank in ranks], likelihood.branching.n_free)
+    if all(rank.whitening is None for rank in ranks):
+        return penalty.estimate(likelihood, free, None if start is None else start * free)
     found = {
         p: _whitened_estimate(likelihood.part([p]), free[[p]], rank.whitening, penalty)
         for p, rank in enumerate(ranks)
@@ -205,7 +207,7 @@ def _whitened_estimate(
 
 
 def _stage_fits(likelihood: Likelihood, rank: Rank, estimate: ProblemFit) -> Iterator[StageFit]:
-    """What one problem's estimate means for each of its stages."""
+    """What the estimate of one of a batch's problems means for each of its stages."""
     layout, rows = likelihood.layout, likelihood.rows
     estimate = _in_working_coordinates(layout, estimate)
     parameters = layout.expand(np.arange(likelihood.n_parameters)[None])
@@ -217,12 +219,14 @@ def _stage_fits(likelihood: Likelihood, rank: Rank, estimate: ProblemFit) -> Ite
     null_space = _without_rounding(rank.null_space, likelihood.max_abs[: len(rank.estimated)])
     for own, loglik in zip(parameters, logliks, strict=True):
         its_null_space = null_space[:, own[0]]
+        if len(its_null_space):
+            its_null_space = its_null_space[its_null_space.any(axis=1)]
         fit = StageFit(
             estimate.theta[own],
             estimate.estimator,
             loglik,
             rank.estimated[own[0]],
-            its_null_space[its_null_space.any(axis=1)],
+            its_null_space,
             estimate.converged,
             estimate.passes,
             estimate.penalized_loglik,
