@@ -429,6 +429,7 @@ def _no_columns(n_stages: int) -> tuple[Array, Array]:
 
 def _matched(tree: Tree, labels: tuple[Any, ...], source: str) -> tuple[tuple[Any, ...], Tree]:
     """The labels that are classes, and the tree on those."""
+    tree = tree.respelled(labels, source)
     if any(str(label) == tree.nodes[0].name for label in labels):
         raise TreeError(
             f"The label {tree.nodes[0].name!r} names the root of the tree, so its rows would enter no stage. "

@@ -20,6 +20,7 @@ from covastats.inference.fit import Fit
 from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
 from covastats.tree import Tree
+from covastats.tree.newick import with_spaces
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,11 @@ def _classes(response: Any, header: Sequence[str], args: Namespace) -> list[Hash
 
 
 def _locate(prefix: str, classes: Sequence[Hashable], header: Sequence[str]) -> dict[Hashable, str]:
-    columns = {likeness(name): name for name in header} | {name: name for name in header}
-    names = {
-        label: columns.get(f"{prefix}{label}") or columns.get(likeness(f"{prefix}{label}"), "")
-        for label in classes
-    }
+    """Each class's column: the one of its exact name, or else one that differs in case, spaces or underscores."""
+    names = dict.fromkeys(classes, "")
+    for spell in (str, likeness, lambda name: likeness(with_spaces(name))):
+        columns = {spell(name): name for name in header}
+        names = {label: name or columns.get(spell(f"{prefix}{label}"), "") for label, name in names.items()}
     if lacking := [label for label, name in names.items() if not name]:
         raise DataError(
             f"There is no column {f'{prefix}{lacking[0]}'!r} for the probability of class {listing(lacking[:1])}. "

@@ -17,8 +17,9 @@ from covastats.kernels.divergence import Cells
 from covastats.sample.sample import Sample, read_weights
 from covastats.tables import Table, refuse_lazy, take
 from covastats.tree import Tree
+from covastats.tree.matching import spellings
+from covastats.tree.newick import with_spaces
 from covastats.tree.notations import leaf
-from covastats.tree.tree import spellings
 
 Labels = tuple[Any, ...]
 
@@ -269,7 +270,7 @@ def locate_labels(
         elif classes is None:
             order = sorted_labels(order)
         matched = matched if order == matched.leaves else Tree.chain(order)
-    return matched, tables, _vertices(seen, matched)[codes]
+    return matched, tables, _vertices(seen, matched.respelled(seen, "y"))[codes]
 
 
 def _bare_columns(seen: list[Any], categories: list[Any], tree: Tree | None, width: int) -> Labels | None:
@@ -277,7 +278,18 @@ def _bare_columns(seen: list[Any], categories: list[Any], tree: Tree | None, wid
     if tree is None:
         return sorted_labels(categories if len(categories) == width else seen)
     is_text = all(isinstance(label, str) for label in (*seen, *tree.leaves))
-    return sorted_labels(tree.leaves) if is_text else None
+    if not is_text:
+        return None
+    spelled = tree.respelled([*seen, *categories], "y")
+    order = sorted_labels(spelled.leaves)
+    if spelled is not tree:
+        known = {*seen, *categories}
+        if list(order) != sorted(order, key=lambda label: label if label in known else with_spaces(label)):
+            raise DataError(
+                "The columns' order depends on whether the tree's underscores stand for spaces in classes "
+                "that y lacks. Name the columns with classes= or a DataFrame."
+            )
+    return order
 
 
 def _vertices(seen: list[Any], tree: Tree) -> Array:

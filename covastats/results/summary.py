@@ -1,6 +1,6 @@
 """What a summary says: the whole fit, the tree, then each stage."""
 
-import textwrap
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import isnan
@@ -20,6 +20,8 @@ from covastats.results.tables import stage_table
 from covastats.tree import Tree
 
 _MOST_LINES_DRAWN = 80
+# A line ends at punctuation if it can, since a break at a label's space would lose that space.
+_NEWICK_LINE = re.compile(rf".{{0,{WIDTH - 1}}}[,);]|.{{1,{WIDTH}}}")
 _ESTIMATE = partial(fixed, decimals=4)
 
 
@@ -73,7 +75,7 @@ def _tree(tree: Tree) -> Drawing:
         if _is_alphabetical_chain(tree):
             lines.append("This chain is alphabetical. If the classes have another order, give it or a tree.")
         return Drawing("Class tree ([i] is stage i)", lines)
-    return Drawing("Class tree (Newick)", textwrap.wrap(tree.to_newick(), WIDTH, break_on_hyphens=False))
+    return Drawing("Class tree (Newick)", _NEWICK_LINE.findall(tree.to_newick()))
 
 
 def _is_alphabetical_chain(tree: Tree) -> bool:

@@ -224,7 +224,8 @@ def _tree_to_split_by(candidates: Mapping[Any, Candidate], given: Any) -> Tree:
     trees = [model.tree for model in models if model.structure.is_hierarchical]
     if given is None:
         given = trees[0] if trees else Tree.chain(models[0].classes)
-    tree = Tree.coerce(given).match(models[0].classes, "the models")
+    tree = Tree.coerce(given).respelled(models[0].dataset.labels, "the models")
+    tree = tree.match(models[0].classes, "the models")
     for model in models:
         for label in set(model.dataset.labels) - set(model.classes):
             if _below(tree, label) != _below(model.tree, label):

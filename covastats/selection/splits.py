@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from covastats.errors import TreeError, listing
 from covastats.tree import Tree
-from covastats.tree.tree import spellings
+from covastats.tree.matching import spellings
 
 Split: TypeAlias = tuple[int, int]
 Splits: TypeAlias = frozenset[Split]

@@ -22,7 +22,9 @@ from covastats.errors import TreeError, listing
 from covastats.sample.sample import read_weights
 from covastats.tables import Table
 from covastats.tree import Tree
-from covastats.tree.tree import numbered_apart, spellings
+from covastats.tree.matching import spellings
+from covastats.tree.newick import with_spaces
+from covastats.tree.tree import numbered_apart
 
 # From here on every float is a whole number, whatever it was meant to be.
 _LARGEST_COUNT = 2.0**53
@@ -134,6 +136,7 @@ def tree_to_fit(tree: Tree, labels: Sequence[Any], used: Collection[Any], *, by_
     Every way to read the labels must give the same splits and, if options are given ``by_stage``, from the
     same stages. A tree that suits no reading comes back as it is, for the model to refuse.
     """
+    tree = tree.respelled(used, "y")
     found = None
     for label_map in _label_maps(tree, labels, used):
         fitted = _relabelled(tree, {leaf: label for leaf, label in label_map.items() if label in used})
@@ -175,10 +178,12 @@ def _as_own_labels(tree: Tree, used: Collection[Any]) -> LabelMap | None:
 
 
 def _sorted_orders(leaves: Sequence[Any]) -> set[tuple[Any, ...]]:
-    """How the user's labels may sort. Newick holds only text, so its numerals may stand for numbers."""
+    """How the user's labels may sort. In Newick, numerals may stand for numbers and underscores for spaces."""
     orders = set()
     with suppress(TypeError):
         orders.add(tuple(sorted(leaves)))
+    with suppress(TypeError):
+        orders.add(tuple(sorted(leaves, key=with_spaces)))
     with suppress(TypeError, ValueError):
         orders.add(tuple(sorted(leaves, key=float)))
     return orders
@@ -226,7 +231,11 @@ def _ambiguous(tree: Tree, labels: Sequence[Any]) -> TreeError:
             f"{start}, and they do not show which class is missing. Use stratified folds with every class in "
             "each training set, or a tree of just these classes."
         )
+    cause = (
+        "labels sort one way with underscores and another with the spaces that those may stand for"
+        if any("_" in str(leaf) for leaf in tree.leaves)
+        else "numerals sort one way as text and another as numbers"
+    )
     return TreeError(
-        f"{start}, and numerals sort one way as text and another as numbers. Make y whole numbers, and give "
-        "the tree as nested tuples of those numbers."
+        f"{start}, and {cause}. Make y whole numbers, and give the tree as nested tuples of those numbers."
     )

@@ -4,6 +4,7 @@ A file whose checksum fits may still hold anything, so any step here may fail as
 """
 
 import ast
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,7 @@ from covastats.storage.schema import SavedModel
 
 # Besides comparisons, what gives booleans or integers from floats.
 _DISCRETE_FUNCTIONS = ("where", "isin", "digitize", "logical_")
+_QUOTED_OR_BARE = re.compile(r"'[^']*'|([^(),;']+)")
 _NUMPY_TYPES = ast.keyword("dtype", ast.Constant(None))
 
 
@@ -27,6 +29,8 @@ def read_format_1(model: Any) -> SavedModel:
     """The record of a model of format 1, whose JSON is changed in place."""
     model["sample"] = _migrate_sample(model["sample"])
     model["variance"] = {"name": model["options"].pop("cov_type"), "settings": {}}
+    if model["tree"] is not None:
+        model["tree"]["newick"] = _quote_labels(model["tree"]["newick"])
     _migrate_estimates(model["estimates"])
     if model["leverage"] is not None:
         _migrate_estimates(model["leverage"]["start"])
@@ -52,6 +56,11 @@ def _migrate_sample(sample: dict[str, Any]) -> dict[str, Any]:
         "cluster_name": clusters["name"],
         "n_clusters": clusters["count"],
     }
+
+
+def _quote_labels(newick: str) -> str:
+    """Whatever stood bare was a label as it stood, even a number after a bracket or a word in double quotes."""
+    return _QUOTED_OR_BARE.sub(lambda found: f"'{found[1]}'" if found[1] else found[0], newick)
 
 
 def _migrate_estimates(estimates: dict[str, Any]) -> None:

@@ -1,10 +1,9 @@
-"""The ways to write a tree down: nested tuples, Newick text, and a table of ranks.
+"""The ways to write a tree down: nested tuples and a table of ranks. ``newick`` has Newick text.
 
 Each is read as a flat sequence of tokens, from which the nodes are built. Nothing that handles those recurses, so
 a tree's depth is bounded only by the number of classes.
 """
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,11 +16,6 @@ import pandas as pd
 from covastats.errors import TooLargeError, TreeError, listing
 from covastats.limits import MAX_CLASSES
 
-_SKIPPED = re.compile(r"(?:\s|\[[^\[\]]*\])*")
-_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
-_BARE = re.compile(r"[^(),;:\[\]'][^(),;:\[\]]*")
-_LENGTH = re.compile(r":\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_NEEDS_QUOTES = re.compile(r"[(),;:\[\]'\s]|^$")
 Lineage = tuple[Any, ...]
 
 
@@ -95,10 +89,7 @@ def checked_tree(source: Iterable[Token]) -> tuple[tuple[Token, ...], tuple[Any,
             unfinished.append((index, [], []))
         else:
             leaves.append(token.label)
-        if max(len(leaves), len(unfinished)) > MAX_CLASSES:
-            raise TooLargeError(
-                f"The tree has more than {MAX_CLASSES:,} classes or levels, which is the limit."
-            )
+        check_size(max(len(leaves), len(unfinished)))
     if not nodes:
         raise TreeError(f"A tree needs two or more classes, but got {listing(leaves) or 'none'}.")
     for keys in (leaves, [str(label) for label in leaves]):
@@ -108,6 +99,12 @@ def checked_tree(source: Iterable[Token]) -> tuple[tuple[Token, ...], tuple[Any,
     if repeated := [name for name, uses in Counter([*names, *map(str, leaves)]).items() if uses > 1]:
         raise TreeError(f"The node name {listing(repeated)} is also that of another node or of a class.")
     return tuple(tokens), tuple(leaves), tuple(nodes[index] for index in range(len(nodes)))
+
+
+def check_size(size: int) -> None:
+    """Refuse a tree with this many classes or levels, if they are too many."""
+    if size > MAX_CLASSES:
+        raise TooLargeError(f"The tree has more than {MAX_CLASSES:,} classes or levels, which is the limit.")
 
 
 def leaf(label: Any) -> Leaf:
@@ -154,95 +151,6 @@ def balanced(labels: Sequence[Any]) -> Any:
         return labels[0] if labels else ()
     half = (len(labels) + 1) // 2
     return balanced(labels[:half]), balanced(labels[half:])
-
-
-class _Scanner:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.position = 0
-
-    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        self.skip()
-        found = pattern.match(self.text, self.position)
-        if found:
-            self.position = found.end()
-        return found
-
-    def skip(self) -> None:
-        if skipped := _SKIPPED.match(self.text, self.position):
-            self.position = skipped.end()
-
-    def take(self, mark: str) -> bool:
-        self.skip()
-        found = self.text.startswith(mark, self.position)
-        self.position += found
-        return found
-
-    def label(self) -> str | None:
-        label = None
-        if quoted := self.match(_QUOTED):
-            label = quoted[1].replace("''", "'")
-        elif bare := self.match(_BARE):
-            label = bare[0].rstrip()
-        self.match(_LENGTH)
-        return label
-
-    def error(self, expected: str) -> TreeError:
-        rest = self.text[self.position : self.position + 20]
-        found = f"{rest!r} at character {self.position + 1}" if rest else "the end of the text"
-        return TreeError(
-            f"Cannot read the tree: expected {expected}, found {found}. Write it like (a,(b,c)name), "
-            "with single quotes around a label that holds any of ( ) [ ] , ; :"
-        )
-
-
-def from_newick(text: str) -> Iterator[Token]:
-    """Tokens of a Newick text; the closing semicolon is optional.
-
-    Labels are text. One that holds punctuation goes in single quotes, with a quote inside it doubled.
-    Spaces and underscores inside a label are kept as typed. Branch lengths and [comments] are skipped.
-    """
-    if not isinstance(text, str):
-        raise TreeError(f"Tree.parse reads text, not {type(text).__name__}. Tree() takes nested tuples.")
-    scanner = _Scanner(text)
-    if not scanner.take("("):
-        raise scanner.error("'('")
-    yield Open()
-    depth = 1
-    while depth:
-        while scanner.take("("):
-            depth += 1
-            yield Open()
-        label = scanner.label()
-        if label is None:
-            raise scanner.error("a class or '('")
-        yield Leaf(label)
-        while depth and scanner.take(")"):
-            depth -= 1
-            yield Close(scanner.label())
-        if depth and not scanner.take(","):
-            raise scanner.error("',' or ')'")
-    scanner.take(";")
-    scanner.skip()
-    if scanner.position < len(text):
-        raise scanner.error("nothing after the last ')'")
-
-
-def write_newick(tokens: Iterable[Token]) -> str:
-    """The Newick text that ``from_newick`` reads back."""
-    parts: list[str] = []
-    for token in tokens:
-        if isinstance(token, Close):
-            parts.append(")" + ("" if token.name is None else _quote(token.name)))
-            continue
-        if parts and parts[-1] != "(":
-            parts.append(",")
-        parts.append("(" if isinstance(token, Open) else _quote(str(token.label)))
-    return "".join(parts) + ";"
-
-
-def _quote(label: str) -> str:
-    return "'" + label.replace("'", "''") + "'" if _NEEDS_QUOTES.search(label) else label
 
 
 def nested_from_table(table: Any, columns: Sequence[Hashable] | None) -> Any:

@@ -12,6 +12,8 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import TreeError, listing
+from covastats.tree.matching import mismatch, renamed, respellings, spellings
+from covastats.tree.newick import from_newick, with_spaces, write_newick
 from covastats.tree.notations import (
     Close,
     Leaf,
@@ -22,11 +24,9 @@ from covastats.tree.notations import (
     balanced,
     checked_tree,
     from_nested,
-    from_newick,
     leaf,
     leaves_of,
     nested_from_table,
-    write_newick,
 )
 
 
@@ -139,23 +139,28 @@ class Tree:
 
     @classmethod
     def parse(cls, text: str) -> "Tree":
-        """Read Newick text. Branch lengths and [comments] are skipped.
+        """Read one tree of Newick text.
+
+        Branch lengths, support values and [comments] are skipped, and a node with one child gives way to it.
 
         Parameters
         ----------
         text : str
-            A label that holds any of ``( ) [ ] , ; :`` goes in single quotes.
+            A label that holds any of ``( ) [ ] , ; :`` goes in single quotes. So does a node's name that is
+            a number, since a bare one is a support value.
 
         Returns
         -------
         Tree
-            Its labels are text, and match the data's by their text.
+            Its labels are text, and match the data's by their text, in which an underscore may be a space.
 
         Examples
         --------
         >>> import covastats as cs
         >>> cs.Tree.parse("(1, (2, 3)high)").leaves
         ('1', '2', '3')
+        >>> cs.Tree.parse("((a:0.1,b:0.2)95:0.1,((c),d)'2020':NA);").stage_names[0]
+        '{a, b} vs 2020'
         """
         return cls(Tokens(from_newick(text)))
 
@@ -337,30 +342,41 @@ class Tree:
         """
         return find_stage(key, self.stage_names, [node.name for node in self.nodes])
 
+    def respelled(self, labels: Iterable[Hashable], source: str = "the data") -> "Tree":
+        """This tree with its classes and nodes spelled as the labels are, where Newick's underscores part them.
+
+        Raises ``TreeError`` if that pairs two with one. ``source`` names where the labels come from.
+        """
+        own = [*map(str, self.leaves), *(node.name for node in self.nodes if node.name is not None)]
+        names = respellings(own, [label for label in labels if isinstance(label, str)], source)
+        if not names:
+            return self
+        return self._with_tokens(renamed(token, names) for token in self.tokens)
+
+    def _with_tokens(self, tokens: Iterable[Token]) -> "Tree":
+        tree = type(self)(Tokens(tokens))
+        return tree.as_searched(self.search) if self.searched else tree
+
     def match(self, classes: Iterable[Hashable], source: str = "the data") -> "Tree":
         """This tree with the given labels as its leaves, matched by value or else by text.
 
         Raises ``TreeError`` unless the two hold the same classes. ``source`` names the other side.
         """
         labels = [leaf(label).label for label in classes]
+        tree = self.respelled(labels, source)
         by_value = {label: label for label in labels}
         by_text = {text: label for label in labels for text in spellings(label)}
-        found = {item: by_value.get(item, by_text.get(str(item))) for item in self.leaves}
+        found = {item: by_value.get(item, by_text.get(str(item))) for item in tree.leaves}
         extra = [item for item, label in found.items() if label is None]
         used = set(found.values())
         lacking = [label for label in labels if label not in used]
-        problems = []
-        if lacking:
-            problems.append(f"The tree lacks class {listing(lacking)} of {source}.")
-        if extra:
-            problems.append(f"Class {listing(extra)} is in the tree but not in {source}.")
-        if problems:
-            raise TreeError(" ".join(problems) + " Each class must be in both, once.")
+        if lacking or extra:
+            raise mismatch(lacking, extra, source)
         if all(type(item) is type(label) and item == label for item, label in found.items()):
-            return self
-        tokens = [Leaf(found[token.label]) if isinstance(token, Leaf) else token for token in self.tokens]
-        matched = type(self)(Tokens(tokens))
-        return matched.as_searched(self.search) if self.searched else matched
+            return tree
+        return tree._with_tokens(
+            Leaf(found[token.label]) if isinstance(token, Leaf) else token for token in tree.tokens
+        )
 
     def leaf_positions(self, classes: Sequence[Hashable]) -> Array:
         """For each leaf in order, its position in ``classes``, which the tree must already match."""
@@ -430,13 +446,12 @@ def find_stage(key: Any, names: Sequence[str], aliases: Sequence[Any]) -> int:
         return names.index(key)
     elif key is not None and key in aliases:
         return aliases.index(key)
+    elif isinstance(key, str):
+        # The key may be spelled as in the tree that was given, before that took the data's spelling.
+        for texts in (names, aliases):
+            plain = [text and with_spaces(text) for text in texts]
+            if plain.count(with_spaces(key)) == 1:
+                return plain.index(with_spaces(key))
     raise TreeError(
         f"There is no stage {key!r}. Give a position below {len(names)} or one of {listing(names)}."
     )
-
-
-def spellings(label: Hashable) -> list[str]:
-    """How a label may be typed. A whole number is 1 or 1.0, as one gap turns a column of them to floats."""
-    text = str(label)
-    whole = type(label) is int or (isinstance(label, float) and text.endswith(".0"))
-    return [text, text.removesuffix(".0") if "." in text else f"{text}.0"] if whole else [text]

@@ -22,6 +22,10 @@ NAMES = ["plain", "rich", "leveraged"]
 FITS = FILES / "fits"
 TIDY = ["estimate", "std_err", "pvalue", "conf_low", "conf_high"]
 
+# Format 1 wrote most of these bare. Now they would be taken for support values, or lose their double quotes.
+NAMED = cs.Tree(
+    {"0.95": ({"NA": ("red_fox", "red fox")}, {"12": ('"q"', {"NoName": ("two\nlines", "it's")})})}
+)
 # The model, its formula, its keywords and those of the fit.
 RECIPES = {
     "firth": (cs.COVA, "y ~ x + only_p", {}, {}),
@@ -58,6 +62,8 @@ RECIPES = {
         {},
     ),
     "bare_powers": (cs.COVA, "y**2 ~ x + x**2 + np.log(z)^2:g", {"stage_formulas": {1: "x + z**3"}}, {}),
+    "carets": (cs.COVA, "I(a ^ (z > 1^2)) ~ I(x / (10^2)) + I(b ^ (k > 0)) + I(z * (k > 1 | b))", {}, {}),
+    "node_names": (cs.COVA, "animal ~ x", {"tree": NAMED}, {}),
 }
 
 
@@ -83,6 +89,10 @@ def test_a_fit_gives_the_numbers_that_it_gave(name, tmp_path):
         for results in (cs.load(path), cs.load(path, data=rows)):
             for key, table in numbers(results, rows).items():
                 np.testing.assert_allclose(table, expected[key], rtol=1e-7, atol=1e-10, err_msg=key)
+
+
+def test_a_tree_keeps_its_names():
+    assert cs.load(FITS / "node_names.json").tree == NAMED
 
 
 @pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
@@ -133,6 +143,7 @@ def write_fits():
     rows["k"] = np.maximum(rng.integers(-6, 7, n), 0)
     rows["site"] = rng.integers(20, size=n)
     rows["only_p"] = 1 * ((y == "p") & (rng.random(n) < 0.2))
+    rows["animal"] = rng.choice([*NAMED.leaves, "12"], n)
     rows.to_csv(FITS / "rows.csv", index=False)
     for name, (model, formula, keywords, options) in RECIPES.items():
         results = model.from_formula(formula, rows, **keywords).fit(**options)
