@@ -18,6 +18,7 @@ from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.writer import to_csv_text, write_csv_parts
 from covastats.formatting import count, plain_table
+from covastats.results.notes import order_cautions
 from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
 
@@ -36,10 +37,9 @@ def fit(args: Namespace, outputs: Outputs) -> str:
     if path := outputs.draft("save"):
         results.save(path)
     outputs.write_table("table", lambda: results.tidy(args.alpha, odds_ratios=args.odds_ratios))
-    sections = [
-        str(results.summary(args.alpha, args.odds_ratios)),
-        *_tests_and_effects(results, args, outputs),
-    ]
+    summary = results.summary(args.alpha, args.odds_ratios)
+    summary.cautions = order_cautions(fitted_of(results).fit, "use --order A,B,C or --tree")
+    sections = [str(summary), *_tests_and_effects(results, args, outputs)]
     outputs.write_report(results, args.title)
     return "\n\n".join(sections)
 

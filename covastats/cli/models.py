@@ -9,8 +9,9 @@ from typing import Any
 import covastats as cs
 from covastats.cli import inputs
 from covastats.cli.inputs import SEARCH, TreeChoice
+from covastats.design.dialects import advice
 from covastats.design.formula import formula_variables, parse_response, subtracted_columns
-from covastats.errors import CovastatsError
+from covastats.errors import CovastatsError, DataError
 from covastats.results.results import Results
 from covastats.tree import Tree
 
@@ -63,7 +64,11 @@ class ModelBuilder:
         for tree in trees:
             tree.add_to(request)
         not_in_dot = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]
-        return cls(args, inputs.read(args, request), tuple(dict.fromkeys(not_in_dot)))
+        data = _read(args, request)
+        for name in request.levels:
+            # Only so can a model tell an order that was asked for from one that the reader sorted.
+            data[name] = data[name].cat.as_ordered()
+        return cls(args, data, tuple(dict.fromkeys(not_in_dot)))
 
     def plain_cova(self, formula: str, choice: TreeChoice | None = None) -> "cs.COVA":
         """COVA with no options but the weights."""
@@ -129,6 +134,15 @@ class ModelBuilder:
         named = _variables([formula])
         unnamed = [name for name in self.not_in_dot if name not in named]
         return " - ".join([formula, *(name if name.isidentifier() else f"`{name}`" for name in unnamed)])
+
+
+def _read(args: Namespace, request: inputs.ColumnRequest) -> Any:
+    """The data. If a name that it lacks is R's or Stata's, such as TRUE or i.g, the error says what to write."""
+    try:
+        return inputs.read(args, request)
+    except DataError as error:
+        named = (name for name in request.columns if f"no column {name!r}" in str(error))
+        raise DataError(f"{error}{advice(next(named, ''))}") from error
 
 
 def _variables(formulas: Sequence[str], header: Sequence[str] | None = None) -> list[str]:

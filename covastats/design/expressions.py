@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from covastats.design.dialects import STRING_OR_BACKTICKS, advice
 from covastats.design.functions import (
     CONTRASTS,
     LIBRARY,
@@ -37,7 +38,12 @@ from covastats.design.transforms import SCALINGS
 from covastats.errors import DataError, TooLargeError
 from covastats.tables import Labels, Values, kind_of, to_pandas
 
-_STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+# A name, perhaps with dots, that is neither called nor a keyword argument, nor part of a string or of R's %in%.
+_NAME = re.compile(
+    rf"{STRING_OR_BACKTICKS.pattern}|%in%|(?<![\w.])(?P<name>[^\W\d][\w.]*+)(?!\s*(?:\(|=(?!=)))"
+)
+_BEFORE_OPERAND = "-+*/%^&|<>=,([~"
+_AFTER_OPERAND = re.compile(r"\s*(?:[-+*/%^&|<>=!,)\]]|\Z)")
 _COLUMN = "_column_{}"
 _CALL = "_call_with_state"
 _CALCULATE = "_calculate"
@@ -168,9 +174,8 @@ class Expression:
         except TooLargeError as error:
             raise TooLargeError(f"The term {self.text[:200]} has too many columns: {error}") from None
         except Exception as error:
-            raise DataError(
-                f"Cannot compute the term {self.text}: {type(error).__name__}: {error}"
-            ) from error
+            reason = f"{type(error).__name__}: {str(error).removesuffix('.')}"
+            raise DataError(f"Cannot compute the term {self.text}: {reason}.{advice(self.text)}") from error
 
 
 def _call_without_state(number: int, function: Any, /, *args: Any, **options: Any) -> Any:
@@ -212,9 +217,26 @@ def parse_code(text: str) -> tuple[ast.expr, dict[str, str]]:
         return f" {name} "
 
     try:
-        return ast.parse(_STRING_OR_BACKTICKS.sub(stand_in, text).strip(), mode="eval").body, quoted
+        return ast.parse(STRING_OR_BACKTICKS.sub(stand_in, text).strip(), mode="eval").body, quoted
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise DataError(f"Cannot read the term {text[:200]}: {error}") from error
+        reason = str(getattr(error, "msg", error)).removesuffix(".")
+        raise DataError(f"Cannot read the term {text[:200]}: {reason}.") from error
+
+
+def with_backticks(code: str) -> str:
+    """Code with backticks around the names that can only be columns, but that Python rejects: ``class``, ``x.1``."""
+
+    def quote(found: re.Match[str]) -> str:
+        name = found["name"]
+        if name is None or name in ("True", "False", "None"):
+            return found[0]
+        if all(part.isidentifier() and not iskeyword(part) for part in name.split(".")):
+            return name
+        before = code[: found.start()].rstrip()[-1:]
+        is_operand = before in _BEFORE_OPERAND and _AFTER_OPERAND.match(code, found.end())
+        return f"`{name}`" if is_operand else name
+
+    return _NAME.sub(quote, code)
 
 
 def unparse_code(tree: ast.expr, quoted: Mapping[str, str]) -> str:

@@ -10,6 +10,7 @@ hours over a short formula such as ``(a + b + ... + z)**15``. From the loosest b
     operand      a factor, 1, the dot, or a sum in brackets
 """
 
+import ast
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,15 @@ from typing import NoReturn, TypeAlias
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
-from covastats.design.expressions import Expression, Source, compile_expression, parse_code, unparse_code
+from covastats.design.dialects import advice
+from covastats.design.expressions import (
+    Expression,
+    Source,
+    compile_expression,
+    parse_code,
+    unparse_code,
+    with_backticks,
+)
 from covastats.design.functions import CONTRASTS
 from covastats.errors import DataError, TooLargeError
 from covastats.limits import MAX_COLUMNS
@@ -237,10 +246,10 @@ class _Parser:
 
 def _unreadable(formula: str, error: Exception) -> DataError:
     reason = str(error).partition("\n")[0].removesuffix(".")
-    return DataError(
-        f"Cannot read the formula {formula[:200]!r}: {reason}. Write it like 'y ~ a + b', "
-        "with `backticks` around a name that holds spaces or punctuation."
-    )
+    # An error of our own already names the term.
+    start = reason if isinstance(error, DataError) else f"Cannot read the formula {formula[:200]!r}: {reason}"
+    remedy = advice(formula) or " Write it like 'y ~ a + b'."
+    return DataError(f"{start}.{remedy} Put `backticks` around a name that holds spaces or punctuation.")
 
 
 def split_formula(formula: str) -> tuple[str, str]:
@@ -318,7 +327,7 @@ def _tokens(side: str) -> tuple[Token, ...]:
     try:
         for token in tokenize(side):
             if token.kind is token.Kind.PYTHON:
-                tokens.append(Source(unparse_code(*parse_code(token.token)), True))
+                tokens.append(Source(unparse_code(*parse_code(with_backticks(token.token))), True))
             elif token.kind is token.Kind.NAME:
                 tokens.append(Source(token.token, False))
             else:
@@ -334,6 +343,44 @@ def _parse(side: str, others: tuple[str, ...], intercept: bool) -> Terms:
         return expand(_tokens(side), others, intercept)
     except (SyntaxError, RecursionError) as error:
         raise _unreadable(side, error) from error
+
+
+def check_operators(formula: str) -> None:
+    """Refuse code that Python would compute, but not as R and Stata do.
+
+    This is for a formula as the user typed it. A saved model's terms keep the meaning that they were fitted with.
+    """
+    for side in split_formula(formula):
+        if not re.search(r"[\^&|]", side) or not _tokens(side):
+            continue
+        for token in tokenize(side):
+            if token.kind is token.Kind.PYTHON:
+                _check_code(token.token)
+
+
+def _check_code(code: str) -> None:
+    nodes = list(ast.walk(parse_code(with_backticks(code))[0]))
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise DataError(
+            f"In the term {code[:200]}, write ** for a power, as in I(x**2): Python's ^ is an exclusive or. "
+            "If you mean that, write np.logical_xor(a, b)."
+        )
+    if any(isinstance(node, ast.Compare) and _lacks_brackets(node) for node in nodes):
+        raise DataError(
+            f"In the term {code[:200]}, put each comparison in brackets, as in I((a > 0) & (b == 1)): "
+            "Python computes & and | before it compares."
+        )
+
+
+def _lacks_brackets(comparison: ast.Compare) -> bool:
+    """Whether & or | stands bare beside it. An operand in brackets starts after it does, and ends before."""
+    first, *middle, last = comparison.left, *comparison.comparators
+    bare = middle
+    if (first.lineno, first.col_offset) == (comparison.lineno, comparison.col_offset):
+        bare.append(first)
+    if (last.end_lineno, last.end_col_offset) == (comparison.end_lineno, comparison.end_col_offset):
+        bare.append(last)
+    return any(isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr) for node in bare)
 
 
 def _expressions(formula: str, columns: Iterable[str] | None) -> tuple[list[Expression], list[Expression]]:

@@ -4,7 +4,8 @@ All of them work row by row, once their parameters are learned, and none reaches
 
 Arithmetic gives the numbers that it would on paper. NumPy adds booleans as a logical OR, takes their logarithms
 in half precision, and lets integers overflow without a word. Here booleans count as 0 and 1, an integer too
-large for its type becomes a float, and ``&``, ``|``, ``^`` and ``~`` read a count as true unless it is 0.
+large for its type becomes a float, and ``&``, ``|`` and ``~`` read a number as true unless it is 0. Only a saved
+model's terms can hold ``^``.
 """
 
 import ast
@@ -19,6 +20,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from covastats.design.transforms import bs, cc, cr, poly
+from covastats.formatting import count
 from covastats.limits import MAX_BASIS_FUNCTIONS
 
 # For each operator: Python's function, and the NumPy function that it stands for on arrays.
@@ -75,14 +77,14 @@ MODULES = ("np", "numpy", "contr")
 
 # With the most arguments that each takes: one more would be the array to overwrite.
 _NUMPY = {
-    name: count
-    for count, names in {
+    name: most
+    for most, names in {
         1: "abs absolute fabs sign sqrt cbrt square reciprocal exp exp2 expm1 log log2 log10 log1p floor "
         "ceil trunc rint sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh "
         "deg2rad rad2deg logical_not positive negative invert",
         2: "power float_power minimum maximum mod hypot arctan2 round logical_and logical_or logical_xor "
-        "add subtract multiply divide floor_divide remainder bitwise_and bitwise_or bitwise_xor isin digitize",
-        3: "where clip",
+        "add subtract multiply divide floor_divide remainder bitwise_and bitwise_or bitwise_xor isin",
+        3: "where clip digitize",
     }.items()
     for name in names.split()
 }
@@ -104,6 +106,8 @@ def is_numeric_function(function: Any) -> bool:
 
 def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
     """The value of any call. With a keyword such as ``dtype=``, NumPy's own rules on types apply."""
+    if isinstance(function, np.ufunc) and len(args) > function.nin:  # NumPy would overwrite the last
+        raise TypeError(f"{function.__name__}() takes {count(function.nin, 'argument')}, not {len(args)}.")
     if is_numeric_function(function) and not options:
         return calculate(function, *args)
     if function is pow and len(args) == 2:
@@ -144,7 +148,9 @@ def _logical(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
 
 
 def _has_truth(values: Any) -> bool:
-    """Whether they are integers, or booleans held as objects, whose ``~`` is -1 or -2."""
+    """Whether they are numbers, none of them undefined, or booleans held as objects, whose ``~`` is -1 or -2."""
+    if _kind(values) == "f":
+        return not np.isnan(values).any()
     return _kind(values) in ("i", "u") or pd.api.types.infer_dtype(values, skipna=False) == "boolean"
 
 

@@ -60,7 +60,10 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted model, without its rows. ``totals`` counts those by label."""
+    """A fitted model, without its rows. ``totals`` counts those by label.
+
+    It ``is_alphabetical_chain`` if it was given neither a tree nor an order, and fell back on sorted text.
+    """
 
     kind: str
     response: str
@@ -73,6 +76,7 @@ class Fit:
     options: Options
     solution: Solution
     loglik: float
+    is_alphabetical_chain: bool = False
 
     @property
     def classes(self) -> tuple[Any, ...]:

@@ -34,9 +34,10 @@ def _csv(rows: Iterable[Sequence[str]]) -> str:
     return out.getvalue()
 
 
-def _fragment(tables: Iterable[SimpleTable], notes: Iterable[str]) -> str:
+def _fragment(tables: Iterable[SimpleTable], notes: Iterable[str], cautions: Iterable[str] = ()) -> str:
     """HTML whose classes keep a notebook from typesetting labels that hold dollar signs."""
-    parts = [table.as_html() for table in tables]
+    parts = [f"<p><strong>{html.escape(caution)}</strong></p>" for caution in cautions]
+    parts += [table.as_html() for table in tables]
     parts += [f"<p>{html.escape(note)}</p>" for note in notes]
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
@@ -139,10 +140,13 @@ class StatsmodelsTable(SummaryTable):
 
 
 class SummaryDocument(Summary):
-    """``tables``, then notes."""
+    """``cautions``, then ``tables``, then notes."""
 
-    def __init__(self, tables: Sequence[SummaryTable], notes: Sequence[str]) -> None:
+    def __init__(
+        self, tables: Sequence[SummaryTable], notes: Sequence[str], cautions: Sequence[str] = ()
+    ) -> None:
         super().__init__()
+        self.cautions = list(cautions)
         self.tables = list(tables)
         if notes:
             self.add_extra_txt(notes)
@@ -156,7 +160,8 @@ class SummaryDocument(Summary):
 
     def as_text(self) -> str:
         """Plain text."""
-        parts = [table.as_text() for table in self.tables]
+        parts = ["\n".join(_wrapped(caution, WIDTH)) for caution in self.cautions]
+        parts += [table.as_text() for table in self.tables]
         if self._notes:
             lines = [line for note in self._notes for line in _wrapped(f"- {note}", WIDTH, "  ")]
             parts.append("\n".join(["Notes", *lines]))
@@ -164,19 +169,18 @@ class SummaryDocument(Summary):
 
     def as_html(self) -> str:
         """An HTML fragment."""
-        return _fragment(self.tables, self._notes)
+        return _fragment(self.tables, self._notes, self.cautions)
 
     def as_latex(self) -> str:
         """A LaTeX fragment."""
-        return "\n\n".join(
-            [*(table.as_latex_tabular() for table in self.tables), *map(escape_latex, self._notes)]
-        )
+        tables = [table.as_latex_tabular() for table in self.tables]
+        return "\n\n".join([*map(escape_latex, self.cautions), *tables, *map(escape_latex, self._notes)])
 
     def as_csv(self) -> str:
         """The tables and notes, one under another."""
-        return "\r\n".join(
-            [*(table.as_csv() for table in self.tables), _csv([[note] for note in self._notes])]
-        )
+        cautions = [_csv([[caution]]) for caution in self.cautions]
+        tables = [table.as_csv() for table in self.tables]
+        return "\r\n".join([*cautions, *tables, _csv([[note] for note in self._notes])])
 
 
 class StatsmodelsSummary(SummaryDocument):

@@ -7,6 +7,7 @@ from covastats.inference.estimability import aliased_terms
 from covastats.inference.fit import Fit, Fitted
 
 _MOST_STAGES_NAMED = 10
+HOW_TO_ORDER = "make the response pd.Categorical(y, categories=[...], ordered=True), or pass tree="
 
 
 def all_notes(fitted: Fitted) -> list[str]:
@@ -15,6 +16,16 @@ def all_notes(fitted: Fitted) -> list[str]:
     by_stage = [_separation(fit), _profiles(fitted), _aliasing(fit), _convergence(fit)]
     own = [*_rows(fit), *(note for notes in by_stage for note in _capped(notes)), *_errors(fit)]
     return [*own, *(note for note in fitted.file_notes if note not in own)]
+
+
+def order_cautions(fit: Fit, how: str = HOW_TO_ORDER) -> list[str]:
+    """What must be read ahead of the numbers, if the chain's order is only the alphabet's."""
+    if not fit.is_alphabetical_chain:
+        return []
+    return [
+        f"The chain takes the classes in alphabetical order ({listing(fit.classes, 5)}), and the fit depends on "
+        f"that order. To give your own, {how}."
+    ]
 
 
 def start_notes(start: Fit) -> list[str]:

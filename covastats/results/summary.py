@@ -16,6 +16,7 @@ from covastats.inference.estimates import critical_value
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues
 from covastats.results.layout import WIDTH, Drawing, SummaryDocument, SummaryTable
+from covastats.results.notes import order_cautions
 from covastats.results.tables import stage_table
 from covastats.tree import Tree
 
@@ -39,7 +40,7 @@ def summarise(
     if fit.structure.is_hierarchical:
         tables.append(_tree(cast(Tree, fit.structure.tree)))
     tables += [_frame(title, frame) for title, frame in extra.items()]
-    return SummaryDocument([*tables, *_stages(fitted, alpha, odds_ratios)], notes)
+    return SummaryDocument([*tables, *_stages(fitted, alpha, odds_ratios)], notes, order_cautions(fit))
 
 
 def summarise_stage(
@@ -71,17 +72,8 @@ def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
 
 def _tree(tree: Tree) -> Drawing:
     if len(tree.nodes) + len(tree.leaves) <= _MOST_LINES_DRAWN:
-        lines = tree.draw().splitlines()
-        if _is_alphabetical_chain(tree):
-            lines.append("This chain is alphabetical. If the classes have another order, give it or a tree.")
-        return Drawing("Class tree ([i] is stage i)", lines)
+        return Drawing("Class tree ([i] is stage i)", tree.draw().splitlines())
     return Drawing("Class tree (Newick)", _NEWICK_LINE.findall(tree.to_newick()))
-
-
-def _is_alphabetical_chain(tree: Tree) -> bool:
-    """Whether the tree is the default for words, which is seldom the order that they stand for."""
-    words = all(isinstance(leaf, str) and len(leaf) > 1 and leaf[0].isalpha() for leaf in tree.leaves)
-    return words and tree == Tree.chain(sorted(tree.leaves))
 
 
 def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:

@@ -31,6 +31,7 @@ def read_format_1(model: Any) -> SavedModel:
     model["variance"] = {"name": model["options"].pop("cov_type"), "settings": {}}
     if model["tree"] is not None:
         model["tree"]["newick"] = _quote_labels(model["tree"]["newick"])
+        model["tree"]["alphabetical"] = False  # the file does not say whether its tree was given
     _migrate_estimates(model["estimates"])
     if model["leverage"] is not None:
         _migrate_estimates(model["leverage"]["start"])

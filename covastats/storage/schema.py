@@ -265,7 +265,8 @@ class SavedLeverage(Struct):
         flat = structure.flattened()
         known = flat.table[0] >= 0
         totals = LabelTotals(totals.rows * known, totals.nobs * known, totals.weight * known)
-        start = self.start.restore(replace(blank, kind="Softmax", structure=flat, totals=totals))
+        softmax = replace(blank, kind="Softmax", structure=flat, totals=totals, is_alphabetical_chain=False)
+        start = self.start.restore(softmax)
 
         record = Leverage(
             width=self.width,
@@ -312,6 +313,7 @@ class SavedTree(Struct):
 
     newick: str
     searched: bool
+    alphabetical: bool
 
     def restore(self, labels: tuple[Any, ...]) -> TreeStructure:
         tree = Tree.parse(self.newick)
@@ -405,7 +407,9 @@ class SavedModel(Struct):
             kind=cast(Any, fit.kind),
             response=fit.response,
             labels=_saved_labels(fit),
-            tree=None if tree is None else SavedTree(tree.to_newick(), tree.searched),
+            tree=None
+            if tree is None
+            else SavedTree(tree.to_newick(), tree.searched, fit.is_alphabetical_chain),
             design=saved_design(fit.encoder),
             columns=SavedColumns.of(fit.columns, fit.encoder.names),
             sample=fit.sample,
@@ -436,6 +440,7 @@ class SavedModel(Struct):
             options=self.options,
             solution=Solution((), 0),
             loglik=0.0,
+            is_alphabetical_chain=self.tree is not None and self.tree.alphabetical,
         )
         return (
             self.leverage.restore(blank, self.estimates) if self.leverage else self.estimates.restore(blank)

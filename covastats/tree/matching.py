@@ -1,4 +1,4 @@
-"""When a label in the data and a label in a tree are the same, though they are not written alike."""
+"""The data's labels beside a tree's: which are the same though written differently, and what their order means."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -14,6 +14,16 @@ def spellings(label: Hashable) -> list[str]:
     text = str(label)
     whole = type(label) is int or (isinstance(label, float) and text.endswith(".0"))
     return [text, text.removesuffix(".0") if "." in text else f"{text}.0"] if whole else [text]
+
+
+def is_alphabetical(labels: Sequence[Any]) -> bool:
+    """Whether the labels are text in sorted order, other than numerals that are in their numbers' order too."""
+    if not all(isinstance(label, str) for label in labels) or list(labels) != sorted(labels):
+        return False
+    try:
+        return list(labels) != sorted(labels, key=float)
+    except ValueError:
+        return True
 
 
 def mismatch(lacking: Sequence[Any], extra: Sequence[Any], source: str) -> TreeError:

@@ -23,6 +23,7 @@ def model_report(results: Results) -> Document:
         sections = _sections(analysis)
     blocks = [
         Heading("Findings"),
+        *overview.order_notes(fit),
         Bullets([finding for section in sections for finding in section.findings]),
         *overview.cautions(fit),
         *(block for section in sections for block in section.blocks),

@@ -13,6 +13,7 @@ from covastats.report.common import Section
 from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
 from covastats.report.model.analysis import Analysis
 from covastats.results.lcova import LCOVAResults
+from covastats.results.notes import HOW_TO_ORDER, order_cautions
 
 _MODELS = {
     "COVA": "COVA (nested dichotomies; on a chain, the sequential logit) fits one logit at each node of the class "
@@ -110,6 +111,12 @@ def _leverage_finding(table: pd.DataFrame) -> str:
     return (
         f"{count(len(moved))} of {count(len(table), 'head')} moved from Softmax: {common.stage_list(moved)}."
     )
+
+
+def order_notes(fit: Fit) -> list[Block]:
+    """A warning to stand above the findings, if the chain's order is only the alphabet's."""
+    how = f"{HOW_TO_ORDER}; on the command line, use --order or --tree"
+    return [Note(text, "warning") for text in order_cautions(fit, how)]
 
 
 def cautions(fit: Fit) -> list[Block]:
