@@ -16,6 +16,7 @@ from covastats.design.arrays import (
     find_missing,
     line_up,
 )
+from covastats.design.dialects import advice
 from covastats.design.encoder import Encoder, FormulaEncoder, check_all_finite
 from covastats.design.expressions import Expression, Source, capture, compile_expression
 from covastats.design.factors import ModelFrame, evaluate, stated_levels
@@ -50,7 +51,8 @@ _FEWEST_IDENTIFIERS = 20
 class Dataset(ABC):
     """A response with these ``labels`` and a design, on the rows of a ``sample``, wherever they are held.
 
-    ``stage_keys`` name the stage of each formula after the main one.
+    ``stage_keys`` name the stage of each formula after the main one. ``has_stated_order`` says that the response
+    is an ordered Categorical, or lists its levels in the formula.
     """
 
     sample: SampleSummary
@@ -58,6 +60,7 @@ class Dataset(ABC):
     response_name: str
     encoder: Encoder
     stage_keys: tuple[int | str, ...] = field(default=(), kw_only=True)
+    has_stated_order: bool = field(default=False, kw_only=True)
 
     @cached_property
     def stage_columns(self) -> tuple[Array, ...]:
@@ -267,6 +270,7 @@ def dataset_from_arrays(
         encoder=array_encoder(matrix, table.data),
         table=table,
         values={},
+        has_stated_order=is_ordered(values),
     )
 
 
@@ -300,6 +304,7 @@ def dataset_from_formula(
         codes=codes,
         response_name=name,
         table=table.snapshot(),
+        has_stated_order=is_ordered(classes),
     )
 
 
@@ -316,6 +321,8 @@ class Scope:
 
     def compile(self, source: Source) -> Expression:
         if not source.is_code:
+            if source.text not in self._known and not self._is_vector(source.text):
+                raise self._unknown(source.text, source)
             return compile_expression(source, None)
         known = self._known
         expression = compile_expression(source, known)
@@ -327,16 +334,21 @@ class Scope:
                 and name not in LIBRARY
                 and not (expression.columns and hasattr(builtins, name))
             ):
-                raise unknown_column(name, self.table.names)
+                raise self._unknown(name, source)
         for name in sorted(expression.functions):
             if name not in self.context and name not in LIBRARY and not hasattr(builtins, name):
-                hint = " Write C() for a factor." if name in ("factor", "relevel") else ""
                 raise DataError(
-                    f"The term {source.text} calls {name}(), which is not a known function.{hint}"
+                    f"The term {source.text} calls {name}(), which is not a known function.{advice(source.text)}"
                 )
         if not expression.columns:
-            raise DataError(f"The term {source.text} uses no column of the data.")
+            raise DataError(
+                f"The term {source.text} uses no column of the data. "
+                "Put `backticks` around a name that is also a value, such as `True` or `2020`."
+            )
         return expression
+
+    def _unknown(self, name: str, source: Source) -> DataError:
+        return DataError(f"{unknown_column(name, self.table.names)}{advice(source.text)}")
 
     def compile_model(
         self, formula: str, stage_formulas: Sequence[str], weights: Sequence[Any]
@@ -418,7 +430,14 @@ def response_values(response: Expression, frame: ModelFrame, context: Mapping[st
     if others:
         raise DataError(f"The response {response.text} must be one column of class labels.")
     levels = stated_levels(response, context)
-    return first if levels is None else Labels(as_labels(first).recode(levels, response.text), levels)
+    if levels is None:
+        return first
+    return Labels(as_labels(first).recode(levels, response.text), levels, ordered=True)
+
+
+def is_ordered(response: Values) -> bool:
+    """Whether the user has said that the labels' order is a ranking."""
+    return isinstance(response, Labels) and response.ordered
 
 
 def read_classes(name: str, values: Values, index: pd.Index, nobs: float) -> tuple[tuple[Any, ...], Array]:

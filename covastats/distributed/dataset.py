@@ -12,7 +12,7 @@ import pandas as pd
 from dask.base import tokenize
 
 from covastats.arrays import Matrix
-from covastats.design.dataset import Dataset, Scope, Training, read_classes
+from covastats.design.dataset import Dataset, Scope, Training, is_ordered, read_classes
 from covastats.design.encoder import Encoder
 from covastats.distributed.inputs import align, join_lists, join_rows
 from covastats.distributed.partitions import Partitions
@@ -56,7 +56,16 @@ class DaskDataset(Dataset):
         )
         mean_weight = tally.weight / tally.nobs
         return cls(
-            sample, labels, reader.response_name, encoder, reader, arguments, kept, tally.sizes, mean_weight
+            sample,
+            labels,
+            reader.response_name,
+            encoder,
+            reader,
+            arguments,
+            kept,
+            tally.sizes,
+            mean_weight,
+            has_stated_order=is_ordered(response),
         )
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from covastats.arrays import Array
 from covastats.design import dataset as in_memory
 from covastats.design.dataset import Dataset, Training
 from covastats.design.expressions import caller_context
+from covastats.design.formula import check_operators
 from covastats.errors import CovastatsError, TreeError, import_extra, listing
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
@@ -27,6 +28,7 @@ from covastats.sample.variance import Variance
 from covastats.solver.solve import Solution, solve
 from covastats.structure import LOGIT, OneVsAll, Structure, TreeStructure
 from covastats.tables import is_lazy
+from covastats.tree.matching import is_alphabetical
 from covastats.tree.tree import Tree
 
 
@@ -196,7 +198,12 @@ class Model(ABC):
             options=options,
             solution=solution,
             loglik=self.structure.loglik(rows, solution.coef, solution.logliks),
+            is_alphabetical_chain=self._is_alphabetical_chain(),
         )
+
+    def _is_alphabetical_chain(self) -> bool:
+        """Whether the model is a chain whose order nobody chose."""
+        return False
 
     def _fitted(self, fit: Fit) -> Fitted:
         profiles = plan_profiles(fit, self.rows) if fit.needs_profiles else None
@@ -254,6 +261,10 @@ class TreeModel(Model):
         model = copy(self)
         model._given_tree = None if tree is None else Tree.coerce(tree)
         return model.with_training(self.training)
+
+    def _is_alphabetical_chain(self) -> bool:
+        is_chosen = self._given_tree is not None or self.dataset.has_stated_order
+        return not is_chosen and len(self.classes) > 2 and is_alphabetical(self.classes)
 
     def _tree_structure(self) -> TreeStructure:
         source = f"the usable rows of {self.dataset.response_name!r}"
@@ -463,6 +474,8 @@ def read_formula(
 ) -> Training:
     """The rows for a ``from_formula``, whose own caller's variables the formula may use."""
     own = dict(stage_formulas or {})
+    for text in (formula, *own.values()):
+        check_operators(text)
     dataset = _reader(data).dataset_from_formula(
         formula,
         data,

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 
 import covastats as cs
 from covastats.sample import sample
-from support.commands import CLASSES, FIT, FORMULA, TREE, run
+from support.commands import CLASSES, FIT, FORMULA, TREE, refusal, run
 from support.fits import Inflated
 
 
@@ -54,7 +54,10 @@ def assert_written(path, expected):
 def test_flags_reach_the_model(data, flags, kind, building, fitting):
     expected = getattr(cs, kind).from_formula(FORMULA, data, **building).fit(**fitting)
     outcome = run(f"{FIT} {flags} --table out.csv")
-    assert outcome.out == f"{expected.summary()}\n"
+    # A caution ahead of the title names flags in place of keywords.
+    assert (
+        outcome.out.partition(" results\n")[2] == f"{expected.summary()}\n".partition(" results\n")[2] != ""
+    )
     assert outcome.err == "covastats: Wrote out.csv.\n"
     assert_written("out.csv", expected.tidy())
 
@@ -99,3 +102,23 @@ def test_demo():
     outcome = run("demo")
     assert "strong Democrat" in outcome.out
     assert "National Election Study" in Path("covastats-demo.html").read_text("utf-8")
+
+
+def test_an_alphabetical_chain_names_the_flags_that_order_it():
+    top = run(f"{FIT} --report report.html").out.partition("COVA results")[0]
+    assert "alphabetical" in top and "--order" in top and "tree=" not in top
+    assert "in alphabetical order" in Path("report.html").read_text("utf-8")
+    for flag in ("--order bike,bus,car,train", '--tree "(bike,(bus,(car,train)))"'):
+        assert "alphabetical" not in run(f"{FIT} {flag}").out
+
+
+@pytest.mark.parametrize(
+    ("term", "spelling"), [("poly(age, 2, raw=TRUE)", "True"), ("i.town", "C(g)"), ("I(age^2)", "I(x**2)")]
+)
+def test_a_term_from_r_or_stata_is_refused_with_our_spelling(term, spelling):
+    assert spelling in refusal(f'fit trips.csv "mode ~ {term}"')
+
+
+def test_a_column_named_class_is_read_for_a_call(data):
+    data.rename(columns={"town": "class"}).to_csv("trips.csv", index=False)
+    assert "C(`class`)[T.York]" in run('fit trips.csv "mode ~ C(class)"').out

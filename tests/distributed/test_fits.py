@@ -185,3 +185,10 @@ def test_tests_effects_and_summary():
     assert_same_table(ours.get_curve("x", at="typical"), theirs.get_curve("x", at="typical"))
     effects = [theirs.get_margeff(data, weights="weight") for data in (partitioned(FRAME), FRAME)]
     assert_same_table(*(table.summary_frame() for table in effects))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_only_unordered_text_is_called_alphabetical(ordered):
+    data = pd.DataFrame({"y": pd.Categorical(list("abc") * 20, ordered=ordered), "x": np.arange(60) % 7})
+    summary = cs.COVA.from_formula("y ~ x", partitioned(data, [30])).fit().summary()
+    assert ("alphabetical" in str(summary)) != ordered

@@ -74,13 +74,52 @@ def test_a_long_chain_stays_narrow():
     assert max(map(len, text.splitlines())) <= 88
 
 
-def test_says_when_the_chain_is_merely_alphabetical():
-    data = cs.datasets.anes96()
-    ordered, text = (
-        str(cs.COVA.from_formula("party ~ age", table).fit().summary())
-        for table in (data, data.astype({"party": str}))
-    )
-    assert "alphabetical" in text and "alphabetical" not in ordered
+GRADES = pd.DataFrame({"y": ["low", "mid", "high"] * 20, "x": np.random.default_rng(0).normal(size=60)})
+
+
+@pytest.mark.parametrize("model", [cs.COVA, cs.LCOVA])
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_an_alphabetical_chain_is_said_first_in_every_format(model, dtype, tmp_path):
+    results = model.from_formula("y ~ x", GRADES.astype({"y": dtype})).fit()
+    results.save(tmp_path / "model.json")
+    for summary in (results.summary(), cs.load(tmp_path / "model.json", GRADES).summary()):
+        for text in (summary.as_text(), summary.as_html(), summary.as_latex(), summary.as_csv()):
+            top = text.partition("COVA results")[0]
+            assert "alphabetical" in top and "ordered=True" in top
+
+
+@pytest.mark.parametrize(
+    ("y", "is_said"),
+    [
+        (["a", "b", "c"], True),
+        (["1", "2", "10"], True),
+        (["1", "2", "3"], False),
+        ([1, 2, 10], False),
+        (["no", "yes", "no"], False),
+        (pd.Categorical(["a", "b", "c"], ordered=True), False),
+        (pd.Categorical(["a", "b", "c"], ["b", "a", "c"]), False),
+    ],
+)
+def test_which_responses_are_merely_alphabetical(y, is_said):
+    y = pd.Series(y).iloc[np.arange(60) % 3].set_axis(GRADES.index)
+    for model in (cs.COVA(y, GRADES[["x"]]), cs.COVA.from_formula("y ~ x", GRADES.assign(y=y))):
+        assert ("alphabetical" in str(model.fit().summary())) == is_said
+
+
+def test_a_chosen_tree_or_order_is_not_called_alphabetical():
+    for model in (
+        cs.COVA.from_formula("y ~ x", GRADES, "(high,(low,mid))"),
+        cs.COVA.from_formula("y ~ x", GRADES).with_tree(("high", ("low", "mid"))),
+        cs.COVA.from_formula("C(y, levels=['high', 'low', 'mid']) ~ x", GRADES),
+        cs.Softmax.from_formula("y ~ x", GRADES),
+    ):
+        assert "alphabetical" not in str(model.fit().summary())
+
+
+def test_the_newick_of_a_large_tree_can_be_copied_from_the_summary():
+    y = [f"class no. {k % 45}" for k in range(450)]
+    results = cs.COVA(y, np.ones((450, 1))).fit()
+    assert cs.Tree.parse("\n".join(results.summary().tables[1].lines)) == results.tree
 
 
 def test_many_separated_stages_share_one_short_warning():
