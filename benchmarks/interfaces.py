@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import statsmodels.formula.api as smf
 from hiclass import LocalClassifierPerParentNode
 from sklearn.linear_model import LogisticRegression
@@ -20,6 +21,8 @@ from benchmarks.harness import Race, best_time, limit, relative_gap, seconds
 from covastats.sklearn import COVAClassifier
 
 COMMAND = str(Path(sys.executable).with_name("covastats"))
+# Two timings of the same work differ by up to a tenth.
+AS_FAST = 0.9
 SCRIPT = """
 import sys, pandas as pd, statsmodels.formula.api as smf
 data = pd.read_csv(sys.argv[1])
@@ -60,6 +63,8 @@ def formulas():
             "statsmodels formula loop": lambda data=data, terms=terms: peers.table(formula_loop(data, terms))
         }
         yield from Race(f"Formula, {name}", ours, loop, target).run()
+        from_polars, from_pandas = partial(ours, pl.from_pandas(data)), {"the same from pandas": ours}
+        yield from Race(f"Formula, {name}, from polars", from_polars, from_pandas, AS_FAST).run()
     data, terms = survey(1000)
     results, fits, row = cs.COVA.from_formula(f"y ~ {terms}", data).fit(), formula_loop(data, terms), data[:1]
     loop = {"statsmodels formula loop": lambda: peers.chain_probabilities([fit.predict(row) for fit in fits])}

@@ -1,6 +1,7 @@
 """The tables and vectors that users pass: columns found by name, lined up by row, and read as numbers or labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
@@ -16,6 +17,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError, listing
+from covastats.frames import Frame, as_pandas, decoded, is_frame, is_series
 
 
 def is_lazy(*values: object) -> bool:
@@ -149,6 +151,7 @@ def read_column(name: str, column: Any) -> tuple[Values, Array | None]:
 
     Numbers are not copied if they are float64 already. The values in missing rows mean nothing.
     """
+    column = decoded(column)
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = pd.Categorical(column).codes
@@ -278,10 +281,19 @@ class Table:
     series_index: pd.Index | None = None
 
     @classmethod
-    def of(cls, data: Any) -> "Table":
-        """From a DataFrame, a dict of columns or scalars, a list of dicts, or a Series as one row."""
+    def of(cls, data: Any, wanted: Iterable[str] = ()) -> "Table":
+        """From any data frame, a dict of columns or scalars, a list of dicts, or a Series as one row.
+
+        Of a lazy frame, the ``wanted`` columns are collected now, and others when they are read.
+        """
         if isinstance(data, pd.DataFrame):
             return cls(data, data.index, True)
+        if isinstance(data, Table):
+            return data
+        if is_frame(data) or isinstance(data, Frame):
+            columns = data if isinstance(data, Frame) else Frame(data)
+            columns.collect(wanted)
+            return cls(columns, pd.RangeIndex.from_range(range(columns.n_rows)), False)
         if isinstance(data, pd.Series):
             index = pd.RangeIndex(1) if data.name is None else pd.Index([data.name])
             return cls(_one_row(data.items()), index, False)
@@ -291,9 +303,11 @@ class Table:
         records = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
         if not (records or isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names)):
             raise DataError(
-                "A formula needs named columns: a pandas DataFrame, a dict of columns or a list of dicts, "
-                f"not {type(data).__name__}."
+                "A formula needs named columns: a pandas, polars or Arrow table, a dict of columns or a "
+                f"list of dicts, not {type(data).__name__}."
             )
+        if isinstance(data, Mapping):
+            data = {name: as_pandas(item).array if is_series(item) else item for name, item in data.items()}
         has_series = isinstance(data, Mapping) and _check_columns(data)
         try:
             frame = pd.DataFrame(data)
@@ -312,6 +326,16 @@ class Table:
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
+    @property
+    def stored_index(self) -> Sequence[str]:
+        """The columns of a polars or Arrow table that hold the index of the DataFrame it was made from."""
+        return self.data.stored_index if isinstance(self.data, Frame) else ()
+
+    def collect(self, names: Iterable[Any]) -> None:
+        """Have a lazy frame give these columns in one run. Whatever is no column's name is ignored."""
+        if isinstance(self.data, Frame):
+            self.data.collect(names)
+
     def _key(self, name: str) -> Any:
         if name not in self._keys:
             raise unknown_column(name, self.names)
@@ -324,13 +348,18 @@ class Table:
 
     def columns(self, names: Iterable[str]) -> Mapping[str, Any]:
         """Several columns. A lone row is read across, which takes a fraction of the time of a Series for each."""
-        if len(self.index) != 1 or not isinstance(self.data, pd.DataFrame):
-            return {name: self[name] for name in names}
-        row = dict(zip(self.data.columns.tolist(), self.data.to_numpy(dtype=object)[0], strict=True))
-        return _one_row((name, row[self._key(name)]) for name in names)
+        if len(self.index) == 1 and isinstance(self.data, Frame):
+            return {name: self.data.lone_value(self._key(name)) for name in names}
+        if len(self.index) == 1 and isinstance(self.data, pd.DataFrame):
+            with suppress(NotImplementedError):  # pandas cannot convert some of Arrow's types
+                row = dict(zip(self.data.columns.tolist(), self.data.to_numpy(dtype=object)[0], strict=True))
+                return _one_row((name, row[self._key(name)]) for name in names)
+        return {name: self[name] for name in names}
 
     def snapshot(self) -> "Table":
         """A table that keeps its columns if the user adds, drops or replaces some."""
+        if isinstance(self.data, Frame):
+            return replace(self, data=self.data.snapshot())
         data = self.data.copy(deep=False) if isinstance(self.data, pd.DataFrame) else self.data
         return replace(self, data=data)
 
@@ -338,7 +367,7 @@ class Table:
         """The table with a ``series_index``, if it has no labels for its rows and one of the vectors has."""
         if self.labelled or self.series_index is not None:
             return self
-        indexes = (item.index for item in vectors if isinstance(item, pd.Series | pd.DataFrame))
+        indexes = (index for index in map(row_labels, vectors) if index is not None)
         return replace(self, series_index=next(indexes, None))
 
     def vector(self, spec: Any, purpose: str) -> tuple[str, Any]:
@@ -352,11 +381,25 @@ class Table:
             raise DataError(
                 f"{purpose} has {len(vector):,} values, but the data has {len(self.index):,} rows."
             )
-        if self.labelled and isinstance(vector, pd.Series):
-            check_same_index(vector.index, self.index, f"{purpose} and the data")
-        elif self.series_index is not None and isinstance(vector, pd.Series):
-            check_same_index(vector.index, self.series_index, f"{purpose} and another Series beside the data")
+        index = row_labels(spec)
+        if index is not None and self.labelled:
+            check_same_index(index, self.index, f"{purpose} and the data")
+        elif index is not None and self.series_index is not None:
+            check_same_index(index, self.series_index, f"{purpose} and another Series beside the data")
         return vector_name(vector, purpose), vector
+
+    def by_name(self, spec: Any) -> Any:
+        """The name of the column that a polars Series repeats; any other ``spec`` as it is."""
+        if not is_series(spec):
+            return spec
+        vector = as_pandas(spec)
+        is_column = vector.name in self.names and vector.array.equals(pd.Series(self[vector.name]).array)
+        return vector.name if is_column else spec
+
+
+def row_labels(value: Any) -> pd.Index | None:
+    """The index of a pandas Series or DataFrame. The rows of anything else pair by position."""
+    return value.index if isinstance(value, pd.Series | pd.DataFrame) else None
 
 
 def _check_columns(columns: Mapping[Any, Any]) -> bool:
@@ -384,7 +427,11 @@ def _one_row(items: Iterable[tuple[Any, Any]]) -> dict[Any, Array]:
 
 
 def as_vector(values: Any, purpose: str) -> Any:
-    """A Series or a 1-D array, from either of them, a list or a table of one column."""
+    """A Series or a 1-D array, from either of them, a list or a table of one column.
+
+    polars and Arrow data gives a Series too, so ask ``row_labels`` of the ``values`` themselves.
+    """
+    values = as_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
     if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
@@ -404,6 +451,9 @@ def as_vector(values: Any, purpose: str) -> Any:
 
 
 def vector_name(vector: Any, default: str) -> str:
+    """The name of a pandas or polars Series, if it has one."""
+    if is_series(vector):
+        return getattr(vector, "name", None) or default
     return str(vector.name) if isinstance(vector, pd.Series) and vector.name is not None else default
 
 

@@ -28,7 +28,6 @@ WEIGHTS, REVERSED = PLAIN["z"], PLAIN["z"][::-1]
         ([1, 2**64 - 1], "uint64[pyarrow]"),
         ([1, 2**64 - 1], "UInt64"),
         ([0.5, 1.5], "float[pyarrow]"),
-        (["a", "b"], pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string()))),
         ([Decimal(1), Decimal(2)], pd.ArrowDtype(pa.decimal128(3, 1))),
         ([date(2020, 1, 1), date(2021, 1, 1)], "date32[pyarrow]"),
         ([timedelta(1), timedelta(2)], "duration[s][pyarrow]"),

@@ -12,6 +12,7 @@ from scipy import sparse
 from covastats.arrays import Array, Matrix
 from covastats.design.encoder import Encoded, Encoder, Term, Variable, check_distinct
 from covastats.errors import DataError, TooLargeError, listing
+from covastats.frames import Frame, as_pandas, is_frame, is_series
 from covastats.limits import MAX_COLUMNS
 from covastats.tables import (
     Table,
@@ -21,6 +22,7 @@ from covastats.tables import (
     kind_of,
     read_column,
     refuse_lazy,
+    row_labels,
     surely_finite,
 )
 
@@ -31,8 +33,11 @@ def as_matrix(data: Any) -> Matrix:
     """A float32 or float64 array, or a canonical CSR array; 1-D input is one column, missing is NaN."""
     if sparse.issparse(data):
         return _as_csr(data)
-    if isinstance(data, pd.Series):
-        data = data.to_frame()
+    if isinstance(data, Frame):
+        numbers = data.numbers()
+        return as_matrix(data.to_pandas(data.own_names)) if numbers is None else numbers
+    if isinstance(data, pd.Series) or is_series(data):
+        data = as_pandas(data).to_frame()
     if isinstance(data, pd.DataFrame):
         kinds = set(data.dtypes.tolist())
         if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
@@ -153,21 +158,24 @@ class ArrayEncoder(Encoder):
         return False
 
     def encode(self, new: Any) -> Encoded:
-        matrix, index = self._by_name(Table.of(new)) if self._has_names(new) else self._by_position(new)
+        new = Frame(new) if is_frame(new) else new
+        is_named = self._has_names(new)
+        matrix, index = self._by_name(Table.of(new, self.names)) if is_named else self._by_position(new)
         incomplete, _ = find_missing(matrix, self.names, index)
         return Encoded(matrix[~incomplete] if incomplete.any() else matrix, ~incomplete, index)
 
     def _has_names(self, new: Any) -> bool:
         if isinstance(new, pd.Series) and len(self.names) == 1:
             return self.names[0] in new.index
-        if isinstance(new, pd.DataFrame | pd.Series):
+        if isinstance(new, pd.DataFrame | pd.Series | Frame):
             return self.named or any(key in self.variables for key in new.keys())  # noqa: SIM118
         return isinstance(new, Mapping) or (
             isinstance(new, list) and bool(new) and isinstance(new[0], Mapping)
         )
 
     def _by_name(self, table: Table) -> tuple[Matrix, pd.Index]:
-        if isinstance(table.data, pd.DataFrame) and table.names == self.names:
+        is_whole = table.names == self.names and not table.stored_index
+        if is_whole and isinstance(table.data, pd.DataFrame | Frame):
             return self._by_position(table.data)
         given = set(table.names)
         filled = {}
@@ -178,12 +186,9 @@ class ArrayEncoder(Encoder):
 
     def _by_position(self, new: Any) -> tuple[Matrix, pd.Index]:
         matrix = as_matrix(new)
-        index = (
-            new.index
-            if isinstance(new, pd.DataFrame | pd.Series)
-            else pd.RangeIndex.from_range(range(matrix.shape[0]))
-        )
-        if len(self.names) > 1 and matrix.shape[1] == 1 and np.ndim(new) == 1:
+        if (index := row_labels(new)) is None:
+            index = pd.RangeIndex.from_range(range(matrix.shape[0]))
+        if len(self.names) > 1 and matrix.shape[1] == 1 and not isinstance(new, Frame) and np.ndim(new) == 1:
             matrix, index = as_matrix(matrix.T), pd.RangeIndex(1)
         if matrix.shape[1] != len(self.names):
             raise DataError(
@@ -200,11 +205,15 @@ def line_up(endog: Any, exog: Any) -> tuple[Any, Matrix, Table]:
             f"endog must hold each row's class. For a formula, use from_formula({endog!r}, data)."
         )
     response = as_vector(endog, "endog")
-    if isinstance(exog, pd.Series):
-        exog = exog.to_frame("x1" if exog.name is None else exog.name)
+    labels = row_labels(exog)
+    if is_frame(exog):
+        exog = Frame(exog)
+    elif isinstance(exog, pd.Series) or is_series(exog):
+        column = as_pandas(exog)
+        exog = column.to_frame("x1" if column.name is None else column.name)
     matrix = as_matrix(exog)
     _check_shape(matrix, len(response))
-    return response, matrix, _table(response, exog)
+    return response, matrix, _table(exog, len(response), row_labels(endog), labels)
 
 
 def _check_shape(matrix: Matrix, n_rows: int) -> None:
@@ -218,23 +227,23 @@ def _check_shape(matrix: Matrix, n_rows: int) -> None:
         raise TooLargeError(f"exog has {matrix.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
-def _table(response: Any, exog: Any) -> Table:
-    if isinstance(exog, pd.DataFrame):
-        if isinstance(response, pd.Series):
-            check_same_index(response.index, exog.index, "endog and exog")
-        return Table.of(exog).snapshot()
-    labelled = isinstance(response, pd.Series)
-    return Table({}, response.index if labelled else pd.RangeIndex(len(response)), labelled)
+def _table(exog: Any, n_rows: int, endog_labels: pd.Index | None, exog_labels: pd.Index | None) -> Table:
+    """The named columns of ``exog``, if it has any, under the row labels that either argument has."""
+    if endog_labels is not None and exog_labels is not None:
+        check_same_index(endog_labels, exog_labels, "endog and exog")
+    labels = endog_labels if exog_labels is None else exog_labels
+    columns = exog if isinstance(exog, pd.DataFrame | Frame) else {}
+    return Table(columns, pd.RangeIndex(n_rows) if labels is None else labels, labels is not None).snapshot()
 
 
 def array_encoder(matrix: Matrix, exog: Any) -> ArrayEncoder:
-    """The encoder of a matrix, whose columns are named by ``exog`` if that is a DataFrame."""
-    constant = find_constant(matrix)
-    if isinstance(exog, pd.DataFrame):
-        names = [str(name) for name in exog.columns.tolist()]
+    """The encoder of a matrix, whose columns are named by ``exog`` if that is a table."""
+    constant, named = find_constant(matrix), isinstance(exog, pd.DataFrame | Frame)
+    if named:
+        names = exog.own_names if isinstance(exog, Frame) else [str(name) for name in exog.columns.tolist()]
         check_distinct(names)
     else:
         names = [f"x{number + 1}" for number in range(matrix.shape[1] - bool(constant))]
         if constant:
             names.insert(constant[0], "const")
-    return ArrayEncoder(tuple(names), constant, isinstance(exog, pd.DataFrame))
+    return ArrayEncoder(tuple(names), constant, named)

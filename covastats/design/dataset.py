@@ -23,6 +23,7 @@ from covastats.design.factors import ModelFrame, evaluate, stated_levels
 from covastats.design.formula import Terms, parse_response, parse_terms, split_formula, subtracted_columns
 from covastats.design.functions import LIBRARY, is_library
 from covastats.errors import DataError, TooLargeError, listing
+from covastats.frames import as_pandas, decoded, is_series
 from covastats.limits import MAX_CLASSES
 from covastats.rows import Coordinates, MemoryRows, Rows, Unsorted
 from covastats.sample.sample import Sample, SampleSummary, read_weights
@@ -181,13 +182,13 @@ class MemoryDataset(Dataset):
     def column(self, spec: Any, purpose: str) -> tuple[str, pd.Series]:
         """The name and the sample's rows of a column of the data, or of one value for each input or sample row."""
         sample = self.sample
-        spec = spec if isinstance(spec, str) else as_vector(spec, purpose)
-        if isinstance(spec, str) or len(spec) == sample.n_rows or len(spec) != len(sample):
+        size = sample.n_rows if isinstance(spec, str) else len(as_vector(spec, purpose))
+        if size == sample.n_rows or size != len(sample):
             table, positions = self.table, sample.positions
         else:
             table, positions = Table({}, sample.index, self.table.labelled), None
         name, vector = table.vector(spec, purpose)
-        kept = take(vector.array if isinstance(vector, pd.Series) else vector, positions)
+        kept = take(decoded(vector.array if isinstance(vector, pd.Series) else vector), positions)
         return name, pd.Series(kept, index=sample.index, name=name, copy=True)
 
     def subset(self, rows: Any, *, freq_weights: Any = None) -> "MemoryDataset":
@@ -257,7 +258,7 @@ def dataset_from_arrays(
     table = table.beside(freq_weights, sampling_weights)
     name = vector_name(response, "y")
     values, missing = read_column(name, response)
-    sample = Sample.read(table, {name: missing}, freq_weights, sampling_weights)
+    sample = Sample.read(table, {name: missing}, table.by_name(freq_weights), table.by_name(sampling_weights))
     sample.check_not_empty()
     labels, codes = read_classes(name, take(values, sample.positions), sample.index, sample.nobs)
     matrix = take(matrix, sample.positions)
@@ -355,10 +356,11 @@ class Scope:
     ) -> tuple[Expression, tuple[Terms, ...], list[Expression]]:
         """The response, each formula's terms, and their distinct factors.
 
-        ``.`` leaves out the response and the columns named as ``weights``.
+        ``.`` leaves out the response, the columns named as ``weights``, and a stored index.
         """
         response = self.compile(parse_response(formula))
-        reserved = [*response.columns, *(spec for spec in weights if isinstance(spec, str))]
+        weight_names = [spec for spec in weights if isinstance(spec, str)]
+        reserved = [*response.columns, *weight_names, *self.table.stored_index]
         others = tuple(name for name in self.table.names if name not in reserved)
         formulas = tuple(self._terms(text, others) for text in (formula, *stage_formulas))
         sources = dict.fromkeys(source for terms in formulas for term in terms for source in term)
@@ -375,6 +377,8 @@ class Scope:
     def _is_vector(self, name: str) -> bool:
         """A variable with a value for each row counts as a column, and new data must then supply it."""
         value = self.context.get(name, ())
+        if is_series(value):
+            return len(value) == len(self.table.index)
         is_array = isinstance(value, np.ndarray | pd.Series | pd.Categorical)
         return is_array and np.shape(value) == (len(self.table.index),)
 
@@ -387,10 +391,11 @@ class Scope:
             name: self.context[name] for name in names if name not in self._known and self._is_vector(name)
         }
         table = self.table.beside(*outside.values(), freq_weights, sampling_weights)
+        table.collect([*names, freq_weights, sampling_weights])
         values, missing = {}, {}
         for name in names:
             values[name], missing[name] = read_column(name, table.vector(outside.get(name, name), name)[1])
-        sample = Sample.read(table, missing, freq_weights, sampling_weights)
+        sample = Sample.read(table, missing, table.by_name(freq_weights), table.by_name(sampling_weights))
         sample.check_not_empty()
         values = {name: take(column, sample.positions) for name, column in values.items()}
         check_all_finite(values, sample.index)
@@ -406,7 +411,7 @@ class Scope:
             if name != "I" and callable(self.context.get(name))
         }
         return {
-            name: capture(self.context[name])
+            name: capture(as_pandas(self.context[name]))
             for name in sorted(names)
             if not is_library(name, self.context[name])
         }

@@ -374,7 +374,7 @@ class FormulaEncoder(Encoder):
         return assemble(self.layout, self.factors, computed, len(frame.index))
 
     def encode(self, new: Any) -> Encoded:
-        table = Table.of(new)
+        table = Table.of(new, self.types)
         complete = np.ones(len(table.index), dtype=bool)
         values = {}
         for name, column in table.columns(self.types).items():

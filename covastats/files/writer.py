@@ -14,6 +14,7 @@ from pylatexenc.latexencode import get_builtin_uni2latex_dict
 from covastats.errors import CovastatsError, listing
 from covastats.files.atomic import write_atomically
 from covastats.files.cells import guard
+from covastats.frames import as_pandas
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ASCII = (
@@ -47,7 +48,7 @@ _CYRILLIC = range(0x400, 0x530)
 _FIRST_STYLED_LETTER = 0x1D400
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool | None = None) -> None:
+def write_table(frame: Any, path: str | os.PathLike[str], *, index: bool | None = None) -> None:
     """Write a table for a spreadsheet or for LaTeX, whole or not at all.
 
     The text is that of `to_csv_text` or `to_latex_text`. A CSV or TSV file with text beyond ASCII starts with a
@@ -55,7 +56,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: boo
 
     Parameters
     ----------
-    frame : DataFrame
+    frame : pandas, polars or Arrow table
         The table.
     path : str or path
         A file whose suffix is ``.csv``, ``.tsv`` or ``.tex``.
@@ -99,14 +100,12 @@ def _marked(text: str) -> str:
     return text if text.isascii() else f"\ufeff{text}"
 
 
-def to_csv_text(
-    frame: pd.DataFrame, *, index: bool | None = None, delimiter: str = ",", header: bool = True
-) -> str:
+def to_csv_text(frame: Any, *, index: bool | None = None, delimiter: str = ",", header: bool = True) -> str:
     """A table as CSV, with numbers in full precision.
 
     Parameters
     ----------
-    frame : DataFrame
+    frame : pandas, polars or Arrow table
         The table.
     index : bool, optional
         Whether to write the index. By default it is written unless it is unnamed integers.
@@ -143,12 +142,12 @@ def _csv_text(text: str) -> str:
     return guard(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def to_latex_text(frame: pd.DataFrame, *, index: bool | None = None, digits: int = 4) -> str:
+def to_latex_text(frame: Any, *, index: bool | None = None, digits: int = 4) -> str:
     r"""A table as a LaTeX ``tabular`` for the booktabs package.
 
     Parameters
     ----------
-    frame : DataFrame
+    frame : pandas, polars or Arrow table
         The table.
     index : bool, optional
         Whether to write the index. By default it is written unless it is unnamed integers.
@@ -198,8 +197,9 @@ def _latex_cell(cell: Any, digits: int) -> str:
     return rf"${mantissa} \times 10^{{{int(exponent)}}}$" if exponent else f"${mantissa}$"
 
 
-def _flat(frame: pd.DataFrame, index: bool | None) -> tuple[list[str], pd.DataFrame]:
+def _flat(frame: Any, index: bool | None) -> tuple[list[str], pd.DataFrame]:
     """One row of names, and a copy of the table with numbered columns, the index among them if wanted."""
+    frame = as_pandas(frame)
     if index is None:
         index = frame.index.name is not None or frame.index.dtype.kind not in "iu"
     names = [

@@ -60,7 +60,7 @@ class GaussianClasses(KnownPopulation):
             raise DataError(f"covs must have shape {shape}, or {shape[1:]} if shared, not {given.shape}.")
         self.classes = tuple(range(n_classes))
         self.covs = np.broadcast_to(given, shape)
-        log_priors = _log_priors(_in_order_of(means, priors), self.classes)
+        log_priors = _log_priors(_in_order_of(means, n_classes, priors), self.classes)
         self.priors = np.exp(log_priors)
         self.priors.flags.writeable = False
         with single_threaded_blas():
@@ -273,9 +273,9 @@ def _finite(name: str, source: Any) -> Array:
     return values
 
 
-def _in_order_of(means: Any, priors: Any) -> Any:
+def _in_order_of(means: Any, n_classes: int, priors: Any) -> Any:
     """Priors that are labelled with the rows of ``means``, as ``value_counts`` gives them, in those rows' order."""
-    rows = means.index if isinstance(means, pd.DataFrame) else pd.RangeIndex(len(means))
+    rows = means.index if isinstance(means, pd.DataFrame) else pd.RangeIndex(n_classes)
     if isinstance(priors, pd.Series) and priors.index.is_unique and set(priors.index) == set(rows):
         return priors.reindex(rows)
     return priors

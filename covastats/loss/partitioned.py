@@ -12,8 +12,9 @@ from covastats.distributed.clusters import Frames, frames_by_cluster
 from covastats.distributed.inputs import Part, align, join_rows, take_rows
 from covastats.distributed.partitions import Partitions
 from covastats.errors import DataError, TooLargeError
+from covastats.frames import as_pandas, collected, is_frame, is_series
 from covastats.limits import MAX_CLASSES
-from covastats.loss.tables import ClassTable, locate_labels, shared_index
+from covastats.loss.tables import ClassTable, as_floats, locate_labels, shared_index
 from covastats.tree import Tree
 
 _TABLES = ("q", "baseline")
@@ -26,7 +27,7 @@ def audit_partitions(
 
     It takes a pass to settle the tree, since a partition may lack classes.
     """
-    given = {name: value for name, value in arguments.items() if value is not None}
+    given = {name: collected(value) for name, value in arguments.items() if value is not None}
     if names := [name for name, value in given.items() if isinstance(value, str)]:
         raise DataError(f"{names[0]} must hold one value per row, such as data[{given[names[0]]!r}].")
     parts = align(given)
@@ -43,10 +44,17 @@ def audit_partitions(
 
 def _labels_and_heads(part: Part) -> tuple[pd.Series, dict[str, Any]]:
     """The distinct labels, and the tables without their rows."""
-    if np.ndim(part["y"]) != 1:
-        raise DataError(f"y must hold one value per row, but has shape {np.shape(part['y'])}.")
-    heads = {name: take_rows(part[name], slice(0)).copy() for name in _TABLES if name in part.arguments}
-    return _distinct(pd.Series(part["y"]).dropna()), heads
+    y = as_pandas(part["y"])
+    if np.ndim(y) != 1:
+        raise DataError(f"y must hold one value per row, but has shape {np.shape(y)}.")
+    heads = {name: _head(part[name]) for name in _TABLES if name in part.arguments}
+    return _distinct(pd.Series(y).dropna()), heads
+
+
+def _head(table: Any) -> Any:
+    """A table without its rows, and with no view of them."""
+    head = take_rows(table, slice(0))
+    return head if is_frame(head) else head.copy()
 
 
 def _merge_labels(parts: Sequence[tuple[pd.Series, Any]]) -> tuple[pd.Series, Any]:
@@ -73,9 +81,9 @@ def _as_frames(columns: Mapping[str, Any], part: Part) -> Frames:
     index = part.positions(len(part["y"])) if index is None else index
     for name, item in part.arguments.items():
         if name in columns and not isinstance(item, pd.DataFrame):
-            frames[name] = pd.DataFrame(item, index, _header(columns[name]), copy=False)
+            frames[name] = pd.DataFrame(as_floats(name, item), index, _header(columns[name]), copy=False)
         elif not isinstance(item, pd.DataFrame | pd.Series):
-            frames[name] = pd.Series(item, index)
+            frames[name] = pd.Series(as_pandas(item).array if is_series(item) else item, index)
     return frames
 
 

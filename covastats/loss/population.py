@@ -11,6 +11,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError
+from covastats.frames import collected, is_frame, with_ones
 from covastats.loss.montecarlo import check_draws, simulate
 from covastats.loss.regrets import regret_table
 from covastats.loss.results import Estimate, Regret, Regrets, mean_estimates
@@ -18,6 +19,7 @@ from covastats.loss.stages import Divergence, Vertices
 from covastats.loss.tables import ClassTable, Labels, distinct, shared_index
 from covastats.sample.folds import generator_from
 from covastats.sample.means import Moments, Units
+from covastats.tables import row_labels
 from covastats.tree import Tree
 
 
@@ -257,8 +259,7 @@ class Population(KnownPopulation):
              yes     no
         0 -1.386 -0.288
         """
-        index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame(self._log_posterior(x), index, list(self.classes))
+        return pd.DataFrame(self._log_posterior(collected(x)), row_labels(x), list(self.classes))
 
     def posterior(self, x: Any) -> pd.DataFrame:
         """The true probabilities of the classes.
@@ -287,6 +288,7 @@ class Population(KnownPopulation):
     def _call_sampler(self, n: int, rng: np.random.Generator) -> tuple[Any, Any]:
         drawn = self._sampler(n, rng)
         x, y = drawn if isinstance(drawn, tuple) and len(drawn) == 2 else (drawn, None)
+        x = collected(x)
         if np.shape(x)[:1] != (n,):
             raise DataError(f"The sampler was asked for {n:,} rows, but its X has shape {np.shape(x)}.")
         return x, y
@@ -354,4 +356,6 @@ def _with_constant(x: Any) -> Any:
     """What ``statsmodels.api.add_constant`` gives."""
     if isinstance(x, pd.DataFrame | pd.Series):
         return pd.concat([pd.Series(1.0, x.index, name="const"), x], axis=1)
+    if is_frame(x):
+        return with_ones(x, "const")
     return np.column_stack([np.ones(len(x)), x])

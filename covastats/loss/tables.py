@@ -4,6 +4,7 @@ Columns and labels are matched to the classes of a tree, and the rows of all the
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.errors import DataError, TreeError, listing
 from covastats.formatting import as_typed
+from covastats.frames import Frame, as_pandas, decoded, is_frame, is_series
 from covastats.kernels.divergence import Cells
 from covastats.sample.sample import Sample, read_weights
 from covastats.tables import Table, refuse_lazy, take
@@ -26,19 +28,28 @@ Labels = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class ClassTable:
-    """The user's probabilities or their logs, uncopied. ``name`` is what messages call them."""
+    """The user's probabilities or their logs, uncopied. ``name`` is what messages call them.
+
+    ``headings`` are the column names of a polars or Arrow table, which are text whatever the classes are.
+    """
 
     name: str
     values: Array
     in_logs: bool
     labels: Labels | None
     index: pd.Index | None
+    headings: Labels | None = None
 
     @classmethod
     def read(cls, name: str, source: Any, in_logs: bool) -> "ClassTable":
-        """From a DataFrame, an array, or one row as a Series or vector."""
-        labels = index = None
-        if isinstance(source, pd.DataFrame):
+        """From any data frame, an array, or one row as a Series or vector."""
+        labels = index = headings = None
+        if is_frame(source):
+            source = Frame(source)
+            if not source.is_numbered:
+                headings = distinct(source.own_names, f"the columns of {name}")
+                labels = _as_numbers(headings)
+        elif isinstance(source, pd.DataFrame):
             labels, index = distinct(source.columns, f"the columns of {name}"), source.index
         elif isinstance(source, pd.Series):
             labels = distinct(source.index, f"the index of {name}")
@@ -47,7 +58,7 @@ class ClassTable:
             raise DataError(
                 f"{name} must be rows by classes, with two or more classes, but has shape {values.shape}."
             )
-        return cls(name, values if values.flags.forc else values.copy(), in_logs, labels, index)
+        return cls(name, values if values.flags.forc else values.copy(), in_logs, labels, index, headings)
 
     def labelled(self, labels: Labels) -> "ClassTable":
         """This table, with the given column labels unless it has its own."""
@@ -109,9 +120,23 @@ class ClassTable:
         )
 
 
+def _as_numbers(headings: Labels) -> Labels:
+    """The numbers that the headings spell, if all do, so that 10 sorts after 2; or else the headings."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            numbers = tuple(map(kind, headings))
+            if tuple(map(str, numbers)) == headings and np.isfinite(np.array(numbers, dtype=float)).all():
+                return numbers
+    return headings
+
+
 def as_floats(name: str, source: Any) -> Array:
     """An array of float64, or of float32 if it is that already. Missing values become NaN."""
     refuse_lazy(source, name)
+    source = Frame(source) if is_frame(source) else as_pandas(source)
+    if isinstance(source, Frame):
+        numbers = source.numbers()
+        source = source.to_pandas(source.own_names) if numbers is None else numbers
     try:
         if isinstance(source, pd.DataFrame | pd.Series):
             cells = source.to_numpy()
@@ -131,7 +156,7 @@ def row_name(index: pd.Index | None, row: int) -> str:
 
 def distinct(labels: Iterable[Hashable], source: str) -> Labels:
     """Class labels as plain Python values, none repeated."""
-    values = tuple(leaf(label).label for label in labels)
+    values = tuple(leaf(label).label for label in as_pandas(labels))
     if len(set(values)) < len(values):
         repeated = {label: None for label in values if values.count(label) > 1}
         raise DataError(f"Class {listing(repeated)} appears more than once in {source}.")
@@ -202,9 +227,8 @@ def read_sample(
     if groups is None:
         return sample
     name, ids = table.vector(groups, "groups")
-    return sample.with_clusters(
-        name, take(ids.array if isinstance(ids, pd.Series) else ids, sample.positions)
-    )[0]
+    ids = decoded(ids.array if isinstance(ids, pd.Series) else ids)
+    return sample.with_clusters(name, take(ids, sample.positions))[0]
 
 
 def shared_index(arguments: Mapping[str, Any]) -> pd.Index | None:
@@ -243,7 +267,9 @@ def _length(name: str, item: Any) -> int:
     if isinstance(item, ClassTable):
         return len(item.values)
     refuse_lazy(item, name)
-    if np.ndim(item) != 1:
+    if is_frame(item):
+        raise DataError(f"{name} must hold one value per row, but is a table. Give one of its columns.")
+    if not is_series(item) and np.ndim(item) != 1:
         raise DataError(f"{name} must hold one value per row, but has shape {np.shape(item)}.")
     return len(item)
 
@@ -253,12 +279,14 @@ def locate_labels(
 ) -> tuple[Tree, list[ClassTable], Array]:
     """The matched tree, the labelled tables, and the vertex of each row's label."""
     index = shared_index({"y": y, **{table.name: table for table in tables}})
-    labels = pd.Series(y)
+    labels = pd.Series(decoded(pd.Series(as_pandas(y))))
     codes, uniques = pd.factorize(labels.array)
     if len(missing := np.flatnonzero(codes < 0)):
         raise DataError(f"y is missing in row {row_name(index, missing[0])}. Drop it from every argument.")
     seen = uniques.tolist()
     categories = labels.cat.categories.tolist() if isinstance(labels.dtype, pd.CategoricalDtype) else []
+    if all(isinstance(label, str) for label in seen):
+        tables = [replace(table, labels=table.headings) if table.headings else table for table in tables]
     tree = None if tree is None else Tree.coerce(tree)
     implied = classes
     if classes is None and all(table.labels is None for table in tables):

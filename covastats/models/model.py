@@ -18,6 +18,7 @@ from covastats.design.dataset import Dataset, Training
 from covastats.design.expressions import caller_context
 from covastats.design.formula import check_operators
 from covastats.errors import CovastatsError, TreeError, import_extra, listing
+from covastats.frames import collected
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
 from covastats.penalties.ridge import choose_strength
@@ -45,7 +46,7 @@ class Model(ABC):
     ) -> None:
         if not isinstance(endog, Training):
             weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
-            endog = _reader(endog, exog).dataset_from_arrays(endog, exog, **weights).arrange()
+            endog = _reader(endog, exog).dataset_from_arrays(endog, collected(exog), **weights).arrange()
         self.training: Training = endog
         self.structure = self._structure()
 
@@ -59,7 +60,7 @@ class Model(ABC):
         ----------
         formula : str
             Such as ``"y ~ a + np.log(b)"``.
-        data : DataFrame, dict or Dask DataFrame
+        data : pandas, polars, Arrow or Dask table, or dict
             A row with a missing value in a column that is used is dropped, and counted.
         freq_weights, sampling_weights : str or array-like, optional
             A column name, or one number for each row.
@@ -283,7 +284,7 @@ class COVA(TreeModel):
     ----------
     endog : array-like
         Each row's class.
-    exog : array, DataFrame or sparse matrix
+    exog : array, data frame or sparse matrix
         The design, to which no constant is added. The data may be Dask collections.
     tree : Tree, nested tuples or Newick text, optional
         By default, the chain in class order. A row whose label is the name of an inner node enters the
@@ -410,7 +411,7 @@ class Softmax(Model):
     ----------
     endog : array-like
         Each row's class.
-    exog : array, DataFrame or sparse matrix
+    exog : array, data frame or sparse matrix
         The design, to which no constant is added. The data may be Dask collections.
     freq_weights : array-like, optional
         How often each row occurred.
@@ -439,7 +440,7 @@ class OVA(Model):
     ----------
     endog : array-like
         Each row's class.
-    exog : array, DataFrame or sparse matrix
+    exog : array, data frame or sparse matrix
         The design, to which no constant is added. The data may be Dask collections.
     freq_weights : array-like, optional
         How often each row occurred.

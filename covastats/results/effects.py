@@ -15,6 +15,7 @@ from covastats.design.dataset import Dataset, MemoryDataset, Response
 from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, listing, warn
 from covastats.formatting import as_typed, plain_table
+from covastats.frames import Frame, as_pandas, is_frame
 from covastats.inference.effects.at_risk import AtRisk
 from covastats.inference.effects.averages import Averager, Averages, Estimand
 from covastats.inference.effects.cases import (
@@ -33,7 +34,7 @@ from covastats.inference.estimability import Estimability, Nonestimable, check_n
 from covastats.inference.estimates import Estimates
 from covastats.inference.fit import Fitted
 from covastats.inference.targets import Of, target_labels, targets_of
-from covastats.tables import is_lazy
+from covastats.tables import is_lazy, row_labels
 from covastats.threads import single_threaded_blas
 
 _GRID_POINTS = 41
@@ -176,7 +177,12 @@ class EffectRequest:
         targets = targets_of(fit.structure, self.of)
         at_risk = AtRisk(fit, modelled=self.has_unknown_labels) if self.by_stage else None
         estimand = Estimand(fit, targets, Estimability(fit, self.nonestimable), at_risk)
-        combinations = scenarios(fit.encoder, lambda: self.source, self.at)
+        at = (
+            {key: as_pandas(held) for key, held in self.at.items()}
+            if isinstance(self.at, Mapping)
+            else self.at
+        )
+        combinations = scenarios(fit.encoder, lambda: self.source, at)
         return [
             Averager(estimand, self.fitted.covariance, lambda: self.source, held) for held in combinations
         ]
@@ -224,16 +230,14 @@ class EffectRequest:
         """The rows to average over, which are read on first use, since ``at`` may make them needless."""
         if self.data is None:
             return cases_of(self.fitted.require_training("An average without data=").dataset)
-        fit, kind = self.fitted.fit, _kind(is_lazy(self.data))
+        fit = self.fitted.fit
         sample, response = fit.sample, None
         if self.by_stage and fit.response not in fit.encoder.variables:
             response = Response.find(fit.encoder.formula, fit.response, fit.structure.labels, self._columns)
         if self.weights is not None:
-            return kind.of_table(
-                fit.encoder, self.data, [] if self.weights is False else [self.weights], response
-            )
+            return self._read([] if self.weights is False else [self.weights], response)
         found = [name for name in sample.weight_columns.values() if name in self._columns]
-        cases = kind.of_table(fit.encoder, self.data, found, response)
+        cases = self._read(found, response)
         if len(found) == len(sample.weight_names):
             return cases
         if (
@@ -250,6 +254,19 @@ class EffectRequest:
             )
         return cases
 
+    def _read(self, weights: Sequence[Any], response: Response | None) -> CaseSource:
+        """The rows of ``data``. A polars or Arrow table is read once, and only as far as it is needed."""
+        encoder, data = self.fitted.fit.encoder, self.data
+        if is_frame(data):
+            wanted = [*encoder.variables, *(spec for spec in weights if isinstance(spec, str))]
+            wanted += response.expression.columns if response else ()
+            wanted += set(encoder.names).intersection(self._columns)  # the constant of an array
+            data = as_pandas(data, wanted).reset_index(drop=True)
+            # Its rows have no labels, so they take any that the weights have.
+            if (labels := row_labels(self.weights)) is not None and len(labels) == len(data):
+                data = data.set_axis(labels)
+        return _kind(is_lazy(data)).of_table(encoder, data, weights, response)
+
     @cached_property
     def has_unknown_labels(self) -> bool:
         """Whether some row of ``data`` lacks its response."""
@@ -259,6 +276,8 @@ class EffectRequest:
     def _columns(self) -> tuple[str, ...]:
         if is_lazy(self.data):
             return tuple(map(str, getattr(self.data, "columns", ())))
+        if is_frame(self.data):
+            return tuple(Frame(self.data))
         table = table_of(self.fitted.fit.encoder, self.data)
         return () if table is None else table.names
 
@@ -358,7 +377,11 @@ def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> p
     if isinstance(request.at, Mapping) and name in request.at:
         raise CovastatsError(f"Give the values of {name!r} as the second argument, not in at.")
     averagers = request.averagers
-    grid = _grid(fit.encoder, name, averagers[0].source) if values is None else as_list(values, "values")
+    grid = (
+        _grid(fit.encoder, name, averagers[0].source)
+        if values is None
+        else as_list(as_pandas(values), "values")
+    )
     with single_threaded_blas():
         found = [averager.probabilities(name, grid) for averager in averagers]
     averages = request.joined(found, "average probabilities")
@@ -395,9 +418,10 @@ def _comparisons(encoder: Encoder, variables: Any, between: Any) -> dict[str, li
     if not isinstance(between, Mapping | None):
         raise CovastatsError(f'between must be a dict such as {{"age": (30, 60)}}, not {between!r}.')
     given = {
-        _one_variable(encoder, key): as_list(values, "between") for key, values in (between or {}).items()
+        _one_variable(encoder, key): as_list(as_pandas(values), "between")
+        for key, values in (between or {}).items()
     }
-    names = list(encoder.variables) if variables is None else check_variables(encoder, variables)
+    names = list(encoder.variables) if variables is None else check_variables(encoder, as_pandas(variables))
     compared: dict[str, list[Any] | None] = {}
     for name in dict.fromkeys([*names, *given]):
         values = given.get(name, list(encoder.variables[name].levels or ()))
@@ -422,7 +446,7 @@ def _grid(encoder: Encoder, name: str, source: Callable[[], CaseSource]) -> list
 
 
 def _scores(classes: Sequence[Any], scores: Any) -> Array:
-    given = scores
+    given = as_pandas(scores)
     if isinstance(scores, Mapping | pd.Series):
         by_label = dict(scores.items())
         if lacking := [label for label in classes if label not in by_label]:

@@ -10,6 +10,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, listing
 from covastats.formatting import number, plain_cell
+from covastats.frames import Frame, is_frame
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.anova import type_two_tests
 from covastats.inference.hypotheses.chi_square import ChiSquare
@@ -139,6 +140,9 @@ def _from_terms(fit: Fit, terms: str | Sequence[str], stages: Any, *, equal: boo
 def _from_weights(fit: Fit, hypothesis: Any) -> Array:
     """Weights given by (stage, term), in mappings or pandas objects, or by position, in an array."""
     shape = fit.solution.coef.shape
+    if is_frame(hypothesis):
+        frame = Frame(hypothesis)
+        hypothesis = frame.to_pandas().to_numpy() if frame.is_numbered else frame.to_pandas()
     if isinstance(hypothesis, pd.Series):
         hypothesis = hypothesis.to_frame().T
     if isinstance(hypothesis, pd.DataFrame) and not isinstance(hypothesis.columns, pd.RangeIndex):

@@ -17,7 +17,7 @@ from covastats.models import Model
 from covastats.results.results import Results, fitted_of
 from covastats.sample.folds import Folds
 from covastats.sample.sample import Sample
-from covastats.tables import vector_name
+from covastats.tables import Table, row_labels, vector_name
 
 # A class that a sample lacks gets half an observation, as under Jeffreys' prior, spread over so many rows.
 _PRIOR_COUNT = 0.5
@@ -47,7 +47,7 @@ class Candidate:
                 "To score another classifier, give its held-out probabilities to cs.audit."
             )
         if not isinstance(candidate.model.dataset, MemoryDataset):
-            raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a pandas table.")
+            raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a table in memory.")
         return candidate
 
     @property
@@ -88,9 +88,7 @@ def common_clusters(
 ) -> Array | None:
     """A code for each common row: from ``groups``, or else from the fits that had clusters."""
     if groups is not None:
-        # A column's name, or a Series' index, means something only to a model whose rows have labels.
-        by_label = isinstance(groups, str | pd.Series | pd.DataFrame)
-        readers = (name for name, each in candidates.items() if by_label and each.dataset.table.labelled)
+        readers = (name for name, each in candidates.items() if _can_look_up(each.dataset.table, groups))
         reader = next(readers, next(iter(candidates)))
         candidates = {reader: candidates[reader]}
     codes = {
@@ -103,6 +101,15 @@ def common_clusters(
             f"Models {listing(codes)} were fitted with different clusters. Say which to hold out with groups=."
         )
     return next(iter(codes.values()), None)
+
+
+def _can_look_up(table: Table, groups: Any) -> bool:
+    """A column's name means something only to a table that has it, and a Series' index to one with row labels."""
+    return (
+        groups in table.names
+        if isinstance(groups, str)
+        else table.labelled and row_labels(groups) is not None
+    )
 
 
 def without_rows(

@@ -12,6 +12,7 @@ import pandas as pd
 from covastats.arrays import Array, as_counts
 from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, check_option, listing
 from covastats.formatting import count, percent, plain_table, rounded
+from covastats.frames import as_pandas
 from covastats.hooks import Reportable
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
@@ -216,7 +217,7 @@ class Search(Reportable):
         >>> round(found.fit().aic, 1) == round(found.score, 1)
         True
         """
-        return self.model.fit(groups=self.clusters)
+        return self.model.fit(groups=None if self.clusters is None else self.clusters.to_numpy())
 
     def summary(self) -> str:
         """The result as text, which is also how it prints.
@@ -374,7 +375,7 @@ def _read_together(together: Any) -> tuple[tuple[Any, ...], ...]:
         raise CovastatsError(
             f'together takes a list of groups of classes, such as [["a", "b"], ["c", "d"]], not {together!r}.'
         )
-    return tuple(map(tuple, groups))
+    return tuple(tuple(as_pandas(group)) for group in groups)
 
 
 def _model_to_search(candidate: Candidate, groups: Any, criterion: Criterion) -> tuple[COVA, Array | None]:

@@ -15,13 +15,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset, dataset_from_arrays
 from covastats.errors import CovastatsError, DataError, SeparationWarning, TreeError, listing, silenced
+from covastats.frames import for_learner
 from covastats.inference.fit import Method
 from covastats.inference.prediction import class_probabilities
 from covastats.models import COVA, LCOVA, OVA
 from covastats.models.lcova import Strength
 from covastats.results.results import Results, fitted_of
 from covastats.sklearn import reduction
-from covastats.sklearn.inputs import FittedTree, Target, as_design, tree_to_fit, with_constant
+from covastats.sklearn.inputs import FittedTree, Target, as_design, for_solver, tree_to_fit, with_constant
 from covastats.structure import OneVsAll, Structure, TreeStructure
 from covastats.tables import refuse_lazy
 from covastats.tree import Tree
@@ -47,8 +48,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array-like or sparse matrix
-            Rows by features, with no constant. An ``estimator`` gets it as it is.
+        X : array-like, data frame or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is, but Arrow data as pandas'.
         y : array-like
             Each row's class.
         sample_weight : array-like, optional
@@ -68,7 +69,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
         """
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        target = Target.read(y, sample_weight)
+        X, target = self._features(X), Target.read(y, sample_weight)
         check_consistent_length(X, target.labels)
         for name in ("classes_", "results_", "estimators_"):
             self.__dict__.pop(name, None)
@@ -77,6 +78,10 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
             np.array(classes, dtype=target.labels.dtype), return_index=True
         )
         return self
+
+    def _features(self, X: Any) -> Any:
+        """``X`` as the stages take it, whichever library's it is."""
+        return for_solver(X)
 
     def _fit(self, X: Any, target: Target) -> tuple[Any, ...]:
         """Returns the classes, in the order of ``_probabilities``."""
@@ -106,8 +111,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array-like or sparse matrix
-            Rows by features, with no constant. An ``estimator`` gets it as it is.
+        X : array-like, data frame or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is, but Arrow data as pandas'.
 
         Returns
         -------
@@ -129,8 +134,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array-like or sparse matrix
-            Rows by features, with no constant. An ``estimator`` gets it as it is.
+        X : array-like, data frame or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is, but Arrow data as pandas'.
 
         Returns
         -------
@@ -152,8 +157,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array-like or sparse matrix
-            Rows by features, with no constant. An ``estimator`` gets it as it is.
+        X : array-like, data frame or sparse matrix
+            Rows by features, with no constant. An ``estimator`` gets it as it is, but Arrow data as pandas'.
 
         Returns
         -------
@@ -173,7 +178,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _predict(self, X: Any, *, log: bool) -> Array:
         check_is_fitted(self, "classes_")
-        return self._probabilities(X, log=log)[:, self._order]
+        return self._probabilities(self._features(X), log=log)[:, self._order]
 
     def _probabilities(self, X: Any, *, log: bool) -> Array:
         refuse_lazy(X, "X")
@@ -190,6 +195,9 @@ class _Reduction(_Classifier):
     """A model whose stages are separate problems, so that any ``estimator`` can learn them."""
 
     estimator: Any
+
+    def _features(self, X: Any) -> Any:
+        return super()._features(X) if self.estimator is None else for_learner(X)
 
     def _fit(self, X: Any, target: Target) -> tuple[Any, ...]:
         if self.estimator is None:

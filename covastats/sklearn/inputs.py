@@ -19,6 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from covastats.arrays import Array, Matrix
 from covastats.errors import TreeError, listing
+from covastats.frames import Frame, as_pandas, decoded, is_frame
 from covastats.sample.sample import read_weights
 from covastats.tables import Table
 from covastats.tree import Tree
@@ -52,6 +53,7 @@ class Target:
     @classmethod
     def read(cls, y: Any, sample_weight: Any) -> "Target":
         """Rows pair by position, as everywhere in scikit-learn. One weight stands for every row."""
+        y = decoded(as_pandas(y))
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         if labels.dtype.kind not in "biu":
@@ -95,11 +97,22 @@ class Target:
 
 
 def _read_weights(sample_weight: Any, n_rows: int) -> Array:
-    given = np.asarray(sample_weight)
+    given = np.asarray(as_pandas(sample_weight))
     rows = Table({}, pd.RangeIndex(n_rows), labelled=False)
     weights = read_weights(rows, given if given.ndim else np.full(n_rows, given), "sample_weight")
     assert weights is not None
     return weights
+
+
+def for_solver(x: Any) -> Any:
+    """Features for scikit-learn's checks of numbers: polars and Arrow data as pandas', if possible in one block."""
+    if not is_frame(x):
+        return as_pandas(x)
+    frame = Frame(x)
+    numbers = frame.numbers()
+    return (
+        frame.to_pandas() if numbers is None else pd.DataFrame(numbers, columns=frame.own_names, copy=False)
+    )
 
 
 def with_constant(x: Matrix) -> Matrix:

@@ -23,6 +23,7 @@ from covastats.design.encoder import FormulaEncoder, check_all_finite
 from covastats.design.factors import ModelFrame
 from covastats.design.formula import check_formula_is_safe, split_formula
 from covastats.errors import DataError, listing
+from covastats.frames import Frame, is_frame
 from covastats.inference.covariance import CoefficientCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, StackedCovariance
@@ -95,11 +96,14 @@ def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryD
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise DataError("This model was built from arrays, so give its rows as data=(endog, exog).")
     endog, exog = data
-    names, table = fit.encoder.names, Table.of(exog) if isinstance(exog, pd.DataFrame) else None
+    exog = Frame(exog) if is_frame(exog) else exog
+    names, table = fit.encoder.names, Table.of(exog) if isinstance(exog, pd.DataFrame | Frame) else None
     weights, groups = _weights_and_groups(fit, table, given)
-    if table is not None and table.names != names and set(table.names) == set(names):
-        exog = exog.iloc[:, [table.names.index(name) for name in names]]
     dataset = dataset_from_arrays(endog, exog, **weights)
+    found = dataset.encoder.names
+    if table is not None and found != names and set(found) == set(names):
+        matrix = dataset.matrix[:, [found.index(name) for name in names]]
+        dataset = replace(dataset, matrix=matrix, encoder=fit.encoder)
     if len(dataset.encoder.names) != len(names):
         raise DataError(
             f"exog has {len(dataset.encoder.names):,} columns, but the model has {len(names):,}: {listing(names)}."
@@ -112,11 +116,12 @@ def _from_table(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryDa
     assert isinstance(fit.encoder, FormulaEncoder)
     if isinstance(data, tuple):
         raise DataError("This model was built from a formula, so give its rows as one table: data=table.")
-    weights, groups = _weights_and_groups(fit, Table.of(data), given)
+    table = Table.of(data, fit.encoder.types)
+    weights, groups = _weights_and_groups(fit, table, given)
     formula = f"{split_formula(fit.encoder.formula)[0]} ~ 1"
     # The response is the one expression of the file that loading has not checked.
     check_formula_is_safe(formula)
-    dataset = dataset_from_formula(formula, data, **weights)
+    dataset = dataset_from_formula(formula, table, **weights)
     incomplete = np.zeros(dataset.sample.n_rows, dtype=bool)
     for name in fit.encoder.types:
         if (missing := read_column(name, dataset.table[name])[1]) is not None:

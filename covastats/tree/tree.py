@@ -12,6 +12,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import TreeError, listing
+from covastats.frames import as_pandas
 from covastats.tree.matching import mismatch, renamed, respellings, spellings
 from covastats.tree.newick import from_newick, with_spaces, write_newick
 from covastats.tree.notations import (
@@ -91,7 +92,7 @@ class Tree:
         >>> cs.Tree.chain(["low", "mid", "high"]).to_nested()
         ('low', ('mid', 'high'))
         """
-        leaves = leaves_of(labels)
+        leaves = leaves_of(as_pandas(labels))
         opening: list[Token] = [token for item in leaves[:-1] for token in (Open(), item)]
         return cls(Tokens([*opening, *leaves[-1:], *[Close()] * (len(leaves) - 1)]))
 
@@ -114,7 +115,7 @@ class Tree:
         >>> cs.Tree.balanced(range(5)).to_nested()
         (((0, 1), 2), (3, 4))
         """
-        return cls(balanced(leaves_of(labels)))
+        return cls(balanced(leaves_of(as_pandas(labels))))
 
     @classmethod
     def flat(cls, labels: Iterable[Hashable]) -> "Tree":
@@ -135,7 +136,7 @@ class Tree:
         >>> cs.Tree.flat(["bus", "car", "train"]).stage_names
         ('bus vs car vs train',)
         """
-        return cls(leaves_of(labels))
+        return cls(leaves_of(as_pandas(labels)))
 
     @classmethod
     def parse(cls, text: str) -> "Tree":
@@ -172,7 +173,7 @@ class Tree:
 
         Parameters
         ----------
-        table : DataFrame
+        table : pandas, polars or Arrow table
             One or more rows for each class.
         columns : list, optional
             The ranks, from the coarsest to the classes. By default, all the columns.
@@ -190,7 +191,7 @@ class Tree:
         >>> cs.Tree.from_table(ranks).to_newick()
         '((lion,lynx)cat,wolf);'
         """
-        return cls(Tokens(from_nested(nested_from_table(table, columns))))
+        return cls(Tokens(from_nested(nested_from_table(as_pandas(table, columns), columns))))
 
     @classmethod
     def coerce(cls, tree: Any) -> "Tree":
