@@ -13,9 +13,6 @@ from pathlib import Path
 
 import pytest
 
-import covastats as cs
-from covastats.errors import MissingExtraError
-
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "covastats"
 SETUP = ConfigParser()
@@ -26,7 +23,7 @@ IMPORTED_AS = {
     "dask": ["dask", "distributed"],
 }
 # Where an extra may be imported by a statement. Elsewhere it goes through import_extra.
-EXTRA_OF = {"sklearn": "sklearn", "distributed": "dask", "files": "parquet"}
+EXTRA_OF = {"sklearn": "sklearn", "distributed": "dask"}
 NAMEDTUPLE_METHODS = {"_replace", "_asdict", "_fields", "_make"}
 
 
@@ -152,25 +149,6 @@ def test_every_file_of_the_package_is_shipped():
     assert listed == {path for path in files if path.suffix != ".py"}
     assert PACKAGE / "py.typed" in listed
     assert all((path.parent / "__init__.py").exists() for path in sources())
-
-
-@pytest.mark.parametrize(
-    ("suffix", "module", "extra"),
-    [
-        (".parquet", "pyarrow.parquet", "parquet"),
-        (".sav", "pyreadstat", "spss"),
-        (".sas7bdat", "pyreadstat", "sas"),
-    ],
-)
-def test_a_file_format_without_its_extra_gives_the_install_command(
-    tmp_path, monkeypatch, suffix, module, extra
-):
-    monkeypatch.setitem(sys.modules, module, None)
-    path = tmp_path / f"table{suffix}"
-    path.write_bytes(b"unread")
-    with pytest.raises(MissingExtraError, match=rf"pip install .*\[{extra}\]"):
-        cs.read_table(path)
-    assert extra in SETUP["options.extras_require"]
 
 
 @pytest.mark.parametrize(

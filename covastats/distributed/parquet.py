@@ -5,16 +5,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from covastats.errors import DataError, import_extra
+from covastats.files.typed import as_typed_decimals
 from covastats.tables import unknown_column
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
+# The name of a subfolder whose rows have no value for its column.
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_parquet_folder(path: str | os.PathLike[str], columns: Iterable[str] | None = None) -> Any:
     """The Parquet files in a local folder and its subfolders, as one lazy table.
 
-    Only the files' descriptions are read. Files follow in the natural order of their names.
+    Only the files' descriptions are read. Files follow in the natural order of their names. Numbers in the names of
+    subfolders, such as ``year=2020``, are numbers, and single-precision ones are the decimals that were typed.
 
     Parameters
     ----------
@@ -41,17 +47,28 @@ def read_parquet_folder(path: str | os.PathLike[str], columns: Iterable[str] | N
     folder = Path(path)
     if not folder.is_dir():
         raise DataError(f"There is no folder {str(path)!r}.")
-    if not any(file.suffix in _SUFFIXES for file in folder.rglob("*")):
+    if not (files := [file for file in folder.rglob("*") if file.suffix in _SUFFIXES]):
         raise DataError(f"The folder {str(path)!r} holds no .parquet, .parq or .pq file.")
+    if keyless := next(folder.rglob(f"*={_NO_KEY}"), None):
+        raise DataError(
+            f"The rows in {str(keyless)!r} have no value for that column. Give them one, or remove them."
+        )
     try:
         frame = frames.read_parquet(str(folder.resolve()), parquet_file_extension=_SUFFIXES)
     except (OSError, ValueError) as error:
         reason = error.__cause__ or error
         raise DataError(f"Cannot read {str(path)!r} as a folder of Parquet files: {reason}") from error
     names = frame.columns.tolist()
-    if columns is None:
-        return frame
-    wanted = list(dict.fromkeys(columns))
+    wanted = names if columns is None else list(dict.fromkeys(columns))
     if unknown := [name for name in wanted if name not in names]:
         raise unknown_column(unknown[0], names)
-    return frame[wanted]
+    frame = frame[wanted]
+    keys = {part.partition("=")[0] for file in files for part in file.relative_to(folder).parent.parts}
+    for name, dtype in frame.dtypes.items():
+        if dtype == "float32":
+            frame[name] = frame[name].map_partitions(as_typed_decimals, meta=(name, float))
+        elif name in keys and isinstance(dtype, pd.CategoricalDtype):
+            numbers = pd.to_numeric(dtype.categories, errors="coerce")
+            if not numbers.hasnans:
+                frame[name] = frame[name].astype(numbers.dtype)
+    return frame

@@ -1,15 +1,9 @@
-"""Giving a column of a file its type: numbers, labels, a known factor or plain text.
+"""Giving a column of a file its type: numbers, labels, a known factor or plain text."""
 
-A column is held as its distinct values, so that each is judged once.
-"""
-
-import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,326 +11,311 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import DataError, listing
-from covastats.files.cells import (
-    NO_NUMBER,
-    as_typed,
-    clean,
-    is_date,
-    likeness,
-    parse_number,
-    resembles_number,
-    unit_of,
-)
-from covastats.files.grid import Request, Role
+from covastats.files.cells import NO_NUMBER, as_typed, clean, likeness, marks_that_fit, parse_number
+from covastats.files.request import Grid, Request, Role
 
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _TRUTH = {"true": True, "false": False}
-# Up to this many amounts with one unit, such as "10 mg" and "20 mg", are taken for levels.
-_MOST_DOSES = 10
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_DATE_OR_TIME = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[- ][^\W\d]{3,9}[- ](\d\d){1,2}"
+    r"|[^\W\d]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?|(-?\d+ days?,? \+?)?\d\d?:[0-5]\d(:\d\d\S*)?( ?[AaPp][Mm])?"
+)
+# Such as $5, 5% and (5).
+_DRESSED = re.compile(r"[-+($€£¥₹\s]*\d[\d.,\s']*[)%$€£¥₹*\s]*")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s*([^\d\s.,]\D{0,9})")
+_COUNT_OR_BAND = re.compile(r"\d+( ?\+| ?[-\u2013] ?\d+)?")
+_CELL_ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 # Surveys keep codes such as 97, 98 and 999 for the kinds of non-response.
 _RESERVED_CODE = re.compile(r"9+[6-9]")
+# Up to this many doses or bands, such as "10 mg" or "3+", are the levels of a factor.
+_FEW = 10
 
 
 @dataclass(frozen=True)
 class Column:
-    """Row ``rows[i]`` of the file holds ``values[codes[i]]``, or nothing where the code is -1."""
+    """A column by its distinct ``values``, so that each is judged once.
+
+    Row ``rows[i]`` holds ``values[codes[i]]``. ``texts`` has the label or text of each code that is not missing.
+    """
 
     name: str
     rows: pd.Index
     codes: Array
     values: list[Any]
+    texts: dict[int, str]
     value_labels: Mapping[Any, str]
+    mark: str | None
+    request: Request
 
-    @classmethod
-    def of(cls, name: str, cells: pd.Series, value_labels: Mapping[Any, str]) -> "Column":
-        codes, values = pd.factorize(cells)
-        return cls(name, cells.index, codes, values.tolist(), value_labels)
+    def without(self, is_absent: Callable[[str], bool]) -> "Column":
+        """The column with more of its texts missing."""
+        return replace(self, texts={code: text for code, text in self.texts.items() if not is_absent(text)})
 
-    @cached_property
-    def texts(self) -> list[str]:
-        """Each distinct value as clean text."""
-        return [clean(value) for value in self.values]
+    def where(self, holds: Callable[[str], Any]) -> list[int]:
+        """The codes of the texts that pass a test."""
+        return [code for code, text in self.texts.items() if holds(text)]
 
-    @cached_property
-    def labels(self) -> list[str]:
-        """Each distinct value's label if it has one, else its text."""
-        if not self.value_labels:
-            return self.texts
-        return [clean(self.value_labels.get(value, value)) for value in self.values]
+    def mostly(self, holds: Callable[[str], Any]) -> bool:
+        """Whether half of the distinct values, or of the filled cells, pass a test."""
+        found = self.where(holds)
+        if not found or 2 * len(found) >= len(self.texts):
+            return bool(found)
+        return bool(2 * np.isin(self.codes, found).sum() >= np.isin(self.codes, list(self.texts)).sum())
 
-    def without(self, absent: Iterable[bool]) -> "Column":
-        """The column with the flagged values made missing."""
-        kept = ~np.fromiter(absent, bool)
-        if kept.all():
-            return self
-        codes = self.spread(np.where(kept, np.cumsum(kept) - 1, -1), -1)
-        values = [value for value, keep in zip(self.values, kept, strict=True) if keep]
-        return Column(self.name, self.rows, codes, values, self.value_labels)
+    def spread(self, by_code: Mapping[int, Any], fill: Any, dtype: Any) -> Array:
+        """An entry for each row, with ``fill`` for the codes that have none."""
+        table = np.full(len(self.values) + 1, fill, dtype)
+        table[list(by_code)] = list(by_code.values())
+        return table.take(self.codes)
 
-    def spread(self, per_value: Any, fill: Any) -> Array:
-        """An entry for each row, given one for each distinct value and ``fill`` for missing cells."""
-        return np.append(per_value, [fill])[self.codes]
+    def factor(self, by_code: Mapping[int, int], levels: Sequence[Hashable]) -> pd.Categorical:
+        """The rows as a factor, given each code's position among the levels."""
+        smallest = np.min_scalar_type(-len(levels) - 1)
+        return pd.Categorical.from_codes(self.spread(by_code, -1, smallest), list(levels), validate=False)
 
-    def first_row(self, index: int) -> int:
-        """The number of the first row that holds a distinct value."""
-        return int(self.rows[np.argmax(self.codes == index)])
+    def first_row(self, code: int) -> int:
+        return int(self.rows[np.argmax(self.codes == code)])
 
-    def cite(self, index: int) -> str:
-        """A distinct value and where it first stands, for a message."""
-        return f"{self.labels[index][:80]!r} in row {self.first_row(index)}"
+    def cite(self, code: int) -> str:
+        """A value and where it first stands, for a message."""
+        return f"{self.texts[code][:80]!r} in row {self.first_row(code)}"
+
+    def error(self, fault: str, **options: Any) -> DataError:
+        """The error for a fault in the column, with the options that would each settle it."""
+        ways = [f"{self.request.spell(name, value)} {when}" for name, (value, when) in options.items()]
+        return DataError(f"Column {self.name!r} {fault}. Correct it, or pass {', or '.join(ways)}.")
 
 
-def convert(
-    name: str, cells: pd.Series, labels: Mapping[Any, str], mark: str | None, request: Request
-) -> Any:
-    """A column's values in its role, given its value labels and the file's decimal mark."""
-    role = request.role(name)
-    if role.may_be_number and cells.dtype.kind in "iuf" and not labels:
-        absent = [parse_number(token, mark or ".") for token in request.missing]
-        return _checked(
-            name, (cells.mask(cells.isin(absent)) if absent else cells).to_numpy(), cells.index, request
-        )
-    column = Column.of(name, cells, labels)
+def convert(name: str, grid: Grid, request: Request) -> Any:
+    """A column's values, in its role."""
+    try:
+        return _convert(name, grid, request)
+    except DataError as error:
+        if request.names(name) or not grid.is_typed:
+            raise
+        request.notify(f"{error} Until then it is left as it is stored.")
+        cells, labels = grid.cells[name], grid.value_labels[name]
+        return _labels(_column(name, grid, request)) if labels else cells.array
+
+
+def _convert(name: str, grid: Grid, request: Request) -> Any:
+    role, cells = request.role(name), grid.cells[name]
+    if role.may_be_number and cells.dtype.kind in "iuf" and not grid.value_labels.get(name):
+        return _checked(name, np.require(cells.array, requirements="W"), grid.rows, grid.mark, request)
     if role is Role.COPY:
-        typed = [as_typed(labels.get(value, value)) for value in column.values]
-        return column.spread(np.array(typed, dtype=object), "")
-    column = _without_missing(column, request)
+        labels = grid.value_labels.get(name, {})
+        as_text = (lambda cell: labels.get(cell, as_typed(cell))) if labels else as_typed
+        return cells.astype(object).map(as_text, na_action="ignore").fillna("").to_numpy(object)
+    column = _column(name, grid, request)
     if role is Role.FACTOR:
-        return _known_factor(column, request.levels[name], mark, request)
-    if role is Role.LABEL:
-        return _labels(column, request)
-    return _numbers(column, mark, request) if role is Role.NUMBER else _infer(column, mark, request)
+        return _known_factor(column, request.levels[name])
+    return {Role.LABEL: _labels, Role.NUMBER: _numbers, Role.INFER: _infer}[role](column)
 
 
-def _without_missing(column: Column, request: Request) -> Column:
-    known = {clean(level) for level in request.levels.get(column.name, ())}
-    if request.role(column.name) is Role.LABEL:
-        known |= request.classes
-    tokens = ({"#N/A"} if request.keep_na else {"NA", "#N/A"}) - known | {""} | request.missing
-    return column.without(
-        label in tokens or text in request.missing
-        for text, label in zip(column.texts, column.labels, strict=True)
-    )
+def _column(name: str, grid: Grid, request: Request) -> Column:
+    """The column less its missing values. A value label is never missing for its spelling alone."""
+    try:
+        codes, distinct = _factorize(grid.cells[name])
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"Column {name!r} holds lists or records. Keep one value in each cell.") from error
+    values, labels = distinct.tolist(), grid.value_labels.get(name, {})
+    known = {clean(level) for level in request.levels.get(name, ())}
+    known |= request.classes if request.role(name) is Role.LABEL else set()
+    absent = {"", "#N/A", "#NULL!", "" if request.keep_na else "NA"} - known
+    texts = {
+        code: labels.get(value, text)
+        for code, (value, text) in enumerate(zip(values, map(clean, values), strict=True))
+        if (value in labels or text not in absent) and request.missing.isdisjoint((text, labels.get(value)))
+    }
+    return Column(name, grid.rows, codes, values, texts, labels, grid.mark, request)
 
 
-def _infer(column: Column, mark: str | None, request: Request) -> Any:
+def _factorize(cells: pd.Series) -> tuple[Array, pd.Index]:
+    """Categories serve as they are, if the first rows show that none is unused."""
+    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.iloc[:1000].nunique() == len(
+        cells.cat.categories
+    ):
+        return cells.array.codes, cells.cat.categories
+    return pd.factorize(cells)
+
+
+def _is_no_number(text: str) -> bool:
+    return text.lower() in NO_NUMBER
+
+
+def _infer(column: Column) -> Any:
     if column.value_labels:
-        return _infer_labelled(column, mark, request)
-    if column.values and all(text.lower() in _TRUTH for text in column.texts):
-        truth = column.spread([float(_TRUTH[text.lower()]) for text in column.texts], np.nan)
+        return _infer_labelled(column)
+    if column.texts and all(text.lower() in _TRUTH for text in column.texts.values()):
+        truth = column.spread(
+            {code: _TRUTH[text.lower()] for code, text in column.texts.items()}, np.nan, float
+        )
         return pd.array(truth, dtype="boolean") if np.isnan(truth).any() else truth.astype(bool)
-    filled = _without_no_number(column)
-    if _mostly(filled, [is_date(text) for text in filled.texts]):
-        if column.name not in request.roles:
-            return _labels(column, request)
-        raise DataError(
-            f"Column {column.name!r} holds dates, such as {filled.cite(0)}. Turn them into a number, such as "
-            f"days since a start, or pass {request.spell('text', [column.name])} to make each date a level."
+    filled = column.without(_is_no_number)
+    texts = filled.texts.values()
+    if filled.mostly(_DATE_OR_TIME.fullmatch):
+        if not column.request.names(column.name):
+            return _labels(column)
+        raise column.error(
+            f"holds dates or times, such as {filled.cite(min(filled.texts))}, where a model needs numbers, "
+            "such as days since a start",
+            text=([column.name], "to make each a level"),
         )
-    units = Counter(map(unit_of, filled.texts))
-    measured = any(unit and count > max(_MOST_DOSES, len(filled.texts) / 2) for unit, count in units.items())
-    if not filled.values or measured or _mostly(filled, list(map(resembles_number, filled.texts))):
-        return _numbers(column, mark, request)
-    return _labels(column, request)
+    if len(texts) <= _FEW and all(map(_COUNT_OR_BAND.fullmatch, texts)) and not all(map(str.isdigit, texts)):
+        return _labels(column)
+    units = Counter(found[1] for found in map(_WITH_UNIT.fullmatch, texts) if found)
+    has_unit = max(units.values(), default=0) > max(_FEW, len(texts) / 2)
+    if not texts or has_unit or filled.mostly(lambda text: _DRESSED.fullmatch(text) or marks_that_fit(text)):
+        return _numbers(column)
+    return _labels(column)
 
 
-def _mostly(column: Column, flags: Sequence[bool]) -> bool:
-    """Whether the flagged values are at least half of the distinct values or of the filled cells."""
-    if not any(flags):
-        return False
-    return 2 * sum(flags) >= len(flags) or 2 * column.spread(flags, False).sum() >= (column.codes >= 0).sum()
-
-
-def _infer_labelled(column: Column, mark: str | None, request: Request) -> Any:
+def _infer_labelled(column: Column) -> Any:
     """A factor if every value has a label. A few labels, as on the ends of a scale, leave it a number."""
-    labelled = [
-        label
-        for value, label in zip(column.values, column.labels, strict=True)
-        if value in column.value_labels
-    ]
+    name, request = column.name, column.request
+    labelled = [code for code in column.texts if column.values[code] in column.value_labels]
     if any(isinstance(value, str) for value in column.values):
-        return _labels(column, request)
-    if len(labelled) == len(column.values):
+        return _labels(column)
+    if len(labelled) == len(column.texts):
         request.notify(
-            f"Column {column.name!r} has value labels and is read as a factor; "
-            f"pass {request.spell('numbers', [column.name])} for its codes."
+            f"Column {name!r} has value labels and is read as a factor; "
+            f"pass {request.spell('numbers', [name])} for its codes."
         )
-        return _labels(column, request)
-    if off_scale := _off_scale(column):
-        doubt = (
-            f"Column {column.name!r} has {column.cite(off_scale[0])}, whose code {column.texts[off_scale[0]]} "
-            f"lies off the scale of its numbers. Pass "
-            f"{request.spell('missing', [column.labels[at] for at in off_scale])} if that means no answer, or "
-            f"{request.spell('numbers', [column.name])} if the codes are amounts."
+        return _labels(column)
+    amounts = sorted(column.values[code] for code in column.texts.keys() - labelled)
+    if off_scale := [code for code in labelled if _is_off_scale(column.values[code], amounts)]:
+        raise column.error(
+            f"has {column.cite(off_scale[0])}, whose code {clean(column.values[off_scale[0]])} lies off the "
+            "scale of its numbers",
+            missing=([column.texts[code] for code in off_scale], "if that means no answer"),
+            numbers=([name], "if the codes are amounts"),
         )
-        if column.name in request.roles:
-            raise DataError(doubt)
-        request.notify(f"{doubt} Until then it is read as a factor.")
-        return _labels(column, request)
-    if labelled:
+    if labels := [column.texts[code] for code in labelled]:
         request.notify(
-            f"Column {column.name!r} is read as numbers, including the codes labelled {listing(labelled)}. "
-            f"If one means no answer, name it, as in {request.spell('missing', labelled[-1:])}."
+            f"Column {name!r} is read as numbers, including the codes labelled {listing(labels)}. "
+            f"If one means no answer, name it, as in {request.spell('missing', labels[-1:])}."
         )
-    return _numbers(column, mark, request)
+    return _numbers(column)
 
 
-def _off_scale(column: Column) -> list[int]:
-    """The labelled values that look like codes for no answer, such as 99 or -1, rather than a scale's ends."""
-    amounts = sorted(value for value in column.values if value not in column.value_labels)
+def _is_off_scale(code: float, amounts: Sequence[float]) -> bool:
+    """Whether a labelled code looks like one for no answer, such as 99 or -1, rather than a scale's end."""
     low, high = amounts[0], amounts[-1]
     step = max(1, np.median(np.diff(amounts))) if len(amounts) > 1 else 1
-
-    def is_off(code: Any, text: str) -> bool:
-        if code < 0 <= low or (code > high and _RESERVED_CODE.fullmatch(text)):
-            return True
-        # A labelled zero is an amount, however far below the others it lies.
-        return code != 0 and not low - step <= code <= high + step
-
-    pairs = enumerate(zip(column.values, column.texts, strict=True))
-    return [at for at, (code, text) in pairs if code in column.value_labels and is_off(code, text)]
+    if code < 0 <= low or (code > high and _RESERVED_CODE.fullmatch(clean(code))):
+        return True
+    # A labelled zero is an amount, however far below the others it lies.
+    return code != 0 and not low - step <= code <= high + step
 
 
-def _without_no_number(column: Column) -> Column:
-    return column.without(text.lower() in NO_NUMBER for text in column.texts)
-
-
-def _numbers(column: Column, mark: str | None, request: Request) -> Array:
+def _numbers(column: Column) -> Array:
     """The column under the one decimal mark that suits all of its cells."""
-    column = _without_no_number(column)
-    point, comma = (np.array(_readings(column, each), dtype=float) for each in ".,")
-    not_point, not_comma = np.isnan(point), np.isnan(comma)
-    if (not_point & not_comma).any():
-        raise _not_a_number(column, np.flatnonzero(not_point & not_comma), request)
-    if not_point.any() and not_comma.any():
-        raise DataError(
-            f"Column {column.name!r} mixes decimal marks: {column.cite(int(not_comma.argmax()))} and "
-            f"{column.cite(int(not_point.argmax()))}. Use one mark throughout the column."
+    column, request = column if column.value_labels else column.without(_is_no_number), column.request
+    codes = np.array(list(column.texts), dtype=np.intp)
+    point, comma = (np.array([parse_number(column.values[code], mark) for code in codes]) for mark in ".,")
+    not_point, not_comma = codes[np.isnan(point)], codes[np.isnan(comma)]
+    if len(strays := np.intersect1d(not_point, not_comma)):
+        as_factor = {"text": ([column.name], "if the column is a factor")}
+        raise column.error(
+            f"should hold numbers, but {column.cite(strays[0])} is not a plain number",
+            missing=([column.texts[code][:80] for code in strays[:3]], "if that means no value"),
+            skip_rows=([column.first_row(strays[0])], "if the row is not data"),
+            **(as_factor if request.role(column.name) is Role.INFER else {}),
         )
-    use_comma = not_point.any()
-    if not use_comma and not not_comma.any() and (point != comma).any():
-        use_comma = mark == ","
+    if len(not_point) and len(not_comma):
+        raise DataError(
+            f"Column {column.name!r} mixes decimal marks: {column.cite(not_comma[0])} and "
+            f"{column.cite(not_point[0])}. Use one mark throughout the column."
+        )
+    mark = "," if len(not_point) else "." if len(not_comma) else request.decimal
+    for at in np.flatnonzero(point != comma) if mark is None else ():
         # The file's habit may confirm a decimal mark, but only the user may call it a thousands mark.
-        doubtful = [
-            at for at in np.flatnonzero(point != comma) if mark is None or mark not in column.texts[at]
-        ]
-        if doubtful and request.decimal is None:
-            at = int(doubtful[0])
-            raise DataError(
-                f"Column {column.name!r} has {column.cite(at)}, which could be {point[at]:g} or "
-                f"{comma[at]:g}. Pass {request.spell('decimal', '.')} for the first or "
-                f"{request.spell('decimal', ',')} for the second."
+        if column.mark is None or column.mark not in column.texts[codes[at]]:
+            raise column.error(
+                f"has {column.cite(codes[at])}, which could be {point[at]:g} or {comma[at]:g}",
+                decimal=(".", f"for the first, or {request.spell('decimal', ',')} for the second"),
             )
-    values = comma if use_comma else point
-    values[np.isin(values, [parse_number(token, mark or ".") for token in request.missing])] = np.nan
-    return _checked(column.name, column.spread(values, np.nan), column.rows, request)
+    numbers = dict(zip(codes, comma if (mark or column.mark) == "," else point, strict=True))
+    return _checked(column.name, column.spread(numbers, np.nan, float), column.rows, column.mark, request)
 
 
-def _readings(column: Column, mark: str) -> list[float]:
-    return [
-        float(value) if isinstance(value, int | float | Decimal) else parse_number(text, mark)
-        for value, text in zip(column.values, column.texts, strict=True)
-    ]
-
-
-def _not_a_number(column: Column, strays: Array, request: Request) -> DataError:
-    first = int(strays[0])
-    more = f" (as are {listing((column.texts[at][:40] for at in strays[1:]), 3)})" if len(strays) > 1 else ""
-    ways = [
-        f"{request.spell('missing', [column.texts[first][:80]])} if it means no value",
-        f"{request.spell('skip_rows', [column.first_row(first)])} if the row is not data",
-    ]
-    if request.role(column.name) is Role.INFER:
-        ways.append(f"{request.spell('text', [column.name])} if the column is a factor")
-    return DataError(
-        f"Column {column.name!r} should hold numbers, but {column.cite(first)} is not a plain number{more}. "
-        f"Correct it, or pass {', or '.join(ways)}."
-    )
-
-
-def _checked(name: str, values: Array, rows: pd.Index, request: Request) -> Array:
-    """Finite numbers, as integers if all are whole, so that every format gives the same type."""
-    values = values if values.dtype == np.int64 else values.astype(np.float64, copy=False)
+def _checked(name: str, values: Array, rows: pd.Index, mark: str | None, request: Request) -> Array:
+    """Finite numbers less the missing codes, as integers if all are whole, so that every format gives one type."""
+    if request.missing:
+        absent = np.isin(values, [parse_number(token, mark or ".") for token in request.missing])
+        values = np.where(absent, np.nan, values) if absent.any() else values
+    if values.dtype.kind != "f":
+        return values.astype(np.int64, copy=False) if np.can_cast(values.dtype, np.int64) else values
+    with np.errstate(invalid="ignore"):
+        if values[0].is_integer() and ((whole := values.astype(np.int64)) == values).all():
+            return whole
     if np.isinf(values).any():
         row = int(rows[np.isinf(values).argmax()])
         raise DataError(
-            f"Column {name!r} is infinite in row {row}. "
-            f"Correct it, or pass {request.spell('skip_rows', [row])}."
+            f"Column {name!r} is infinite in row {row}. Correct it, or pass {request.spell('skip_rows', [row])}."
         )
-    whole = values.dtype != np.int64 and (values == np.rint(values)).all() and np.abs(values).max() < 2**53
-    return values.astype(np.int64) if whole else values
+    return values.astype(np.float64, copy=False)
 
 
-def _labels(column: Column, request: Request) -> pd.Categorical:
+def _labels(column: Column) -> pd.Categorical:
     """Labels in the order of their codes if they have any, else sorted; plain integers are numbers."""
-    texts = column.labels
-    if column.value_labels:
-        _check_distinct_labels(column)
-    keys: list[Any] = texts
-    if all(map(_INTEGER.fullmatch, texts)) and not any(
-        "." in text for text in request.classes.intersection(texts)
+    request, texts = column.request, column.texts
+    keys: dict[int, Any] = _told_apart(column) if column.value_labels else texts
+    if all(map(_INTEGER.fullmatch, keys.values())) and not any(
+        "." in text for text in request.classes.intersection(keys.values())
     ):
-        keys = [int(text.partition(".")[0]) for text in texts]
-    elif column.name in request.roles and column.name not in request.text and not column.value_labels:
-        _check_spellings(column, request)
-    levels = (
-        list(dict.fromkeys(keys[at] for at in _code_order(column)))
-        if column.value_labels
-        else sorted(set(keys))
-    )
+        keys = {code: int(text.partition(".")[0]) for code, text in keys.items()}
+    elif request.names(column.name) and column.name not in request.text and not column.value_labels:
+        _check_spellings(column)
+    levels = list(dict.fromkeys(keys.values())) if column.value_labels else sorted(set(keys.values()))
     position = {level: at for at, level in enumerate(levels)}
-    return _categorical(column, [position[key] for key in keys], levels)
+    return column.factor({code: position[key] for code, key in keys.items()}, levels)
 
 
-def _code_order(column: Column) -> list[int]:
-    if all(value in column.value_labels for value in column.values):
-        rank = {code: at for at, code in enumerate(column.value_labels)}
-        return sorted(range(len(column.values)), key=lambda at: rank[column.values[at]])
-    return sorted(range(len(column.values)), key=column.values.__getitem__)
+def _told_apart(column: Column) -> dict[int, str]:
+    """The labels in the order of their codes. One that several codes share is followed by the code."""
+    values, labels = column.values, column.value_labels
+    rank = {value: at for at, value in enumerate(labels)}
+    is_whole = all(values[code] in rank for code in column.texts)
+    uses = Counter([*labels.values(), *(clean(value) for value in values if value not in rank)])
+    order = sorted(
+        column.texts.items(), key=lambda item: rank[values[item[0]]] if is_whole else values[item[0]]
+    )
+    return {code: f"{text} ({clean(values[code])})" if uses[text] > 1 else text for code, text in order}
 
 
-def _check_distinct_labels(column: Column) -> None:
-    for label, uses in Counter(column.labels).items():
-        if uses > 1:
-            codes = [text for text, other in zip(column.texts, column.labels, strict=True) if other == label]
-            raise DataError(
-                f"Column {column.name!r} gives the label {label!r} to the codes {listing(codes)}. "
-                "Give each code its own label, or recode them as one."
-            )
-
-
-def _check_spellings(column: Column, request: Request) -> None:
+def _check_spellings(column: Column) -> None:
+    for code in column.where(_CELL_ERROR.fullmatch):
+        raise column.error(
+            f"has the spreadsheet's error {column.cite(code)}",
+            missing=([column.texts[code]], "if it means no value"),
+        )
     seen: dict[str, int] = {}
-    for at, text in enumerate(column.labels):
-        other = seen.setdefault(likeness(text), at)
-        if column.labels[other] != text and not {text, column.labels[other]} <= request.classes:
-            raise DataError(
-                f"Column {column.name!r} has {column.cite(other)} and {column.cite(at)}, which differ only "
-                "in case, spacing or a full stop. Spell them alike, or pass "
-                f"{request.spell('text', [column.name])} to keep them apart."
+    for code, text in column.texts.items():
+        other = seen.setdefault(likeness(text), code)
+        if column.texts[other] != text and not {text, column.texts[other]} <= column.request.classes:
+            raise column.error(
+                f"has {column.cite(other)} and {column.cite(code)}, which differ only in case, spacing or a "
+                "full stop",
+                text=([column.name], "to keep them apart"),
             )
 
 
-def _known_factor(
-    column: Column, levels: Sequence[Hashable], mark: str | None, request: Request
-) -> pd.Categorical:
+def _known_factor(column: Column, levels: Sequence[Hashable]) -> pd.Categorical:
     """The column matched to given levels by label or text, and to numbers and truth values by value."""
     by_text = {clean(level): at for at, level in enumerate(levels)}
     by_value = {level: at for at, level in enumerate(levels) if not isinstance(level, str)}
     if len(by_value) == len(levels):
-        column = _without_no_number(column)
-    found = []
-    for index, (label, text) in enumerate(zip(column.labels, column.texts, strict=True)):
-        value = _TRUTH.get(text.lower(), parse_number(text, mark or ".") if by_value else math.nan)
-        at = by_text.get(label, by_text.get(text, by_value.get(value)))
+        column = column.without(_is_no_number)
+    found = {}
+    for code, label in (_told_apart(column) if column.value_labels else column.texts).items():
+        text = clean(column.values[code])
+        value = _TRUTH.get(text.lower(), parse_number(column.values[code], column.mark or "."))
+        at = by_text.get(label, by_text.get(column.texts[code], by_text.get(text, by_value.get(value))))
         if at is None:
-            raise DataError(
-                f"Column {column.name!r} has {column.cite(index)}, which is not one of its levels "
-                f"({listing(levels)}). Correct it, or pass {request.spell('missing', [label])}."
+            raise column.error(
+                f"has {column.cite(code)}, which is not one of its levels ({listing(levels)})",
+                missing=([column.texts[code]], "if it means no value"),
             )
-        found.append(at)
-    return _categorical(column, found, levels)
-
-
-def _categorical(column: Column, positions: Sequence[int], levels: Sequence[Hashable]) -> pd.Categorical:
-    return pd.Categorical.from_codes(column.spread(np.array(positions, dtype=np.intp), -1), list(levels))
+        found[code] = at
+    return column.factor(found, levels)

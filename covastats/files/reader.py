@@ -2,28 +2,19 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
 from covastats.errors import CovastatsError, CovastatsWarning, DataError, check_option, warn
-from covastats.files import binary
 from covastats.files.cells import clean
 from covastats.files.columns import convert
-from covastats.files.grid import Grid, Request, Role, data_rows
+from covastats.files.request import Grid, Request, Role
 
-# For each suffix: its reader, and what an error calls it.
-_BINARY_FORMATS = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (binary.read_workbook, "a workbook")),
-    ".dta": (binary.read_stata, "a Stata file"),
-    **dict.fromkeys((".sav", ".zsav", ".por"), (binary.read_spss, "an SPSS file")),
-    **dict.fromkeys((".sas7bdat", ".xpt"), (binary.read_sas, "a SAS file")),
-    **dict.fromkeys((".parquet", ".pq"), (binary.read_parquet, "a Parquet file")),
-}
-Choice: TypeAlias = Callable[[list[str]], Iterable[str]]
-Others: TypeAlias = Literal["drop", "infer", "copy"] | Choice
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TYPED = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt", ".parquet", ".pq")
+Others: TypeAlias = Literal["drop", "infer", "copy"] | Callable[[list[str]], Iterable[str]]
 _OTHERS = {"drop": None, "infer": Role.INFER, "copy": Role.COPY}
 
 
@@ -66,7 +57,8 @@ def read_table(
     Parameters
     ----------
     path : str or path
-        Its suffix gives the format. Any suffix that is not known means delimited text.
+        Its suffix gives the format. Any suffix that is not known means delimited text. Text may be
+        compressed, as ``.gz``, ``.bz2``, ``.xz`` or ``.zip``.
     columns : list of str, optional
         Columns that are numbers, truth values or a factor, according to their cells.
     labels : list of str, optional
@@ -91,7 +83,7 @@ def read_table(
     decimal : {".", ","}, optional
         The decimal mark of columns that can be read both ways, such as one of "1,234".
     delimiter, encoding : str, optional
-        Those of a text file. By default they are detected.
+        By default they are detected. The encoding also applies to a Stata, SPSS or SAS file.
     sheet : str or int, optional
         A workbook's sheet, by name or by its number from 1.
     header_row : int, optional
@@ -107,7 +99,7 @@ def read_table(
     -------
     DataFrame
         Numbers are ``int64`` or ``float64``, and factors Categoricals. The index, named ``row``, holds the
-        file's own line or row numbers, counted from 1.
+        file's own row numbers, as a spreadsheet shows them.
 
     Raises
     ------
@@ -139,6 +131,7 @@ def read_table(
     request = Request(
         roles=roles,
         others=_OTHERS[rest],
+        choose=choose,
         levels=known,
         classes=frozenset(map(clean, _many(classes))),
         text=frozenset(text),
@@ -156,7 +149,8 @@ def read_table(
     )
     try:
         grid = _load(Path(path), request)
-        return _frame(grid, request) if choose is None else _frame(*_chosen(grid, request, choose))
+        columns = {name: convert(name, grid, request) for name in grid.cells}
+        return pd.DataFrame(columns, index=grid.rows.rename("row"), copy=False)
     except DataError as error:
         raise DataError(f"{path}: {error}") from error.__cause__
 
@@ -178,35 +172,31 @@ def _check_options(others: str, decimal: str | None, delimiter: str | None) -> N
 def _load(path: Path, request: Request) -> Grid:
     if not path.exists():
         raise DataError("There is no such file.")
-    read, kind = _BINARY_FORMATS.get(path.suffix.lower()) or (_text_reader(), "delimited text")
+    # Each format's libraries take longer to load than a small file takes to read.
+    if path.suffix.lower() in _WORKBOOKS:
+        from covastats.files.workbook import read
+    elif path.suffix.lower() in _TYPED:
+        from covastats.files.typed import read
+    else:
+        from covastats.files.delimited import read
     try:
-        return read(path, request)
+        grid = read(path, request)
     except (CovastatsError, MemoryError, Warning):
         raise
     except Exception as error:
         # The parsers have no common error: a damaged file raises anything from KeyError to struct.error.
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())[:300].rstrip(".")
-        raise DataError(f"It cannot be read as {kind}: {cause}.") from error
+        raise DataError(f"It cannot be read: {cause}.{_advice(error, request)}") from error
+    if len(grid.rows) == 0:
+        raise DataError("The table has a header but no rows of data.")
+    return grid
 
 
-def _text_reader() -> Callable[[Path, Request], Grid]:
-    """Imported on use, since its libraries take longer to load than a small file takes to read."""
-    from covastats.files.delimited import read_delimited
-
-    return read_delimited
-
-
-def _chosen(grid: Grid, request: Request, choose: Choice) -> tuple[Grid, Request]:
-    """The grid and the request as if the chosen columns had been named."""
-    roles = {**dict.fromkeys(choose(list(grid.positions)), Role.INFER), **request.roles}
-    positions = {name: at for name, at in grid.positions.items() if name in roles}
-    return replace(grid, positions=positions), replace(request, roles=roles)
-
-
-def _frame(grid: Grid, request: Request) -> pd.DataFrame:
-    cells = data_rows(grid, request)
-    values = {
-        name: convert(name, cells[at], grid.value_labels.get(at, {}), grid.mark, request)
-        for name, at in grid.positions.items()
-    }
-    return pd.DataFrame(values, index=cells.index.rename("row"))
+def _advice(error: Exception, request: Request) -> str:
+    if isinstance(error, UnicodeError):
+        return f" Save it as UTF-8, or name its encoding, as in {request.spell('encoding', 'cp1252')}."
+    if isinstance(error, pd.errors.ParserError):
+        return " Close each quotation mark, put such marks around any value that holds the delimiter, or skip the row."
+    if isinstance(error, OSError | LookupError):
+        return ""
+    return " If it still opens in its own program, or unpacks, save the table again from there."

@@ -14,7 +14,7 @@ from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
 from covastats.files.cells import guard
-from covastats.files.writer import escape_latex
+from covastats.latex import escape_latex
 
 WIDTH = 88
 _NEGATIVE_NUMBER = re.compile(r"-\d[\d,.]*(e[+-]\d+)?")

@@ -2,6 +2,8 @@
 
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import covastats as cs
@@ -36,4 +38,18 @@ def test_folders_that_cannot_be_read(tmp_path, monkeypatch):
         read_parquet_folder(tmp_path)
     monkeypatch.setitem(sys.modules, "dask.dataframe", None)
     with pytest.raises(MissingExtraError, match=r"\[dask\]"):
+        read_parquet_folder(tmp_path)
+
+
+@pytest.mark.parametrize("keys", [[2019, 2020], [0.5, 1.5]])
+def test_numbers_in_folder_names_and_in_single_precision_are_as_typed(tmp_path, keys):
+    pd.DataFrame({"key": keys, "dose": np.float32([0.2, 0.7])}).to_parquet(tmp_path, partition_cols=["key"])
+    frame = read_parquet_folder(tmp_path).compute()
+    assert frame.to_dict("list") == {"key": keys, "dose": [0.2, 0.7]}
+    assert frame["key"].dtype.kind in "if"
+
+
+def test_a_folder_of_rows_without_a_key_is_named(tmp_path):
+    pd.DataFrame({"key": ["a", None], "x": [1, 2]}).to_parquet(tmp_path, partition_cols=["key"])
+    with pytest.raises(DataError, match="have no value for that column"):
         read_parquet_folder(tmp_path)

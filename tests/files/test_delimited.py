@@ -1,5 +1,10 @@
 """CSV files as people write them: each is read rightly, or refused with the option that settles the doubt."""
 
+import bz2
+import gzip
+import lzma
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +33,8 @@ SAME = {
     "thousands points": (EUROPEAN.replace("1200", "1.200"), None),
     "thousands spaces": (EUROPEAN.replace("1200", "1\u00a0200"), None),
     "thousands commas": (CLEAN.replace("1200.25", '"1,200.25"'), None),
+    "R's spaces": (CLEAN.replace(",", " "), None),
+    "end-of-file mark": (CLEAN.replace("bus", "bus" + " " * 50) + "\x1a", "blank row"),
     "tabs": (CLEAN.replace(",", "\t"), None),
     "byte-order mark": (CLEAN.encode("utf-8-sig"), None),
     "utf-16": (CLEAN.replace("\n", "\r\n").encode("utf-16"), None),
@@ -46,6 +53,7 @@ SAME = {
     "blank rows": (CLEAN.replace("car", "\n,,\n  \ncar"), "3 blank rows: rows 3, 4, 5"),
     "repeated header": (CLEAN.replace("car", "y,x,g\ncar"), "repeating the header: row 3"),
     "totals": (CLEAN + "Total,1203.75,\n", "of totals: row 6"),
+    "a word after a gap": (CLEAN.replace("\n", ",\n") + "\nConfidential,,,\n", ("blank", "notes below")),
     "footnotes": (CLEAN + "Source: the 2020 totals\n* provisional\n", "notes below the table: rows 6, 7"),
 }
 
@@ -60,7 +68,8 @@ def test_everyday_forms_give_the_same_table(read, case, named):
         "x": [1.5, -2, 1200.25, 4],
         "g": ["Québec", "Ontario", "Québec", "Ontario"],
     }
-    assert [note in text for text in read.notes] == ([True] if note else [])
+    expected = [note] if isinstance(note, str) else note or []
+    assert all(part in text for part, text in zip(expected, read.notes, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -70,18 +79,20 @@ def test_everyday_forms_give_the_same_table(read, case, named):
         ('y,x\na,"1,234"\nb,5\n', "decimal=','", {"decimal": ","}, [1.234, 5]),
         ("y;x\na;1.234\nb;5\n", "'x' has '1.234' in row 2", {"decimal": ","}, [1234, 5]),
         ("y,x\na,1\nb,refused\nc,3\n", "'x'.*'refused' in row 3", {"missing": ["refused"]}, [1, np.nan, 3]),
-        ("y,x\na,1\nb,2\nc,3+\n", r"text=\['x'\]", {"text": ["x"]}, ["1", "2", "3+"]),
+        ("y,x\na,1\nb,2\nc,<1\n", r"text=\['x'\]", {"text": ["x"]}, ["1", "2", "<1"]),
+        ("y,x\na,08:30\n", "dates or times", {"text": ["x"]}, ["08:30"]),
+        ("y,x\n#REF!,1\nb,2\n", "error '#REF!' in row 2", {"missing": ["#REF!"]}, [1, 2]),
         ("y,x\na,$1\nb,$2\n", r"'\$1' in row 2", {"text": ["x"]}, ["$1", "$2"]),
         ("y,x\na,2024-01-31\n", "holds dates", {"text": ["x"]}, ["2024-01-31"]),
         ("y,x\nBus,1\nbus,2\n", "'Bus' in row 2 and 'bus' in row 3", {"text": ["y"]}, [1, 2]),
         ("y,x\nBus,1\nbus,2\n", "differ only", {"classes": ["Bus", "bus"]}, [1, 2]),
-        ("y,x\na,1\nb,inf\n", "infinite in row 3", {"skip_rows": [3]}, [1]),
+        ("y,x\na,1\nb,inf\n", "'inf' in row 3", {"skip_rows": [3]}, [1]),
         ("y;x\na;1.5\nb;2,5\n", "mixes decimal marks", {"skip_rows": [3]}, [1.5]),
         ("y,x\na,1\nb,2,5\nc,3\n", "Row 3 has 3 fields", {"skip_rows": [3]}, [1, 3]),
         ("y,x\nb,2,5\na,1\nc,3\n", "Row 2 has 3 fields", {"skip_rows": [2]}, [1, 3]),
         ("y,x\na,1\nb,3\nMean,2\n", r"Row 4 \('Mean'\)", {"skip_rows": [4]}, [1, 3]),
         ("y,x\na,1\nb,3\ntotal,2\n", r"keep_rows=\[4\]", {"keep_rows": [4]}, [1, 3, 2]),
-        ("y x\na 1\n", "no column 'x'.*delimiter", {"delimiter": " "}, [1]),
+        ("y:x\na:1\n", "no column 'x'.*delimiter", {"delimiter": ":"}, [1]),
     ],
 )
 def test_each_doubt_is_named_and_an_option_settles_it(read, content, message, option, x):
@@ -128,8 +139,10 @@ def test_a_missing_code_applies_to_numbers_however_written(read):
     assert read("x,z\n-99.0,-99.00\n1,.\n2,2\n", missing=[-99]).count().tolist() == [2, 1]
 
 
-def test_index_is_the_line_on_which_a_row_starts(read):
-    assert read('Title\ny,x\n"two\nlines",1\n\nb,2\n', "x").index.tolist() == [3, 6]
+def test_rows_are_numbered_as_a_spreadsheet_numbers_them(read):
+    content = 'Title\ny,x\n"two\nlines",1\n\nb,2\nc,3\n'
+    assert read(content, "x")["x"].to_dict() == {3: 1, 5: 2, 6: 3}
+    assert read(content, "x", skip_rows=[5])["x"].to_dict() == {3: 1, 6: 3}
 
 
 def test_a_short_row_is_kept_and_reported(read):
@@ -137,8 +150,98 @@ def test_a_short_row_is_kept_and_reported(read):
     assert "Row 3 has fewer fields" in read.notes[0]
 
 
-def test_total_as_an_ordinary_level_is_kept(read):
-    assert len(read("y,x\n" + "total,1\npartial,2\n" * 4, "x", labels=["y"])) == 8
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["clerk,2,10", "driver,3,20", "Source analyst,4,"],
+        ["Ann,1,2", "Bob,2,3", "Cy,,"],
+        ["it came a week late,1,2", "fine,2,3", "I would buy it again,,"],
+        ["poor,10,1", "good,20,2", "poor,30,1", "good,50,3", "average,90,2"],
+        ["p,1,5", "Mean,20,", "q,2,4", "p,3,3", "Mean,70,", "q,5,2", "p,1,1"],
+        ["p,1,5", "Total,20,", "q,2,4", "p,3,3", "Total,70,", "q,5,2", "p,1,1"],
+        ["partial,1,1", "partial,2,1", "partial,3,1", "total,6,3", "partial,1,1", "total,5,4"],
+        ["1,2,3", "NA,NA,NA", "4,5,6", "NA,NA,NA"],
+        ["1,,", "2,,", "3,,"],
+    ],
+)
+@pytest.mark.parametrize("title", ["", "Clinic visits\n"])
+def test_a_row_that_could_be_data_is_kept(read, rows, title):
+    frame = read(title + "\n".join(["y,x,z", *rows]))
+    assert list(frame) == ["y", "x", "z"]
+    np.testing.assert_equal(
+        frame["x"].tolist(), [pd.to_numeric(row.split(",")[1], errors="coerce") for row in rows]
+    )
+
+
+def test_subtotals_that_add_up_are_skipped(read):
+    frame = read("y,x\nN,1\nN,2\nN,4\nN total,7\nS,1\nS,5\nS,5\nS total,11\nGrand total,18\n")
+    assert frame["x"].tolist() == [1, 2, 4, 1, 5, 5]
+    assert list(frame["y"].cat.categories) == ["N", "S"]
+
+
+@pytest.mark.parametrize(
+    "levels", [["24-", "25+"], ["<20", "20-24", "25+"], ["0", "1", "2", "3+"], [f"s{n}" for n in range(30)]]
+)
+def test_bands_and_ids_are_a_factor(read, levels):
+    age = read("age,x\n" + "".join(f"{level},1\n" for level in levels), "age")["age"]
+    assert (age.dtype, age.tolist()) == ("category", levels)
+
+
+@pytest.mark.parametrize("first", ["5.1,3.5,setosa", "0,0,7", "Sizes\n1,5"])
+def test_a_file_without_a_header_loses_no_row_to_it(read, first):
+    with pytest.raises(DataError, match="where column names should be"):
+        read(first + "\n" + first.split("\n")[-1])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "value"),
+    [(",", "1.5", 1.5), (",", ".", np.nan), (",", "", np.nan), (";", "1,5", 1.5)],
+)
+def test_a_late_cell_may_be_unlike_the_first_ones(read, delimiter, cell, value):
+    rows = [("y", "x"), *[("01", "1")] * 1500, ("1", cell), ("01", "2")]
+    frame = read("\n".join(map(delimiter.join, rows)), "x", labels=["y"])
+    np.testing.assert_equal(frame["x"].loc[1501:].to_numpy(), [1, value, 2])
+    assert frame["y"].value_counts().to_dict() == {"01": 1501, "1": 1}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("b;1.234", "'1.234' in row 1502"), ("b;2;5", "line 1502"), ("b;oops", "'oops' in row 1502")],
+)
+def test_a_late_fault_is_named_and_can_be_skipped(read, row, message):
+    content = "y;x\n" + "a;1\n" * 1500 + row + "\nc;3\n"
+    with pytest.raises(DataError, match=message):
+        read(content, "x")
+    assert read(content, "x", skip_rows=[1502])["x"].loc[1501:].to_dict() == {1501: 1, 1503: 3}
+    assert read.notes == ["Skipped 1 row as asked: row 1502."]
+
+
+@pytest.mark.parametrize("pack", [gzip, bz2, lzma, zipfile])
+def test_compressed_text(tmp_path, pack):
+    path = tmp_path / {gzip: "t.csv.gz", bz2: "t.csv.bz2", lzma: "t.csv.xz", zipfile: "t.zip"}[pack]
+    if pack is zipfile:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("t.csv", EUROPEAN)
+    else:
+        path.write_bytes(pack.compress(EUROPEAN.encode()))
+    assert cs.read_table(path)["x"].tolist() == [1.5, -2, 1200.25, 4]
+
+
+def test_a_long_cell_and_a_long_id_are_read_whole(read):
+    frame = read(f"id,memo\n{2**60 + 1},{'w' * 140_000}\n{2**60 + 3},short\n")
+    assert frame["id"].tolist() == [2**60 + 1, 2**60 + 3]
+    assert [len(memo) for memo in frame["memo"]] == [140_000, 5]
+
+
+def test_what_spss_exports_for_no_value_is_missing(read):
+    frame = read("y,x\na,#NULL!\n#NULL!,2\nb,3\n", "x", labels=["y"])
+    assert frame.isna().to_dict("list") == {"y": [False, True, False], "x": [True, False, False]}
+
+
+def test_the_table_can_be_changed(read):
+    frame = read("x,k\n1.5,1\n2.5,2\n")
+    frame.loc[2] = 0
+    assert frame.to_dict("list") == {"x": [0, 2.5], "k": [0, 2]}
 
 
 def test_unused_columns_are_not_judged_and_can_be_copied(read):
@@ -170,8 +273,9 @@ def test_encoding_can_be_named(read):
     assert read("y,x\nда,1\n".encode("cp1251"), encoding="cp1251")["y"].tolist() == ["да"]
 
 
-def test_an_accent_late_in_a_large_file_is_seen(read):
-    assert read("y,x\n" + "plain,1\n" * 40_000 + "café,2\n")["y"].iloc[-1] == "café"
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_late_in_a_large_file_is_seen(read, encoding):
+    assert read(("y,x\n" + "plain,1\n" * 40_000 + "café,2\n").encode(encoding))["y"].iloc[-1] == "café"
 
 
 def test_messages_use_the_callers_syntax(read):

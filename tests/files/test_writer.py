@@ -7,7 +7,8 @@ import pytest
 import covastats as cs
 from covastats.errors import CovastatsError
 from covastats.files.atomic import write_atomically
-from covastats.files.writer import escape_latex, to_csv_text, to_latex_text
+from covastats.files.writer import to_csv_text, to_latex_text
+from covastats.latex import escape_latex
 from support.data import HOSTILE
 from support.documents import compile_latex
 
