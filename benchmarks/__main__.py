@@ -19,6 +19,7 @@ SECTIONS = {
     "losses": features.losses,
     "selection": features.selection,
     "formulas": interfaces.formulas,
+    "files": interfaces.files,
     "processes": interfaces.processes,
     "scaling": scaling.scaling,
 }

@@ -93,6 +93,26 @@ def _classifier_race(shape):
     )
 
 
+def files():
+    """Reading 500,000 rows of CSV, against ``pandas.read_csv``, which judges nothing."""
+    n, rng = 500_000, np.random.default_rng(0)
+    gaps = survey(n)[0]
+    tables = {
+        "Numbers and text": survey(n)[0],
+        "The same with gaps": gaps.mask(rng.random(gaps.shape) < 0.05),
+        "Small whole numbers": pd.DataFrame(rng.integers(1, 8, (n, 20))).add_prefix("q"),
+        "Numbers of 17 digits": pd.DataFrame(rng.normal(size=(n, 10))).add_prefix("x"),
+        "With a text id in each row": survey(n)[0].assign(id=[f"p{row}" for row in range(n)]),
+    }
+    with TemporaryDirectory() as folder:
+        for name, table in tables.items():
+            table.to_csv(path := Path(folder, "table.csv"), index=False)
+            ours, frame = best_time(partial(cs.read_table, path))
+            theirs, expected = best_time(partial(pd.read_csv, path))
+            pd.testing.assert_frame_equal(frame.reset_index(drop=True).astype(expected.dtypes), expected)
+            yield limit(name, seconds(ours), f"pandas {seconds(theirs)}", ours / theirs, 1.3)
+
+
 def _run(*command, **environment):
     return subprocess.run(
         command, capture_output=True, text=True, check=True, env=os.environ | environment

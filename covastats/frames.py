@@ -97,7 +97,9 @@ def decoded(column: Any) -> Any:
     """A pandas column in which Arrow holds the values, read as Arrow's own are; any other as it is."""
     if not isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
         return column
-    return _from_arrow(_pyarrow().array(column))
+    import pyarrow as pa
+
+    return _from_arrow(pa.array(column))
 
 
 class Frame(Mapping[str, Any]):
@@ -230,13 +232,6 @@ class Frame(Mapping[str, Any]):
         return frame.set_index(self.stored_index).rename_axis(labels)
 
 
-def _pyarrow() -> Any:
-    """The module, which whatever made an Arrow value has imported."""
-    from narwhals.dependencies import get_pyarrow
-
-    return get_pyarrow()
-
-
 def _repeated(names: list[str]) -> list[str]:
     if len(set(names)) == len(names):
         return []
@@ -245,7 +240,8 @@ def _repeated(names: list[str]) -> list[str]:
 
 def _without_repeats(table: Any, names: list[str]) -> Any:
     """An Arrow Table that narwhals takes: columns of one name are refused only if they are used."""
-    pa = _pyarrow()
+    import pyarrow as pa
+
     if repeated := _repeated(names):
         table = table.select([place for place, name in enumerate(names) if name not in repeated])
     return table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
@@ -295,7 +291,8 @@ def _values(series: Any) -> Any:
 
 def _from_arrow(column: Any) -> Any:
     """An Arrow Array or ChunkedArray as a NumPy or pandas array."""
-    pa = _pyarrow()
+    import pyarrow as pa
+
     kind = column.type
     if pa.types.is_floating(kind):
         return column.to_numpy(zero_copy_only=False)
@@ -324,7 +321,8 @@ def _categorical(chunks: list[Any], kind: Any) -> pd.Categorical:
 
     Unlike categories, dictionaries may differ between chunks, repeat a value or hold a null.
     """
-    pa = _pyarrow()
+    import pyarrow as pa
+
     entries = pa.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)
     level_of_entry, levels = pd.factorize(_from_arrow(entries))
     codes, start = [np.empty(0, dtype=np.intp)], 0

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from python_calamine import (
+    CalamineError,
     CalamineWorkbook,
     CellError,
     MergedCellsNotSupported,
@@ -24,7 +26,7 @@ Rows = list[list[Any]]
 
 def read(path: Path, request: Request) -> Grid:
     """The table on the sheet that is asked for, or else on the one that has its columns."""
-    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+    with _open(path) as book:
         sheets = {name: _rows(book, name) for name in _candidates(book, request)}
         sheet = _choose(sheets, request)
         head = _head(sheets[sheet])
@@ -36,6 +38,17 @@ def read(path: Path, request: Request) -> Grid:
                 merged = book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
                 cells = _fill_merged(cells, header, merged, request)
     return header.table(cells.infer_objects(), request)
+
+
+def _open(path: Path) -> CalamineWorkbook:
+    """By its content, since an ``.xlsx`` file is often named ``.xls``."""
+    try:
+        return CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
+    except CalamineError as error:
+        raise DataError(
+            "It is no workbook, or its zip archive is irregular or damaged. If a spreadsheet program opens it, "
+            "save it again from there."
+        ) from error
 
 
 def _candidates(book: CalamineWorkbook, request: Request) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from covastats.errors import CovastatsError, listing
 from covastats.formatting import typed_apart
+from covastats.frames import as_pandas
 
 INTERVAL = ["estimate", "conf_low", "conf_high"]
 
@@ -33,6 +34,7 @@ def summary_frame(result: Any, method: str, columns: Sequence[str], *variable: A
     What the method returned, or that table, does as well, if it has the label ``columns`` and an interval.
     """
     expected = f"a fitted model or the result of its {method}()"
+    result = as_pandas(result)
     if hasattr(result, method):
         if any(name is None for name in variable):
             raise CovastatsError("With a fitted model, this plot needs the name of a variable too.")

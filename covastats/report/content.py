@@ -8,6 +8,7 @@ import pandas as pd
 
 from covastats.errors import CovastatsError, check_option, listing
 from covastats.formatting import Format, count, format_column, holds_numbers
+from covastats.frames import as_pandas
 
 _DEEPEST_HEADING = 4
 
@@ -159,7 +160,7 @@ class Table:
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: Any,
         caption: str = "",
         *,
         columns: Mapping[Any, str] | None = None,
@@ -170,7 +171,7 @@ class Table:
 
         Parameters
         ----------
-        frame : pandas.DataFrame
+        frame : pandas, polars or Arrow table
             Its index is shown if it has a name or is not made of integers.
         caption : str
             The text after the table's number.
@@ -195,6 +196,7 @@ class Table:
         >>> Table.from_frame(frame, "Answers.", formats={"share": ".0%"}).rows
         (('yes', '1,204', '93%'), ('no', '87', '7%'))
         """
+        frame = as_pandas(frame)
         if unknown := [name for name in (*(columns or ()), *(formats or ())) if name not in frame]:
             raise CovastatsError(
                 f"The table has no column {listing(unknown)}; it has {listing(frame.columns)}."
