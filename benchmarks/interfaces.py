@@ -94,7 +94,7 @@ def _classifier_race(shape):
 
 
 def files():
-    """Reading 500,000 rows of CSV, against ``pandas.read_csv``, which judges nothing."""
+    """Reading 500,000 rows of CSV, against `pandas.read_csv`, which judges nothing."""
     n, rng = 500_000, np.random.default_rng(0)
     gaps = survey(n)[0]
     tables = {

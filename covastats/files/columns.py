@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ _CELL_ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 _RESERVED_CODE = re.compile(r"9+[6-9]")
 # Up to this many doses or bands, such as "10 mg" or "3+", are the levels of a factor.
 _FEW = 10
+# This many distinct values show what kind of column it is.
+_MANY = 1000
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,9 @@ class Column:
     def factor(self, by_code: Mapping[int, int], levels: Sequence[Hashable]) -> pd.Categorical:
         """The rows as a factor, given each code's position among the levels."""
         smallest = np.min_scalar_type(-len(levels) - 1)
-        return pd.Categorical.from_codes(self.spread(by_code, -1, smallest), list(levels), validate=False)
+        is_same = by_code == {code: code for code in range(len(self.values))}
+        codes = self.codes if is_same else self.spread(by_code, -1, smallest)
+        return pd.Categorical.from_codes(codes.astype(smallest), list(levels), validate=False)
 
     def first_row(self, code: int) -> int:
         return int(self.rows[np.argmax(self.codes == code)])
@@ -118,21 +123,23 @@ def _column(name: str, grid: Grid, request: Request) -> Column:
         codes, distinct = _factorize(grid.cells[name])
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"Column {name!r} holds lists or records. Keep one value in each cell.") from error
-    values, labels = distinct.tolist(), grid.value_labels.get(name, {})
+    values, labels, missing = distinct.tolist(), grid.value_labels.get(name, {}), request.missing
     known = {clean(level) for level in request.levels.get(name, ())}
     known |= request.classes if request.role(name) is Role.LABEL else set()
     absent = {"", "#N/A", "#NULL!", "" if request.keep_na else "NA"} - known
     texts = {
         code: labels.get(value, text)
         for code, (value, text) in enumerate(zip(values, map(clean, values), strict=True))
-        if (value in labels or text not in absent) and request.missing.isdisjoint((text, labels.get(value)))
+        if (text not in absent or value in labels)
+        and text not in missing
+        and labels.get(value) not in missing
     }
     return Column(name, grid.rows, codes, values, texts, labels, grid.mark, request)
 
 
 def _factorize(cells: pd.Series) -> tuple[Array, pd.Index]:
     """Categories serve as they are, if the first rows show that none is unused."""
-    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.iloc[:1000].nunique() == len(
+    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.iloc[:_MANY].nunique() == len(
         cells.cat.categories
     ):
         return cells.array.codes, cells.cat.categories
@@ -151,7 +158,7 @@ def _infer(column: Column) -> Any:
             {code: _TRUTH[text.lower()] for code, text in column.texts.items()}, np.nan, float
         )
         return pd.array(truth, dtype="boolean") if np.isnan(truth).any() else truth.astype(bool)
-    filled = column.without(_is_no_number)
+    filled = replace(column, texts=dict(islice(column.texts.items(), _MANY))).without(_is_no_number)
     texts = filled.texts.values()
     if filled.mostly(_DATE_OR_TIME.fullmatch):
         if not column.request.names(column.name):
@@ -267,7 +274,9 @@ def _labels(column: Column) -> pd.Categorical:
         keys = {code: int(text.partition(".")[0]) for code, text in keys.items()}
     elif request.names(column.name) and column.name not in request.text and not column.value_labels:
         _check_spellings(column)
-    levels = list(dict.fromkeys(keys.values())) if column.value_labels else sorted(set(keys.values()))
+    levels = (
+        list(dict.fromkeys(keys.values())) if column.value_labels else sorted(dict.fromkeys(keys.values()))
+    )
     position = {level: at for at, level in enumerate(levels)}
     return column.factor({code: position[key] for code, key in keys.items()}, levels)
 

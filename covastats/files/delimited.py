@@ -1,10 +1,11 @@
 """CSV, TSV and their kin. pandas decodes and parses them, as their first lines say that it should."""
 
 import re
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,11 @@ from covastats.files.request import Grid, Request
 
 # A table has too few words to tell code pages apart: given them all, chardet takes "Québec" for Chinese.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_BLOCK_BYTES = 2**17
+_BLOCK_BYTES = 2**16
 _SAMPLE_LINES = 1000
 _WORD = re.compile(r"(?!true|false|inf)[^\W\d]", re.IGNORECASE)
-_QUOTED = re.compile(r'(?<!\w)"[^"]*"')
+# A quoted value. A mark that follows a letter or digit, as for inches, opens none.
+_QUOTED = re.compile(r'"(?<!\w")[^"]*"')
 # What the parser is given where a file has no delimiter, or no decimal mark that can be trusted.
 _NO_DELIMITER, _NO_MARK = "\x1f", "\x1e"
 Parse = Callable[..., pd.DataFrame]
@@ -37,7 +39,7 @@ def read(path: Path, request: Request) -> Grid:
     with open_text() as file:
         lines = [line.rstrip("\r\n") + "\n" for line in islice(file.handle, _SAMPLE_LINES)]
     sample = "".join(lines)
-    delimiter = request.delimiter or _delimiter("".join(lines[:50]), request)
+    delimiter = request.delimiter or _delimiter("".join(lines[:30]), request)
     widths = [1 + line.count(delimiter) for line in _QUOTED.sub("", sample).split("\n")]
     parse = partial(
         pd.read_csv,
@@ -68,9 +70,11 @@ def read(path: Path, request: Request) -> Grid:
 def _encoding(path: Path, request: Request) -> str:
     """As the file's start shows it, together with the first block that is not plain ASCII."""
     with get_handle(path, "rb", compression="infer", is_text=False) as file:
-        blocks = iter(lambda: file.handle.read(_BLOCK_BYTES) + file.handle.readline(), b"")
-        start = next(blocks, b"")
-        sample = start if not start.isascii() else start + next((b for b in blocks if not b.isascii()), b"")
+        blocks = iter(partial(file.handle.read, _BLOCK_BYTES), b"")
+        sample = next(blocks, b"")
+        if sample.isascii():
+            sample += next(filterfalse(bytes.isascii, blocks), b"")
+        sample += file.handle.readline()
     encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
     way_out = f"Save it as UTF-8, or name its encoding, as in {request.spell('encoding', 'cp1251')}."
     if encoding is None:
@@ -79,7 +83,7 @@ def _encoding(path: Path, request: Request) -> str:
         )
     if not encoding.lower().startswith(("ascii", "utf")):
         request.notify(f"The file is not Unicode and was read as {encoding}. Do labels look wrong? {way_out}")
-    return encoding
+    return encoding.replace("ascii", "utf-8")  # which pandas parses on several threads
 
 
 def _delimiter(sample: str, request: Request) -> str:
@@ -114,27 +118,27 @@ def _body(parse: Parse, head: Head, header: Header, request: Request) -> pd.Data
     ]
     if not below:
         raise DataError("The table has a header but no rows of data.")
-    numbers, texts, absent = {}, {}, {}
+    texts, absent = {}, {}
     for at, first in enumerate(map(set, zip(*below, strict=True))):
         filled = {cell for cell in first if cell.lower() not in NO_NUMBER}
         if at not in labels and filled and all(map(plain.fullmatch, filled)):
-            numbers[at] = "Int64" if all(cell.lstrip("-").isdigit() for cell in filled) else "float64"
             absent[at] = ["", "NA", *first - filled]
         else:
             # Categories are quicker, but without a word among them pandas would turn 01 into 1.
             is_factor = len(first) <= len(below) / 2 and any(map(_WORD.match, filled))
             texts[at] = "category" if is_factor else str
             absent[at] = [""]
-    parse = partial(parse, skiprows=header.row, na_values=absent, decimal=header.mark or _NO_MARK)
-    try:
-        cells = parse(dtype=numbers | texts)
-    except (ValueError, TypeError, OverflowError):
-        # A later row is not what the first ones promised, so each column's type must wait for all of its cells.
-        skipped = {*range(header.row), *(row - 1 for row in request.skip_rows)}
-        cells = parse(dtype=texts, skiprows=skipped, low_memory=False)
-        rows = pd.RangeIndex(len(cells) + len(skipped)).difference(list(skipped))[: len(cells)]
-        return cells.set_axis(rows + 1)
-    return cells.set_axis(cells.index + header.row + 1)
+    skiprows = (
+        {*range(header.row), *(row - 1 for row in request.skip_rows)} if request.skip_rows else header.row
+    )
+    parse = partial(parse, skiprows=skiprows, dtype=texts, na_values=absent, decimal=header.mark or _NO_MARK)
+    # pandas is quickest in parts, but types each part alone. Where they disagree it warns, and must read them as one.
+    warnings.filterwarnings("ignore", category=pd.errors.DtypeWarning, module=__name__)
+    cells = parse()
+    if any(cells[at].dtype == object for at in cells if at not in texts):
+        cells = parse(low_memory=False)
+    rows = pd.RangeIndex(len(cells) + len(request.skip_rows)) + header.row + 1
+    return cells.set_axis(rows.difference(list(request.skip_rows))[: len(cells)])
 
 
 def _check_quotes(cells: pd.DataFrame, open_text: Callable[[], Any], request: Request) -> None:

@@ -95,9 +95,12 @@ def matching(column: pd.Series, pattern: str) -> dict[int, str]:
     """By row, the cells of text that start with the pattern, in any letter case."""
     if column.dtype.kind != "O":
         return {}
-    is_factor = isinstance(column.dtype, pd.CategoricalDtype)
-    texts = pd.Index(column.array.categories if is_factor else column, dtype="string")
-    found = texts[texts.str.match(pattern, case=False, na=False)]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        found = [
+            level for level in column.dtype.categories.tolist() if re.match(pattern, level, re.IGNORECASE)
+        ]
+    else:
+        found = column[column.astype("string").str.match(pattern, case=False, na=False)]
     return column[column.isin(found)].to_dict() if len(found) else {}
 
 

@@ -216,6 +216,12 @@ def test_a_late_fault_is_named_and_can_be_skipped(read, row, message):
     assert read.notes == ["Skipped 1 row as asked: row 1502."]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_column_is_judged_whole_though_it_is_parsed_in_parts(read):
+    frame = read("x,z\n" + "1.234,1\n" * 300_000 + '"1.234,5",1\n', "x")
+    assert frame["x"].unique().tolist() == [1234, 1234.5]
+
+
 @pytest.mark.parametrize("pack", [gzip, bz2, lzma, zipfile])
 def test_compressed_text(tmp_path, pack):
     path = tmp_path / {gzip: "t.csv.gz", bz2: "t.csv.bz2", lzma: "t.csv.xz", zipfile: "t.zip"}[pack]

@@ -77,5 +77,5 @@ def test_dates_times_and_durations_are_no_factor_unless_asked(tmp_path, cell):
 def test_a_workbook_that_cannot_be_opened_gets_advice(tmp_path):
     path = workbook(tmp_path / "a.xlsx", data=[["x"], [1]])
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(DataError, match="zip archive is irregular.*save it again"):
+    with pytest.raises(DataError, match=r"zip archive is irregular.*save it again"):
         cs.read_table(path)
