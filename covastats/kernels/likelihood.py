@@ -107,9 +107,12 @@ def _terms(logit: Array, branch: int, weights: Array, curvature: Array, sums: Ar
 
 @kernel
 def logit_terms(
-    logits: Array, table: Array, codes: Array, weights: Array, curvature: Array, sums: Array
+    logits: Array, table: Array, codes: Array, weights: Array, weighting: Array, curvature: Array, sums: Array
 ) -> None:
-    """Turn ``logits`` (stages by rows) into residuals, and fill ``curvature``."""
+    """Turn ``logits`` (stages by rows) into residuals, and fill ``curvature``.
+
+    Stage s gives the rows the weights in ``weights[weighting[s]]``.
+    """
     start = np.intp(0)
     while start < len(codes):
         stop = _end_of_run(codes, start, len(codes))
@@ -118,7 +121,7 @@ def logit_terms(
                 _terms(
                     logits[s, start:stop],
                     table[s, codes[start]],
-                    weights[start:stop],
+                    weights[weighting[s], start:stop],
                     curvature[s, start:stop],
                     sums[s],
                 )

@@ -3,7 +3,7 @@
 A problem is a stage, or several that share slopes. Its parameters are one row of ``theta``.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
@@ -114,7 +114,10 @@ class Separate:
 
 @dataclass(frozen=True, eq=False)
 class Tied(Separate):
-    """The layout in which logits form one problem: ``ties[s, j]`` is the parameter of column j in stage s."""
+    """The layout in which logits form one problem: ``ties[s, j]`` is the parameter of column j in stage s.
+
+    Further problems are copies of that one, each with its own run of stages.
+    """
 
     ties: Array
 
@@ -130,10 +133,10 @@ class Tied(Separate):
         return np.repeat(by_problem, len(self.ties), axis=0)
 
     def by_problem(self, by_stage: Array) -> Array:
-        return by_stage.sum(axis=0, keepdims=True)
+        return by_stage.reshape(-1, len(self.ties), *by_stage.shape[1:]).sum(axis=1)
 
     def expand(self, theta: Array) -> Array:
-        return theta[0, self.ties[:, None]]
+        return theta[:, self.ties].reshape(-1, 1, self.n_columns)
 
     def contract(self, coef: Array) -> Array:
         theta = np.empty((1, len(self.column_of_parameter)), dtype=coef.dtype)
@@ -141,7 +144,8 @@ class Tied(Separate):
         return theta
 
     def collect(self, by_stage: Array) -> Array:
-        return np.bincount(self.ties.ravel(), by_stage.ravel())[None]
+        by_problem = by_stage.reshape(-1, self.ties.size)
+        return np.array([np.bincount(self.ties.ravel(), own) for own in by_problem])
 
     @property
     def _blocks(self) -> tuple[Array, Array]:
@@ -151,9 +155,11 @@ class Tied(Separate):
         return matrices[0][self._blocks]
 
     def collect_grams(self, grams: Array) -> Array:
-        out = np.zeros((len(self.column_of_parameter),) * 2)
-        np.add.at(out, self._blocks, symmetrise(grams))
-        return out[None]
+        by_problem = symmetrise(grams).reshape(-1, len(self.ties), *grams.shape[1:])
+        out = np.zeros((len(by_problem), *(len(self.column_of_parameter),) * 2))
+        for matrix, own in zip(out, by_problem, strict=True):
+            np.add.at(matrix, self._blocks, own)
+        return out
 
     def lift(self, basis: Array) -> Array:
         out = np.zeros((len(self.column_of_parameter),) * 2)
@@ -214,6 +220,11 @@ class Likelihood:
         """The mask of parameters that the stages' masks of ``columns`` make."""
         return self.layout.collect(np.tile(columns, self.branching.n_free)) > 0
 
+    @property
+    def work(self) -> Callable[[Array, Array, Array, Iterator[Block]], tuple[Array, ...]]:
+        """The pass that ``evaluate`` makes, given the stages' table, coefficients and slots for Gram matrices."""
+        return _logit_pass if self.branching == LOGIT else partial(_pooled_pass, self.branching)
+
     def evaluate(self, theta: Array, active: Array, curved: Array) -> Evaluation:
         """The ``active`` problems at ``theta``, with the information of the ``curved`` ones among them."""
         layout, n_curved = self.layout, int(np.count_nonzero(curved))
@@ -224,9 +235,8 @@ class Likelihood:
         if np.count_nonzero(active) < len(active):
             table = np.where(active[:, None], table, np.int16(-1))
             seen = table.max(axis=0) >= 0
-        work = _logit_pass if self.branching == LOGIT else partial(_pooled_pass, self.branching)
         value, gradient, weight, grams = self.rows.total(
-            partial(work, table, layout.expand(theta), slots), seen
+            partial(self.work, table, layout.expand(theta), slots), seen
         )
         curvature = layout.collect_grams(grams) if n_curved else grams
         return Evaluation(
@@ -369,31 +379,47 @@ def add_curvatures(z: Matrix, prob: Array, weights: Array, grams: Array) -> None
 
 
 def _logit_pass(table: Array, coef: Array, slots: Array, blocks: Iterator[Block]) -> tuple[Array, ...]:
-    n_stages, _, d = coef.shape
-    table, coef = np.ascontiguousarray(table, dtype=np.int16), np.ascontiguousarray(coef[:, 0])
-    totals = np.zeros((n_stages, 2)), np.zeros((n_stages, d)), np.zeros((slots.max() + 1, d, d))
+    sums = LogitSums(table, coef, slots)
     for block in blocks:
-        if d <= _NARROW and isinstance(block.z, np.ndarray):
-            add_narrow_logits(
-                np.ascontiguousarray(block.z), block.codes, block.weights, table, coef, slots, totals
-            )
+        sums.add(block)
+    return sums.totals()
+
+
+class LogitSums:
+    """What one share of a pass adds up for some logits. Those whose slot is not -1 get a Gram matrix."""
+
+    def __init__(self, table: Array, coef: Array, slots: Array) -> None:
+        n_stages, _, d = coef.shape
+        self.table = np.ascontiguousarray(table, dtype=np.int16)
+        self.coef = np.ascontiguousarray(coef[:, 0])
+        self.slots = slots
+        self.sums = np.zeros((n_stages, 2))
+        self.gradient = np.zeros((n_stages, d))
+        self.grams = np.zeros((slots.max() + 1, d, d))
+
+    def add(self, block: Block) -> None:
+        """Add a block, with its own weights."""
+        if block.z.shape[1] <= _NARROW and isinstance(block.z, np.ndarray):
+            z, totals = np.ascontiguousarray(block.z), (self.sums, self.gradient, self.grams)
+            add_narrow_logits(z, block.codes, block.weights, self.table, self.coef, self.slots, totals)
         else:
-            _add_logits(block, table, coef, slots, *totals)
-    sums, gradient, grams = totals
-    return sums[:, 0].copy(), gradient, sums[:, 1:].copy(), grams
+            self.add_weighted(block, block.weights[None], np.zeros(len(self.table), dtype=np.intp))
 
+    def add_weighted(self, block: Block, weights: Array, weighting: Array) -> None:
+        """Add a block, whose rows have the weights ``weights[weighting[s]]`` in stage s."""
+        stages = stages_in(block, self.table)
+        logits = project(block.z, self.coef[stages])
+        curvature, sums = np.empty(logits.shape), np.zeros((len(stages), 2))
+        logit_terms(logits, self.table[stages], block.codes, weights, weighting[stages], curvature, sums)
+        self.sums[stages] += sums
+        self.gradient[stages] += combine(block.z, logits)
+        if (curved := self.slots[stages] >= 0).any():
+            slots = self.slots[stages[curved]]
+            add_grams(block.z, curvature if curved.all() else curvature[curved], slots, self.grams)
 
-def _add_logits(
-    block: Block, table: Array, coef: Array, slots: Array, sums: Array, gradient: Array, grams: Array
-) -> None:
-    stages = stages_in(block, table)
-    logits = project(block.z, coef[stages])
-    curvature, its_sums = np.empty(logits.shape), np.zeros((len(stages), 2))
-    logit_terms(logits, table[stages], block.codes, block.weights, curvature, its_sums)
-    sums[stages] += its_sums
-    gradient[stages] += combine(block.z, logits)
-    if (curved := slots[stages] >= 0).any():
-        add_grams(block.z, curvature if curved.all() else curvature[curved], slots[stages[curved]], grams)
+    def totals(self) -> tuple[Array, ...]:
+        """The log-likelihoods, gradients, working weights and Gram matrices."""
+        return self.sums[:, 0].copy(), self.gradient, self.sums[:, 1:].copy(), self.grams
 
 
 def _pooled_pass(

@@ -122,6 +122,17 @@ def solve(rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None
     )
 
 
+def solve_alone(
+    likelihood: Likelihood, free: Array, penalty: Penalty, start: Array | None
+) -> tuple[ProblemFit, Array]:
+    """One problem's estimate in working coordinates, and the directions of its ``free`` parameters that are aliased."""
+    layout = likelihood.layout
+    (rank,) = _ranks(likelihood, layout.expand(free[None])[:, 0], penalty)
+    (estimate,) = _estimates(likelihood, [rank], penalty, None if start is None else start[None])
+    null_space = np.kron(np.eye(likelihood.branching.n_free), rank.null_space)
+    return _in_working_coordinates(layout, estimate), null_space
+
+
 @contextmanager
 def _within_memory(rows: Rows) -> Iterator[None]:
     try:

@@ -61,6 +61,13 @@ class Whitening:
         return basis
 
     @cached_property
+    def inverse_basis(self) -> Array:
+        """This times some coefficients gives those of the whitened columns."""
+        inverse = np.eye(self.n_columns)
+        inverse[np.ix_(self.order, self.order)] = self.triangle
+        return inverse
+
+    @cached_property
     def directions(self) -> Array:
         """The columns of ``basis`` that are whitened, in order."""
         return self.basis[:, self.order]
