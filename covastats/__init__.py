@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from covastats.report import write_report as write_report
     from covastats.report import write_tables as write_tables
     from covastats.results.results import Results as Results
+    from covastats.sample.survey_design import SurveyDesign as SurveyDesign
     from covastats.selection import Comparison as Comparison
     from covastats.selection import Search as Search
     from covastats.selection import compare as compare
@@ -64,6 +65,7 @@ _HOMES = {
     "search_tree": "covastats.selection",
     "load": "covastats.storage",
     "Results": "covastats.results.results",
+    "SurveyDesign": "covastats.sample.survey_design",
     "Tree": "covastats.tree",
     "write_report": "covastats.report",
     "write_tables": "covastats.report",

@@ -136,6 +136,7 @@ class Block:
     counts   frequency alone, or None where every row counts once
     ids      each row's position among all the rows used, however they are sorted or partitioned
     groups   cluster codes, in clustered rows only
+    cells    under a survey design of strata, each row's PSU, or its stratum if rows were drawn singly
     """
 
     z: Matrix
@@ -144,6 +145,7 @@ class Block:
     counts: Array | None
     ids: Array
     groups: Array | None = None
+    cells: Array | None = None
 
     @cached_property
     def present(self) -> Array:
@@ -152,8 +154,11 @@ class Block:
 
     def take(self, rows: Array | slice) -> "Block":
         """Some of the rows."""
-        counts, groups = (None if part is None else part[rows] for part in (self.counts, self.groups))
-        return Block(self.z[rows], self.codes[rows], self.weights[rows], counts, self.ids[rows], groups)
+        optional = self.counts, self.groups, self.cells
+        counts, groups, cells = (None if part is None else part[rows] for part in optional)
+        return Block(
+            self.z[rows], self.codes[rows], self.weights[rows], counts, self.ids[rows], groups, cells
+        )
 
 
 Work: TypeAlias = Callable[[Iterator[Block]], tuple[Any, ...]]
@@ -185,11 +190,15 @@ class LabelTotals:
 
 
 class Rows(ABC):
-    """A source of blocks. ``entries_per_row`` is the mean number of stored design entries in a row."""
+    """A source of blocks. ``entries_per_row`` is the mean number of stored design entries in a row.
+
+    Under a survey design, ``survey`` holds what its kind of covariance needs: ``Strata`` or ``ReplicateWeights``.
+    """
 
     columns: Columns
     totals: LabelTotals
     entries_per_row: float
+    survey: Any = None
 
     @property
     def n_columns(self) -> int:
@@ -222,6 +231,7 @@ class MappedRows(Rows):
     def __init__(self, source: Rows, change: Callable[[Block], Block], columns: Columns) -> None:
         self.source = source
         self.change = change
+        self.survey = source.survey
         self.columns = columns
         self.entries_per_row = source.entries_per_row
         self.totals = LabelTotals(*self.total(partial(LabelTotals.tally, len(source.totals.rows)))[0])
@@ -241,8 +251,11 @@ def block_rows(entries_per_row: float) -> int:
 class MemoryRows(Rows):
     """Blocks that are views of ``whole``, which is sorted by code."""
 
-    def __init__(self, whole: Block, columns: Columns, n_codes: int, clusters: Array | None = None) -> None:
+    def __init__(
+        self, whole: Block, columns: Columns, n_codes: int, clusters: Array | None = None, survey: Any = None
+    ) -> None:
         self.whole = whole
+        self.survey = survey
         self.clusters = clusters
         self.columns = columns
         self.totals = LabelTotals(*LabelTotals.tally(n_codes, [whole])[0])
@@ -258,6 +271,8 @@ class MemoryRows(Rows):
         coordinates: Coordinates,
         counts: Array | None = None,
         sampling_weights: Array | None = None,
+        cells: Array | None = None,
+        survey: Any = None,
     ) -> "MemoryRows":
         """Make the one copy of a design. A value that is not finite shows in ``columns.mean_square``."""
         n = len(codes)
@@ -281,8 +296,9 @@ class MemoryRows(Rows):
             weights if counts is None and sampling_weights is None else weights[ids],
             None if counts is None else counts[ids],
             ids,
+            cells=None if cells is None else cells[ids],
         )
-        return cls(whole, columns, n_codes)
+        return cls(whole, columns, n_codes, survey=survey)
 
     @classmethod
     def gather(cls, blocks: Sequence[Block], columns: Columns, n_codes: int) -> "MemoryRows":
@@ -299,7 +315,7 @@ class MemoryRows(Rows):
             parts = [getattr(block, name) for block in blocks]
             return None if parts[0] is None else np.concatenate(parts)
 
-        whole = Block(z, join("codes"), join("weights"), join("counts"), join("ids"), join("groups"))
+        whole = Block(z, *map(join, ("codes", "weights", "counts", "ids", "groups", "cells")))
         order = np.lexsort((whole.ids, whole.codes))
         return cls(whole if (np.diff(order) == 1).all() else whole.take(order), columns, n_codes)
 
@@ -327,7 +343,7 @@ class MemoryRows(Rows):
         return self if self.clusters is None else _ClusteredRows(self, self.clusters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryRows, (self.whole, self.columns, len(self.totals.rows), self.clusters)
+        return MemoryRows, (self.whole, self.columns, len(self.totals.rows), self.clusters, self.survey)
 
 
 class Unsorted:
@@ -352,6 +368,7 @@ class _ClusteredRows(Rows):
 
     def __init__(self, source: MemoryRows, groups: Array) -> None:
         self.source = source
+        self.survey = source.survey
         self.columns, self.totals, self.entries_per_row = (
             source.columns,
             source.totals,

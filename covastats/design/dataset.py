@@ -26,7 +26,8 @@ from covastats.errors import DataError, TooLargeError, listing
 from covastats.frames import as_pandas, decoded, is_series
 from covastats.limits import MAX_CLASSES
 from covastats.rows import Coordinates, MemoryRows, Rows, Unsorted
-from covastats.sample.sample import Sample, SampleSummary, read_weights
+from covastats.sample.sample import Sample, SampleRequest, SampleSummary
+from covastats.sample.vectors import read_weights
 from covastats.tables import (
     Labels,
     Table,
@@ -145,12 +146,23 @@ class MemoryDataset(Dataset):
         return Training(dataset, rows.with_clusters(dataset.sample.clusters))
 
     def _sorted_rows(self, coordinates: Coordinates | None) -> MemoryRows:
-        counts, sampling = self.sample.freq_weights, self.sample.sampling_weights
+        sample = self.sample
+        counts, sampling, mean_weight = sample.freq_weights, sample.sampling_weights, 1.0
         if sampling is not None:
             # Their scale is arbitrary, and must not change the weight of the data against a penalty.
-            sampling = sampling / np.average(sampling, weights=counts)
+            mean_weight = np.average(sampling, weights=counts)
+            sampling = sampling / mean_weight
         coordinates = coordinates or self.choose_coordinates(self.matrix)
-        return MemoryRows.arrange(self.matrix, self.codes, len(self.labels), coordinates, counts, sampling)
+        return MemoryRows.arrange(
+            self.matrix,
+            self.codes,
+            len(self.labels),
+            coordinates,
+            counts,
+            sampling,
+            sample.cells,
+            sample.design_of_rows(mean_weight),
+        )
 
     def clustered(self, groups: Any, rows: Rows) -> Training:
         dataset = self.with_clusters(groups)
@@ -250,16 +262,17 @@ def formula_fields(encoder: FormulaEncoder, frame: ModelFrame) -> dict[str, Any]
     return {"encoder": encoder, "matrix": matrix, "values": values}
 
 
-def dataset_from_arrays(
-    endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
-) -> MemoryDataset:
-    """No constant is added, and the matrix is not searched for NaN: see ``MemoryDataset.arrange``."""
+def dataset_from_arrays(endog: Any, exog: Any, **sampling: Any) -> MemoryDataset:
+    """No constant is added, and the matrix is not searched for NaN: see ``MemoryDataset.arrange``.
+
+    The keywords are those of a ``SampleRequest``.
+    """
+    request = SampleRequest(**sampling)
     response, matrix, table = line_up(endog, exog)
-    table = table.beside(freq_weights, sampling_weights)
+    table = table.beside(*request.vectors.values())
     name = vector_name(response, "y")
     values, missing = read_column(name, response)
-    sample = Sample.read(table, {name: missing}, table.by_name(freq_weights), table.by_name(sampling_weights))
-    sample.check_not_empty()
+    sample = request.read(table, {name: missing})
     labels, codes = read_classes(name, take(values, sample.positions), sample.index, sample.nobs)
     matrix = take(matrix, sample.positions)
     return MemoryDataset(
@@ -279,17 +292,18 @@ def dataset_from_formula(
     formula: str,
     data: Any,
     *,
-    freq_weights: Any = None,
-    sampling_weights: Any = None,
     context: Mapping[str, Any] | None = None,
     stage_formulas: Sequence[str] = (),
+    **sampling: Any,
 ) -> MemoryDataset:
-    """The matrix has the columns of ``formula`` and of the right-hand sides in ``stage_formulas``."""
+    """The matrix has the columns of ``formula`` and of the right-hand sides in ``stage_formulas``.
+
+    The other keywords are those of a ``SampleRequest``.
+    """
+    request = SampleRequest(**sampling)
     scope = Scope(Table.of(data), {} if context is None else context)
-    response, formulas, expressions = scope.compile_model(
-        formula, stage_formulas, (freq_weights, sampling_weights)
-    )
-    table, sample, values = scope.read([response, *expressions], freq_weights, sampling_weights)
+    response, formulas, expressions = scope.compile_model(formula, stage_formulas, request)
+    table, sample, values = scope.read([response, *expressions], request)
     name = response.columns[0] if response.is_column else response.text
     classes = response_values(response, ModelFrame(values, sample.index), scope.captured([response]))
     labels, codes = read_classes(name, classes, sample.index, sample.nobs)
@@ -352,15 +366,14 @@ class Scope:
         return DataError(f"{unknown_column(name, self.table.names)}{advice(source.text)}")
 
     def compile_model(
-        self, formula: str, stage_formulas: Sequence[str], weights: Sequence[Any]
+        self, formula: str, stage_formulas: Sequence[str], request: SampleRequest
     ) -> tuple[Expression, tuple[Terms, ...], list[Expression]]:
         """The response, each formula's terms, and their distinct factors.
 
-        ``.`` leaves out the response, the columns named as ``weights``, and a stored index.
+        ``.`` leaves out the response, the columns that the ``request`` names, and a stored index.
         """
         response = self.compile(parse_response(formula))
-        weight_names = [spec for spec in weights if isinstance(spec, str)]
-        reserved = [*response.columns, *weight_names, *self.table.stored_index]
+        reserved = [*response.columns, *request.columns(self.table.names), *self.table.stored_index]
         others = tuple(name for name in self.table.names if name not in reserved)
         formulas = tuple(self._terms(text, others) for text in (formula, *stage_formulas))
         sources = dict.fromkeys(source for terms in formulas for term in terms for source in term)
@@ -383,20 +396,19 @@ class Scope:
         return is_array and np.shape(value) == (len(self.table.index),)
 
     def read(
-        self, expressions: Sequence[Expression], freq_weights: Any, sampling_weights: Any
+        self, expressions: Sequence[Expression], request: SampleRequest
     ) -> tuple[Table, Sample, dict[str, Values]]:
         """The table beside its vectors, the rows to keep, and their values in the columns that are used."""
         names = dict.fromkeys(name for expression in expressions for name in expression.columns)
         outside = {
             name: self.context[name] for name in names if name not in self._known and self._is_vector(name)
         }
-        table = self.table.beside(*outside.values(), freq_weights, sampling_weights)
-        table.collect([*names, freq_weights, sampling_weights])
+        table = self.table.beside(*outside.values(), *request.vectors.values())
+        table.collect([*names, *request.columns(table.names)])
         values, missing = {}, {}
         for name in names:
             values[name], missing[name] = read_column(name, table.vector(outside.get(name, name), name)[1])
-        sample = Sample.read(table, missing, table.by_name(freq_weights), table.by_name(sampling_weights))
-        sample.check_not_empty()
+        sample = request.read(table, missing)
         values = {name: take(column, sample.positions) for name, column in values.items()}
         check_all_finite(values, sample.index)
         return table, sample, values

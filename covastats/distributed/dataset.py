@@ -18,10 +18,13 @@ from covastats.distributed.inputs import align, join_lists, join_rows
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.readers import ArrayReader, FormulaReader, KeptRows, Reader, by_position
 from covastats.distributed.rows import CodedRows, DaskRows, stored_bytes
+from covastats.distributed.survey import Cells, Census
 from covastats.errors import DataError, NotAvailableError
 from covastats.formatting import count
 from covastats.rows import Rows, centre_step
-from covastats.sample.sample import SampleSummary, name_weights
+from covastats.sample.sample import SampleRequest, SampleSummary
+from covastats.sample.survey_design import LAYOUT, SurveyDesign
+from covastats.sample.vectors import name_weights
 from covastats.tables import Table, Values, refuse_lazy
 
 
@@ -30,7 +33,7 @@ class DaskDataset(Dataset):
     """A dataset whose rows stay in their partitions.
 
     ``arguments`` are the user's own, partition i of ``kept`` has ``sizes[i]`` rows, and ``mean_weight`` is
-    the mean sampling weight.
+    the mean sampling weight. A survey design has ``cells``.
     """
 
     reader: Reader
@@ -38,22 +41,29 @@ class DaskDataset(Dataset):
     kept: Partitions
     sizes: Sequence[int]
     mean_weight: float
+    cells: Cells | None
 
     @classmethod
-    def read(cls, reader: Reader, arguments: Mapping[str, Any]) -> "DaskDataset":
-        """Count the rows, and agree on the classes and levels, in one pass."""
-        kept = align(_narrowed(reader, arguments)).map(reader.keep)
+    def read(
+        cls, reader: Reader, arguments: Mapping[str, Any], survey: SurveyDesign | None = None
+    ) -> "DaskDataset":
+        """Count the rows, and agree on the classes, the levels and any strata, in one pass."""
+        kept = align(_narrowed(reader, arguments)).map(partial(reader.keep, survey is not None))
         tally = kept.map(partial(_tally, reader)).reduce(partial(_add_tallies, reader))
         tally.sample.check_not_empty()
         response, encoder = reader.learn(tally.digest, kept)
         labels = _classes(reader.response_name, response, max(tally.nobs, sum(tally.sizes)))
-        columns = _weight_columns(arguments)
+        columns = {kind: name for kind in name_weights(arguments) if (name := _column_name(arguments, kind))}
         sample = replace(
             tally.sample,
             missing=_in_order(tally.sample.missing, reader.response_name, encoder),
             weight_names=name_weights(arguments) | columns,
             weight_columns=columns,
+            subset_column=_column_name(arguments, "subset"),
         )
+        cells = None
+        if survey is not None:
+            sample, cells = _with_strata(sample, tally.census, arguments, survey)
         mean_weight = tally.weight / tally.nobs
         return cls(
             sample,
@@ -65,6 +75,7 @@ class DaskDataset(Dataset):
             kept,
             tally.sizes,
             mean_weight,
+            cells,
             has_stated_order=is_ordered(response),
         )
 
@@ -100,43 +111,60 @@ class DaskDataset(Dataset):
     def _rows(self) -> DaskRows:
         """The solver's rows, in coordinates chosen from the few rows that would choose them in memory."""
         n = sum(self.sizes)
-        coded = self.kept.map(partial(_code, self.reader, self.encoder, self.labels, n, self.mean_weight))
+        coded = self.kept.map(
+            partial(_code, self.reader, self.encoder, self.labels, n, self.mean_weight, self.cells)
+        )
         step = centre_step(n)
         firsts = [-start % step for start in accumulate(self.sizes[:-1], initial=0)]
         few = join_rows(coded.map(partial(_every, step), firsts).reduce(join_lists))
         n_bytes = stored_bytes(few) / few.shape[0] * n
-        coordinates, has_clusters = self.choose_coordinates(few), self.arguments["groups"] is not None
-        return DaskRows(coded, self.sizes, len(self.labels), coordinates, n_bytes, has_clusters=has_clusters)
+        return DaskRows(
+            coded,
+            self.sizes,
+            len(self.labels),
+            self.choose_coordinates(few),
+            n_bytes,
+            has_clusters=any(self.arguments[name] is not None for name in ("groups", "psu")),
+            survey=None if self.cells is None else self.cells.strata,
+        )
 
 
-def _weight_columns(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """See ``SampleSummary.weight_columns``. Dask knows a frame's column by its token."""
+def _column_name(arguments: Mapping[str, Any], purpose: str) -> str | None:
+    """See ``sample.vectors.column_name``. Dask knows a frame's column by its token."""
     data: Any = arguments.get("data")
-    found = {}
-    for purpose in name_weights(arguments):
-        spec = arguments[purpose]
-        name: Any = spec if isinstance(spec, str) else getattr(spec, "name", None)
-        if name is spec or (name in getattr(data, "columns", ()) and tokenize(spec) == tokenize(data[name])):
-            found[purpose] = name
-    return found
+    spec = arguments[purpose]
+    name: Any = spec if isinstance(spec, str) else getattr(spec, "name", None)
+    is_column = name is spec or (
+        name in getattr(data, "columns", ()) and tokenize(spec) == tokenize(data[name])
+    )
+    return name if is_column else None
+
+
+def _with_strata(
+    sample: SampleSummary, census: Census, arguments: Mapping[str, Any], survey: SurveyDesign
+) -> tuple[SampleSummary, Cells]:
+    """See ``Sample.with_strata``."""
+    columns = {role: _column_name(arguments, role) for role in LAYOUT if arguments[role] is not None}
+    summary, cells, n_used = census.lay_out(columns, survey.lonely)
+    if cells.strata.has_psus:
+        sample = replace(sample, cluster_name=summary.psu_name, n_clusters=n_used)
+    return replace(sample, strata=summary), cells
 
 
 def dataset_from_formula(
     formula: str,
     data: Any,
     *,
-    freq_weights: Any = None,
-    sampling_weights: Any = None,
     context: Mapping[str, Any] | None = None,
     stage_formulas: Sequence[str] = (),
+    **sampling: Any,
 ) -> DaskDataset:
     """As ``design.dataset.dataset_from_formula``, for a Dask DataFrame."""
     if not isinstance(data, dd.DataFrame):
         raise DataError(f"A formula needs named columns: a Dask DataFrame, not {type(data).__name__}.")
+    request = _request(sampling)
     scope = Scope(Table.of(pd.DataFrame(columns=data.columns)), {} if context is None else context)
-    response, formulas, expressions = scope.compile_model(
-        formula, stage_formulas, (freq_weights, sampling_weights)
-    )
+    response, formulas, expressions = scope.compile_model(formula, stage_formulas, request)
     for name, value in scope.captured([response, *expressions]).items():
         refuse_lazy(value, f"The formula's variable {name!r}, which is no column of the data,")
     name = response.columns[0] if response.is_column else response.text
@@ -149,18 +177,27 @@ def dataset_from_formula(
         scope.captured(expressions),
         name,
     )
-    weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
     # A copy, since assigning a column changes a Dask DataFrame in place.
-    return DaskDataset.read(reader, {"data": data.copy(), **weights, "groups": None})
+    return DaskDataset.read(reader, {"data": data.copy(), **request.vectors, "groups": None}, request.survey)
 
 
-def dataset_from_arrays(
-    endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
-) -> DaskDataset:
+def dataset_from_arrays(endog: Any, exog: Any, **sampling: Any) -> DaskDataset:
     """As ``design.dataset.dataset_from_arrays``, where either is a Dask collection."""
-    weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
+    request = _request(sampling)
     arguments = {"exog": exog.copy() if isinstance(exog, dd.DataFrame) else exog, "endog": endog}
-    return DaskDataset.read(ArrayReader(_name(endog, "y")), {**arguments, **weights, "groups": None})
+    return DaskDataset.read(
+        ArrayReader(_name(endog, "y")), {**arguments, **request.vectors, "groups": None}, request.survey
+    )
+
+
+def _request(sampling: Mapping[str, Any]) -> SampleRequest:
+    request = SampleRequest(**sampling)
+    if request.survey is not None and request.survey.replicates is not None:
+        raise NotAvailableError(
+            "Replicate weights need the rows in memory, but they are in a Dask collection. Call .compute() on "
+            "it, or give the design's strata and PSUs, whose linearised errors work on Dask."
+        )
+    return request
 
 
 def _name(vector: Any, default: str) -> str:
@@ -190,12 +227,14 @@ class _Tally:
     nobs: float
     weight: float
     digest: Any
+    census: Any
 
 
 def _tally(reader: Reader, kept: KeptRows) -> _Tally:
     sample = kept.sample
     digest = reader.digest(kept) if len(kept) else None
-    return _Tally(sample.summary, [len(kept)], sample.nobs, float(sample.weights.sum()), digest)
+    census = None if kept.placement is None else Census.of(kept.placement, sample.positions)
+    return _Tally(sample.summary, [len(kept)], sample.nobs, float(sample.weights.sum()), digest, census)
 
 
 def _add_tallies(reader: Reader, tallies: Sequence[_Tally]) -> _Tally:
@@ -206,6 +245,7 @@ def _add_tallies(reader: Reader, tallies: Sequence[_Tally]) -> _Tally:
         nobs=sum(tally.nobs for tally in tallies),
         weight=sum(tally.weight for tally in tallies),
         digest=reader.merge(digests) if digests else None,
+        census=None if tallies[0].census is None else Census.merge([tally.census for tally in tallies]),
     )
 
 
@@ -221,14 +261,24 @@ def _in_order(missing: Mapping[str, int], response: str, encoder: Encoder) -> di
 
 
 def _code(
-    reader: Reader, encoder: Encoder, labels: tuple[Any, ...], n_rows: int, mean_weight: float, kept: KeptRows
+    reader: Reader,
+    encoder: Encoder,
+    labels: tuple[Any, ...],
+    n_rows: int,
+    mean_weight: float,
+    cells: Cells | None,
+    kept: KeptRows,
 ) -> CodedRows | None:
     if not len(kept):
         return None
     rows = kept.sample
     codes = reader.codes(labels, kept)
     sampling = None if rows.sampling_weights is None else rows.sampling_weights / mean_weight
-    return CodedRows(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)
+    coded = CodedRows(reader.matrix(encoder, n_rows, kept), codes, rows.freq_weights, sampling, kept.keys)
+    if cells is None or kept.placement is None:
+        return coded
+    own = cells.of(kept.placement, rows.positions)
+    return replace(coded, keys=own.astype("uint64"), cells=own)
 
 
 def _every(step: int, coded: CodedRows | None, first: int) -> list[Matrix]:

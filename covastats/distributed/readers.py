@@ -23,18 +23,24 @@ from covastats.distributed.learning import class_examples, learn_transforms, lev
 from covastats.distributed.partitions import Partitions
 from covastats.linalg import dense
 from covastats.sample.sample import Sample
+from covastats.sample.survey import Placement
+from covastats.sample.survey_design import LAYOUT
 from covastats.tables import Table, Values, as_labels, read_column, settle_levels, take, to_pandas
 
 
 @dataclass(frozen=True, eq=False)
 class KeptRows:
-    """The rows of a partition that a fit uses: ``values`` by name, and for arrays the ``matrix``."""
+    """The rows of a partition that a fit uses: ``values`` by name, and for arrays the ``matrix``.
+
+    Under a survey design, ``placement`` is that of all the partition's rows.
+    """
 
     table: Table
     sample: Sample
     values: Mapping[str, Values]
     matrix: Matrix = None
     keys: Array | None = None
+    placement: Placement | None = None
 
     def __len__(self) -> int:
         return len(self.sample.index)
@@ -53,9 +59,11 @@ class Reader(ABC):
 
     response_name: str
 
-    def keep(self, part: Part) -> KeptRows:
-        """The partition's complete rows of positive weight, with their clusters if it has any."""
+    def keep(self, is_survey: bool, part: Part) -> KeptRows:
+        """The partition's complete rows of positive weight, with their clusters or their survey design."""
         kept = self._complete(part)
+        if is_survey:
+            return replace(kept, placement=Placement.read(kept.table, part.arguments))
         if part["groups"] is None:
             return kept
         name, vector = kept.table.vector(part["groups"], "groups")
@@ -94,7 +102,7 @@ class Reader(ABC):
 def _select(table: Table, columns: Mapping[str, Any], part: Part) -> KeptRows:
     read = {name: read_column(name, column) for name, column in columns.items()}
     missing = {name: mask for name, (_, mask) in read.items()}
-    rows = Sample.read(table, missing, part["freq_weights"], part["sampling_weights"])
+    rows = Sample.read(table, missing, part["freq_weights"], part["sampling_weights"], part["subset"])
     return KeptRows(table, rows, {name: take(values, rows.positions) for name, (values, _) in read.items()})
 
 
@@ -197,7 +205,9 @@ class ArrayReader(Reader):
         response, matrix, table = line_up(part["endog"], part["exog"])
         if not table.labelled:
             table = replace(table, index=part.positions(len(response)))
-        table = table.beside(part["freq_weights"], part["sampling_weights"])
+        table = table.beside(
+            *(part[name] for name in ("freq_weights", "sampling_weights", "subset", *LAYOUT))
+        )
         kept = _select(table, {self.response_name: response}, part)
         kept = replace(kept, matrix=take(matrix, kept.sample.positions))
         names = table.names or by_position(matrix.shape[1])

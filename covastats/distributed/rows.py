@@ -39,6 +39,7 @@ class CodedRows:
     counts: Array | None
     sampling_weights: Array | None
     keys: Array | None
+    cells: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,11 @@ class DaskRows(Rows):
         n_bytes: float,
         *,
         has_clusters: bool,
+        survey: Any = None,
     ) -> None:
         starts = list(accumulate(sizes, initial=0))[:-1]
         self.has_clusters = has_clusters
+        self.survey = survey
         self.held = worth_holding(n_bytes)
         self._wholes = coded.map(partial(_whole, n_codes, coordinates), starts)
         shards = coded.map(partial(_shard, n_codes, coordinates), starts)
@@ -116,7 +119,7 @@ def add_copies(parts: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 def _arrange(n_codes: int, coordinates: Coordinates, coded: CodedRows) -> MemoryRows:
     return MemoryRows.arrange(
-        coded.matrix, coded.codes, n_codes, coordinates, coded.counts, coded.sampling_weights
+        coded.matrix, coded.codes, n_codes, coordinates, coded.counts, coded.sampling_weights, coded.cells
     )
 
 

@@ -16,7 +16,8 @@ from covastats.errors import DataError, TreeError, listing
 from covastats.formatting import as_typed
 from covastats.frames import Frame, as_pandas, decoded, is_frame, is_series
 from covastats.kernels.divergence import Cells
-from covastats.sample.sample import Sample, read_weights
+from covastats.sample.sample import Sample
+from covastats.sample.vectors import read_weights
 from covastats.tables import Table, refuse_lazy, take
 from covastats.tree import Tree
 from covastats.tree.matching import spellings

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError, DataError, TreeError, listing
+from covastats.errors import CovastatsError, DataError, NotAvailableError, TreeError, listing
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
 from covastats.limits import check_heads
@@ -21,6 +21,8 @@ from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import warn_about
 from covastats.rows import Block, Rows
 from covastats.sample.folds import holdouts, seed_from
+from covastats.sample.sample import SampleRequest
+from covastats.sample.survey_design import SurveyDesign
 from covastats.sample.variance import Variance
 from covastats.solver.heads import Head, HeadFit, HeadFitter
 from covastats.solver.objective import Quadratic
@@ -61,6 +63,10 @@ class LCOVA(TreeModel):
         How often each row occurred.
     sampling_weights : array-like, optional
         Inverse inclusion probabilities, which imply a sandwich covariance.
+    survey : SurveyDesign, optional
+        Refused: LCOVA has no design-based errors.
+    subset : array-like of bool, optional
+        The rows to fit.
 
     References
     ----------
@@ -88,11 +94,21 @@ class LCOVA(TreeModel):
         width: int = 1,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> None:
         if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
             raise CovastatsError(f"width must be a whole number, 1 or more, not {width!r}.")
         self.width = int(width)
-        super().__init__(endog, exog, tree, freq_weights=freq_weights, sampling_weights=sampling_weights)
+        super().__init__(
+            endog,
+            exog,
+            tree,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+            survey=survey,
+            subset=subset,
+        )
 
     @classmethod
     def from_formula(
@@ -104,12 +120,14 @@ class LCOVA(TreeModel):
         width: int = 1,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> Self:
         """The model for a formula and a table.
 
         Parameters
         ----------
-        formula, data, freq_weights, sampling_weights
+        formula, data, freq_weights, sampling_weights, survey, subset
             As in `Model.from_formula`.
         tree, width
             As in `LCOVA`.
@@ -125,9 +143,19 @@ class LCOVA(TreeModel):
         >>> cs.LCOVA.from_formula("party ~ ideology", cs.datasets.anes96(), width=2)
         <LCOVA model: 7 classes, 2 columns, 944 rows>
         """
-        return cls(read_formula(formula, data, freq_weights, sampling_weights), None, tree, width=width)
+        return cls(
+            read_formula(formula, data, SampleRequest(freq_weights, sampling_weights, survey, subset)),
+            None,
+            tree,
+            width=width,
+        )
 
     def _structure(self) -> TreeStructure:
+        if self.dataset.sample.survey is not None:
+            raise NotAvailableError(
+                "LCOVA cannot follow a survey design. Fit COVA, Softmax or OVA with it, or give LCOVA the "
+                "weights as sampling_weights= and the PSUs as groups=, which ignores the strata."
+            )
         structure = self._tree_structure()
         check_heads(
             [node.bounds[-1] - node.bounds[0] for node in structure.tree.nodes],

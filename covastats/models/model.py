@@ -25,6 +25,8 @@ from covastats.penalties.ridge import choose_strength
 from covastats.results.notes import warn_about
 from covastats.results.results import Results
 from covastats.rows import Rows
+from covastats.sample.sample import SampleRequest, refuse_groups
+from covastats.sample.survey_design import SurveyDesign
 from covastats.sample.variance import Variance
 from covastats.solver.solve import Solution, solve
 from covastats.structure import LOGIT, OneVsAll, Structure, TreeStructure
@@ -42,17 +44,33 @@ class Model(ABC):
     kind: ClassVar[str]
 
     def __init__(
-        self, endog: Any, exog: Any, *, freq_weights: Any = None, sampling_weights: Any = None
+        self,
+        endog: Any,
+        exog: Any,
+        *,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> None:
         if not isinstance(endog, Training):
-            weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
-            endog = _reader(endog, exog).dataset_from_arrays(endog, collected(exog), **weights).arrange()
+            request = SampleRequest(freq_weights, sampling_weights, survey, subset)
+            endog = (
+                _reader(endog, exog).dataset_from_arrays(endog, collected(exog), **vars(request)).arrange()
+            )
         self.training: Training = endog
         self.structure = self._structure()
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: Any, *, freq_weights: Any = None, sampling_weights: Any = None
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> Self:
         """The model for a formula and a table.
 
@@ -64,6 +82,11 @@ class Model(ABC):
             A row with a missing value in a column that is used is dropped, and counted.
         freq_weights, sampling_weights : str or array-like, optional
             A column name, or one number for each row.
+        survey : SurveyDesign, optional
+            How the sample was drawn, which errors, tests and folds then follow.
+        subset : str or array-like of bool, optional
+            The rows to fit: a column name, or true or false for each row. Under a survey design they are a
+            subpopulation, and the others still count in its errors.
 
         Returns
         -------
@@ -76,7 +99,9 @@ class Model(ABC):
         >>> cs.Softmax.from_formula("party ~ age + vote", cs.datasets.anes96())
         <Softmax model: 7 classes, 3 columns, 944 rows>
         """
-        return cls(read_formula(formula, data, freq_weights, sampling_weights), None)
+        return cls(
+            read_formula(formula, data, SampleRequest(freq_weights, sampling_weights, survey, subset)), None
+        )
 
     @abstractmethod
     def _structure(self) -> Structure:
@@ -157,6 +182,7 @@ class Model(ABC):
         >>> round(model.fit().llf, 2), model.fit(groups="population").cov_type
         (-1513.31, 'cluster')
         """
+        refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         variance = model.dataset.sample.variance(cov_type)
         fitted = model._fitted(model._solve(options, variance))
@@ -230,9 +256,18 @@ class TreeModel(Model):
         *,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> None:
         self._given_tree = None if tree is None else Tree.coerce(tree)
-        super().__init__(endog, exog, freq_weights=freq_weights, sampling_weights=sampling_weights)
+        super().__init__(
+            endog,
+            exog,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+            survey=survey,
+            subset=subset,
+        )
 
     @property
     def tree(self) -> Tree:
@@ -295,6 +330,10 @@ class COVA(TreeModel):
         How often each row occurred.
     sampling_weights : array-like, optional
         Inverse inclusion probabilities, which imply a sandwich covariance.
+    survey : SurveyDesign, optional
+        How the sample was drawn, which errors, tests and folds then follow.
+    subset : array-like of bool, optional
+        The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
 
     References
     ----------
@@ -322,11 +361,21 @@ class COVA(TreeModel):
         parallel: bool | Sequence[str] = False,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> None:
         if isinstance(parallel, str):
             parallel = [parallel]
         self._parallel = tuple(parallel) if isinstance(parallel, list | tuple) else bool(parallel)
-        super().__init__(endog, exog, tree, freq_weights=freq_weights, sampling_weights=sampling_weights)
+        super().__init__(
+            endog,
+            exog,
+            tree,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+            survey=survey,
+            subset=subset,
+        )
 
     @classmethod
     def from_formula(
@@ -339,12 +388,14 @@ class COVA(TreeModel):
         stage_formulas: Mapping[int | str, str] | None = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        survey: SurveyDesign | None = None,
+        subset: Any = None,
     ) -> Self:
         """The model for a formula and a table.
 
         Parameters
         ----------
-        formula, data, freq_weights, sampling_weights
+        formula, data, freq_weights, sampling_weights, survey, subset
             As in `Model.from_formula`.
         tree, parallel
             As in `COVA`.
@@ -363,7 +414,9 @@ class COVA(TreeModel):
         >>> model.fit().n_params
         13
         """
-        training = read_formula(formula, data, freq_weights, sampling_weights, stage_formulas)
+        training = read_formula(
+            formula, data, SampleRequest(freq_weights, sampling_weights, survey, subset), stage_formulas
+        )
         return cls(training, None, tree, parallel=parallel)
 
     def _structure(self) -> TreeStructure:
@@ -417,6 +470,10 @@ class Softmax(Model):
         How often each row occurred.
     sampling_weights : array-like, optional
         Inverse inclusion probabilities, which imply a sandwich covariance.
+    survey : SurveyDesign, optional
+        How the sample was drawn, which errors, tests and folds then follow.
+    subset : array-like of bool, optional
+        The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
 
     Examples
     --------
@@ -446,6 +503,10 @@ class OVA(Model):
         How often each row occurred.
     sampling_weights : array-like, optional
         Inverse inclusion probabilities, which imply a sandwich covariance.
+    survey : SurveyDesign, optional
+        How the sample was drawn, which errors, tests and folds then follow.
+    subset : array-like of bool, optional
+        The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
 
     References
     ----------
@@ -469,8 +530,7 @@ class OVA(Model):
 def read_formula(
     formula: str,
     data: Any,
-    freq_weights: Any,
-    sampling_weights: Any,
+    request: SampleRequest,
     stage_formulas: Mapping[int | str, str] | None = None,
 ) -> Training:
     """The rows for a ``from_formula``, whose own caller's variables the formula may use."""
@@ -480,10 +540,9 @@ def read_formula(
     dataset = _reader(data).dataset_from_formula(
         formula,
         data,
-        freq_weights=freq_weights,
-        sampling_weights=sampling_weights,
         context=caller_context(2),
         stage_formulas=tuple(own.values()),
+        **vars(request),
     )
     return replace(dataset, stage_keys=tuple(own)).arrange()
 

@@ -5,6 +5,7 @@ import numpy as np
 from covastats.errors import ConvergenceWarning, CovastatsWarning, SeparationWarning, listing, warn
 from covastats.inference.estimability import aliased_terms
 from covastats.inference.fit import Fit, Fitted
+from covastats.sample.sample import SampleSummary
 
 _MOST_STAGES_NAMED = 10
 HOW_TO_ORDER = "make the response pd.Categorical(y, categories=[...], ordered=True), or pass tree="
@@ -52,8 +53,17 @@ def _capped(notes: list[str], most: int = _MOST_STAGES_NAMED) -> list[str]:
     ]
 
 
+def subset_note(sample: SampleSummary) -> str:
+    """How many rows the subset has, and what became of the others."""
+    name = "" if sample.subset_column is None else f" ({sample.subset_column})"
+    size = f"The subset{name} has {sample.n_rows - (sample.n_outside or 0):,} of {sample.n_rows:,} rows."
+    return size if sample.survey is None else f"{size} The others still count in the survey design."
+
+
 def _rows(fit: Fit) -> list[str]:
     sample, notes = fit.sample, []
+    if sample.n_outside is not None:
+        notes.append(subset_note(sample))
     if sample.n_dropped:
         where = ", ".join(f"{name}: {count:,}" for name, count in list(sample.missing.items())[:8])
         notes.append(f"{sample.n_dropped:,} of {sample.n_rows:,} rows dropped for missing values ({where}).")

@@ -67,7 +67,8 @@ def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
     }
     rows = [[f"{a}:", facts[a], f"{b}:", figures[b]] for a, b in zip(facts, figures, strict=True)]
     formula = [] if fit.encoder.formula is None else [f"Formula: {fit.encoder.formula}"]
-    return SummaryTable([f"{fit.kind} results", *formula], (), rows, "lrlr")
+    design = [] if fit.sample.survey is None else [f"Survey design: {fit.sample.survey.description}"]
+    return SummaryTable([f"{fit.kind} results", *formula, *design], (), rows, "lrlr")
 
 
 def _tree(tree: Tree) -> Drawing:

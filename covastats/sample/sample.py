@@ -1,8 +1,7 @@
-"""The rows of the input that an analysis uses, with their weights and clusters."""
+"""The rows of the input that an analysis uses, with their weights, clusters and survey design."""
 
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from math import frexp, ldexp
 from typing import Any, Self
@@ -11,12 +10,84 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import DataError, check_option, listing
+from covastats.errors import CovastatsError, DataError, check_option
+from covastats.sample.linearized import Linearized
 from covastats.sample.sandwich import Clustered, Robust
+from covastats.sample.survey import (
+    ReplicateSummary,
+    ReplicateWeights,
+    Strata,
+    StrataSummary,
+    read_replicates,
+    read_strata,
+    replicate_psus,
+)
+from covastats.sample.survey_design import LAYOUT, SurveyDesign, replicate_columns
 from covastats.sample.variance import ModelBased, Variance
-from covastats.tables import Table, check_finite, kind_of, read_column, row_label, take, vector_name
+from covastats.sample.vectors import column_name, name_weights, read_subset, read_weights
+from covastats.tables import Table, take
 
 COV_TYPES: dict[str, type[Variance]] = {kind.name: kind for kind in (ModelBased, Robust, Clustered)}
+
+
+@dataclass(frozen=True, eq=False)
+class SampleRequest:
+    """The keywords by which a model is told which rows count, and how they were drawn."""
+
+    freq_weights: Any = None
+    sampling_weights: Any = None
+    survey: SurveyDesign | None = None
+    subset: Any = None
+
+    def __post_init__(self) -> None:
+        if self.survey is None:
+            return
+        if not isinstance(self.survey, SurveyDesign):
+            raise CovastatsError(f"survey must be a cs.SurveyDesign, not {type(self.survey).__name__}.")
+        for purpose in name_weights(vars(self)):
+            raise CovastatsError(
+                f"A survey design has one row for each respondent, and its own weights. Leave {purpose}= out."
+            )
+
+    @property
+    def vectors(self) -> dict[str, Any]:
+        """Each column name, vector or None, by its purpose. A design's weights are sampling weights."""
+        return {
+            "freq_weights": self.freq_weights,
+            "sampling_weights": self.sampling_weights if self.survey is None else self.survey.weights,
+            "subset": self.subset,
+            **{role: getattr(self.survey, role, None) for role in LAYOUT},
+        }
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """The columns that it names, in a table that has these ``names``."""
+        replicates = None if self.survey is None else replicate_columns(self.survey, names)
+        return [*(spec for spec in self.vectors.values() if isinstance(spec, str)), *(replicates or ())]
+
+    def read(self, table: Table, missing: Mapping[str, Array | None]) -> "Sample":
+        """The sample of a table in memory, with its design. It may not be empty."""
+        counts, sampling = (
+            table.by_name(self.vectors[kind]) for kind in ("freq_weights", "sampling_weights")
+        )
+        sample = Sample.read(table, missing, counts, sampling, self.subset)
+        sample.check_not_empty()
+        if self.survey is None:
+            return sample
+        if self.survey.replicates is None:
+            return sample.with_strata(*read_strata(table, self.survey))
+        inside = read_subset(table, self.subset)
+        weights = read_weights(table, sampling, "weights", inside)
+        assert weights is not None
+        return sample.with_replicates(*read_replicates(table, self.survey, weights, inside), weights)
+
+
+def refuse_groups(sample: "SampleSummary", groups: Any) -> None:
+    """Clusters and a survey design would be two accounts of the same dependence."""
+    if groups is not None and sample.survey is not None:
+        raise CovastatsError(
+            "groups= does not go with a survey design, which already says which rows were drawn together. "
+            "Leave it out, or name the clusters as the design's psu=."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +97,9 @@ class SampleSummary:
     Of the ``n_rows`` given, one of zero weight counts in ``n_zero_weight`` only. The others with a missing
     value count in ``n_dropped``, and in ``missing`` under each column that lacks one. ``weight_names`` has a
     name for each kind of weight in use, and ``weight_columns`` those that are columns of the table.
+
+    Rows outside a subset count in ``n_outside`` only, which is None without one. A survey design has ``strata``
+    or ``replicates``, and the clusters are then the PSUs among the rows in use.
     """
 
     n_rows: int
@@ -36,10 +110,15 @@ class SampleSummary:
     weight_columns: Mapping[str, str]
     cluster_name: str | None = None
     n_clusters: int | None = None
+    n_outside: int | None = None
+    subset_column: str | None = None
+    strata: StrataSummary | None = None
+    replicates: ReplicateSummary | None = None
 
     def __add__(self, other: "SampleSummary") -> "SampleSummary":
         """Two parts of one sample together. No cluster may have rows in both."""
         clusters = [part.n_clusters for part in (self, other) if part.n_clusters is not None]
+        outside = [part.n_outside for part in (self, other) if part.n_outside is not None]
         return SampleSummary(
             n_rows=self.n_rows + other.n_rows,
             n_dropped=self.n_dropped + other.n_dropped,
@@ -49,7 +128,14 @@ class SampleSummary:
             weight_columns={**other.weight_columns, **self.weight_columns},
             cluster_name=self.cluster_name or other.cluster_name,
             n_clusters=sum(clusters) if clusters else None,
+            n_outside=sum(outside) if outside else None,
+            subset_column=self.subset_column or other.subset_column,
         )
+
+    @property
+    def survey(self) -> StrataSummary | ReplicateSummary | None:
+        """The survey design, if there is one."""
+        return self.strata or self.replicates
 
     @property
     def has_counts(self) -> bool:
@@ -71,11 +157,23 @@ class SampleSummary:
 
         A ``sandwich`` is the default for equations that are not a likelihood's, as under sampling weights.
         """
+        if self.survey is not None:
+            return self._survey_variance(cov_type)
         if cov_type is None:
             unclustered = Robust if sandwich or self.has_sampling_weights else ModelBased
             cov_type = (unclustered if self.n_clusters is None else Clustered).name
         check_option("cov_type", cov_type, tuple(COV_TYPES))
         return COV_TYPES[cov_type](self.summary)
+
+    def _survey_variance(self, cov_type: str | None) -> Variance:
+        if self.strata is None:
+            raise CovastatsError("Replicate weights are not available. Give the design's strata and PSUs.")
+        kind = Linearized
+        if cov_type not in (None, kind.name):
+            raise CovastatsError(
+                f"The survey design decides the covariance, which is {kind.name!r}. Leave cov_type={cov_type!r} out."
+            )
+        return kind(self.summary)
 
     def counting_clusters(self, name: str, count: int) -> Self:
         """The sample with so many clusters, of which there must be enough."""
@@ -85,11 +183,13 @@ class SampleSummary:
 
     def check_not_empty(self, purpose: str = "fit") -> None:
         """Refuse a sample of which nothing is left."""
-        if self.n_rows > self.n_dropped + self.n_zero_weight:
+        if self.n_rows > self.n_dropped + self.n_zero_weight + (self.n_outside or 0):
             return
         causes = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:8]
         if self.n_zero_weight:
             causes.append(f"the weight is zero in {self.n_zero_weight:,}")
+        if self.n_outside:
+            causes.append(f"the subset leaves out {self.n_outside:,}")
         raise DataError(f"No rows are left to {purpose}: {', '.join(causes) or 'the data is empty'}.")
 
 
@@ -98,6 +198,7 @@ class Sample(SampleSummary):
     """The rows themselves: their ``index``, their ``positions`` in the input (None if all), and their weights.
 
     ``clusters`` has a code for each row. Codes rise in order of first appearance, and need not be consecutive.
+    A survey's ``design`` is that of all the input, and ``cells`` places each row in its strata.
     """
 
     index: pd.Index
@@ -105,15 +206,24 @@ class Sample(SampleSummary):
     freq_weights: Array | None
     sampling_weights: Array | None
     clusters: Array | None = None
+    design: Strata | ReplicateWeights | None = None
+    cells: Array | None = None
 
     @classmethod
     def read(
-        cls, table: Table, missing: Mapping[str, Array | None], freq_weights: Any, sampling_weights: Any
+        cls,
+        table: Table,
+        missing: Mapping[str, Array | None],
+        freq_weights: Any,
+        sampling_weights: Any,
+        subset: Any = None,
     ) -> "Sample":
-        """The rows that have positive weights and are in none of the ``missing`` masks. There may be none."""
+        """The rows of the ``subset`` that have positive weights and are in no ``missing`` mask. There may be none."""
         specs = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
-        counts, sampling = (read_weights(table, spec, purpose) for purpose, spec in specs.items())
-        kept = np.ones(len(table.index), dtype=bool)
+        inside = read_subset(table, subset)
+        counts, sampling = (read_weights(table, spec, purpose, inside) for purpose, spec in specs.items())
+        kept = np.ones(len(table.index), dtype=bool) if inside is None else inside
+        n_inside = int(np.count_nonzero(kept))
         for weight in (counts, sampling):
             if weight is not None:
                 kept &= weight > 0
@@ -127,10 +237,12 @@ class Sample(SampleSummary):
         return cls(
             n_rows=len(kept),
             n_dropped=n_weighted - n_kept,
-            n_zero_weight=len(kept) - n_weighted,
+            n_zero_weight=n_inside - n_weighted,
             missing={name: int(np.count_nonzero(mask)) for name, mask in masks.items() if mask.any()},
             weight_names=names,
-            weight_columns={key: name for key, name in names.items() if _is_column(table, name, specs[key])},
+            weight_columns={key: name for key, name in names.items() if column_name(table, specs[key])},
+            n_outside=None if inside is None else len(kept) - n_inside,
+            subset_column=column_name(table, subset),
             index=take(table.index, positions),
             positions=positions,
             freq_weights=take(counts, positions),
@@ -172,6 +284,7 @@ class Sample(SampleSummary):
             freq_weights=take(self.freq_weights, rows),
             sampling_weights=take(self.sampling_weights, rows),
             clusters=clusters,
+            cells=take(self.cells, rows),
             n_clusters=None if clusters is None else len(np.unique(clusters)),
         )
 
@@ -197,56 +310,26 @@ class Sample(SampleSummary):
         return replace(sample, clusters=codes[~lacking], cluster_name=name, n_clusters=len(distinct)), lacking
 
     def without_clusters(self) -> "Sample":
-        """The same rows, taken as independent."""
-        return (
-            self
-            if self.clusters is None
-            else replace(self, clusters=None, cluster_name=None, n_clusters=None)
-        )
+        """The same rows, taken as independent unless a survey design says otherwise."""
+        if self.clusters is None or self.survey is not None:
+            return self
+        return replace(self, clusters=None, cluster_name=None, n_clusters=None)
 
+    def with_strata(self, summary: StrataSummary, strata: Strata, cells: Array) -> "Sample":
+        """The same rows in a design of strata, given the ``cells`` of all the input."""
+        sample = replace(self, strata=summary, design=strata, cells=take(cells, self.positions))
+        return sample.with_clusters(summary.psu_name, sample.cells)[0] if strata.has_psus else sample
 
-def read_weights(table: Table, spec: Any, purpose: str) -> Array | None:
-    """Finite weights, zero or more, for every row of the table."""
-    if spec is None:
-        return None
-    name, column = table.vector(_numbers_as_array(spec), purpose)
-    what = purpose if name == purpose else f"Column {name!r} ({purpose})"
-    values, missing = read_column(name, column)
-    if kind_of(values) not in ("number", "bool"):
-        raise DataError(f"{what} must hold numbers, but has {listing(np.asarray(column, dtype=object)[:1])}.")
-    weights = values.astype(np.float64)
-    if missing is not None:
-        weights[missing] = np.nan
-    advice = "Weights must be finite, and zero or more; zero leaves a row out."
-    check_finite(what, weights, table.index, advice)
-    if (weights < 0).any():
-        row = (weights < 0).argmax()
-        raise DataError(
-            f"{what} is negative ({weights[row]:g}) in row {row_label(table.index, row)}. {advice}"
-        )
-    return weights
+    def with_replicates(
+        self, summary: ReplicateSummary, replicates: ReplicateWeights, weights: Array
+    ) -> "Sample":
+        """The same rows with replicate weights, given the full ``weights`` of all the input."""
+        sample = replace(self, replicates=summary, design=replicates)
+        ids = take(replicate_psus(summary, replicates, weights), self.positions)
+        return sample.with_clusters("psu", ids)[0] if (ids != ids[0]).any() else sample
 
-
-def _numbers_as_array(spec: Any) -> Any:
-    """Any other list is read as objects, which takes ten times as long."""
-    if isinstance(spec, list | tuple):
-        with suppress(ValueError):
-            if (numbers := np.asarray(spec)).dtype.kind in "fiub":
-                return numbers
-    return spec
-
-
-def name_weights(specs: Mapping[str, Any]) -> dict[str, str]:
-    """For each kind of weight that is given, its column's name, or the keyword if it has none."""
-    return {
-        purpose: spec if isinstance(spec, str) else vector_name(spec, purpose)
-        for purpose in ("freq_weights", "sampling_weights")
-        if (spec := specs.get(purpose)) is not None
-    }
-
-
-def _is_column(table: Table, name: str, spec: Any) -> bool:
-    """A Series keeps its name through arithmetic, as in ``1 / data["p"]``, so the name alone proves nothing."""
-    if isinstance(spec, str):
-        return True
-    return isinstance(spec, pd.Series) and name in table.names and spec.equals(table[name])
+    def design_of_rows(self, mean_weight: float) -> Strata | ReplicateWeights | None:
+        """The ``survey`` of these rows in blocks, whose weights are divided by ``mean_weight``."""
+        if isinstance(self.design, ReplicateWeights):
+            return replace(self.design, positions=self.positions, divisor=mean_weight)
+        return self.design

@@ -42,7 +42,7 @@ class Robust(Variance):
         """The meat of each set of equations."""
         if any(basis is not None for basis in equations.bases):
             # Scores must change basis before they are squared, as clusters' scores do.
-            return _unit_meats(equations.rows.mapped(_as_own_units), equations)
+            return unit_meats(equations.rows.mapped(_as_own_units), equations)
         return _row_meats(equations)
 
     @property
@@ -58,7 +58,7 @@ class Clustered(Robust):
 
     def meats(self, equations: Equations) -> list[Array]:
         factor = small_sample_factor(self.joint_df + 1)
-        return [meat * factor for meat in _unit_meats(equations.rows.by_cluster(), equations)]
+        return [meat * factor for meat in unit_meats(equations.rows.by_cluster(), equations)]
 
     @property
     def joint_df(self) -> int:
@@ -123,7 +123,7 @@ def _as_own_units(block: Block) -> Block:
     return replace(block, weights=weights, groups=block.ids)
 
 
-def _unit_meats(units: Rows, equations: Equations) -> list[Array]:
+def unit_meats(units: Rows, equations: Equations) -> list[Array]:
     """The meats of rows whose ``groups`` are the units."""
     work = partial(_unit_pass, equations.residuals, equations.bases, equations.sizes, units.n_columns)
     return list(units.total(work))

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 from covastats.arrays import Array
 from covastats.errors import CovastatsError
 from covastats.rows import Block, Rows
+from covastats.sample.survey import ReplicateSummary, StrataSummary
 
 Residuals: TypeAlias = Callable[[Block], tuple[Array, Array]]
 
@@ -28,6 +29,12 @@ class Sampling(Protocol):
 
     @property
     def n_clusters(self) -> int | None: ...
+
+    @property
+    def strata(self) -> StrataSummary | None: ...
+
+    @property
+    def replicates(self) -> ReplicateSummary | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +64,12 @@ class Variance(ABC):
     # Whether the likelihood is taken at its word, so that its ratios are chi-square.
     trusts_likelihood: ClassVar[bool] = False
     uses_clusters: ClassVar[bool] = False
+    # Whether it is a survey design's own kind, which the design chooses and ``cov_type`` cannot.
+    follows_design: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if self.follows_design:
+            return
         if self.uses_clusters != (self.sampling.n_clusters is not None):
             raise CovastatsError(
                 "cov_type='cluster' and groups= (a column name, or one id for each row) go together."

@@ -16,7 +16,7 @@ from covastats.inference.fit import Fitted
 from covastats.models import Model
 from covastats.results.results import Results, fitted_of
 from covastats.sample.folds import Folds
-from covastats.sample.sample import Sample
+from covastats.sample.sample import Sample, refuse_groups
 from covastats.tables import Table, row_labels, vector_name
 
 # A class that a sample lacks gets half an observation, as under Jeffreys' prior, spread over so many rows.
@@ -48,7 +48,8 @@ class Candidate:
             )
         if not isinstance(candidate.model.dataset, MemoryDataset):
             raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a table in memory.")
-        return candidate
+        sample = candidate.dataset.sample
+        return candidate if sample.survey is None else replace(candidate, clusters=sample.clusters)
 
     @property
     def dataset(self) -> MemoryDataset:
@@ -56,7 +57,8 @@ class Candidate:
         return self.model.dataset.in_memory()
 
     def cluster_codes(self, groups: Any) -> Array | None:
-        """The clusters that ``groups`` gives, or else those of the fit."""
+        """The clusters that ``groups`` gives, or else those of the fit or of the survey design."""
+        refuse_groups(self.dataset.sample, groups)
         if groups is None:
             return self.clusters
         return pd.factorize(self.dataset.column(groups, "groups")[1])[0]
@@ -87,6 +89,8 @@ def common_clusters(
     candidates: Mapping[Any, Candidate], rows: Mapping[Any, Array], groups: Any
 ) -> Array | None:
     """A code for each common row: from ``groups``, or else from the fits that had clusters."""
+    for candidate in candidates.values():
+        refuse_groups(candidate.dataset.sample, groups)
     if groups is not None:
         readers = (name for name, each in candidates.items() if _can_look_up(each.dataset.table, groups))
         reader = next(readers, next(iter(candidates)))
@@ -97,9 +101,9 @@ def common_clusters(
         if (own := candidate.cluster_codes(groups)) is not None
     }
     if len({pd.factorize(own)[0].tobytes() for own in codes.values()}) > 1:
-        raise DataError(
-            f"Models {listing(codes)} were fitted with different clusters. Say which to hold out with groups=."
-        )
+        has_design = any(each.dataset.sample.survey is not None for each in candidates.values())
+        advice = "Give them one survey design." if has_design else "Say which to hold out with groups=."
+        raise DataError(f"Models {listing(codes)} were fitted with different clusters. {advice}")
     return next(iter(codes.values()), None)
 
 

@@ -20,6 +20,7 @@ from covastats.loss import Audit, audit
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
 from covastats.sample.folds import Folds, generator_from
+from covastats.sample.sample import SampleSummary
 from covastats.selection.candidates import (
     Candidate,
     common_clusters,
@@ -313,6 +314,8 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
             f"Only the {count(used)} rows that every model can use"
             f"{'' if folds.clusters is None else ', and that have a cluster,'} take part, out of {count(most)}."
         )
+    if dataset.sample.survey is not None:
+        yield _survey_note(dataset.sample)
     occurs = np.zeros((len(dataset.labels), folds.n_folds), dtype=bool)
     occurs[dataset.codes[folds.rows], folds.fold] = True
     alone = [dataset.labels[code] for code in np.flatnonzero(occurs.sum(axis=1) == 1)]
@@ -321,6 +324,16 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
             f"Class {listing(alone)} lies wholly in one fold. The fits without that fold gave it half an "
             "observation, spread over the other rows' predictors, so that its loss is finite."
         )
+
+
+def _survey_note(sample: SampleSummary) -> str:
+    if sample.n_clusters is None:
+        units = "Rows"
+    elif sample.replicates is None:
+        units = "Whole PSUs"
+    else:
+        units = "Whole groups of rows that the same replicate weights lower"
+    return f"{units} are held out. Errors take them as independent, with no credit for strata or an fpc."
 
 
 def _score(

@@ -217,7 +217,9 @@ class Search(Reportable):
         >>> round(found.fit().aic, 1) == round(found.score, 1)
         True
         """
-        return self.model.fit(groups=None if self.clusters is None else self.clusters.to_numpy())
+        if self.clusters is None or self.model.dataset.sample.survey is not None:
+            return self.model.fit()
+        return self.model.fit(groups=self.clusters.to_numpy())
 
     def summary(self) -> str:
         """The result as text, which is also how it prints.

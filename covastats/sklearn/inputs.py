@@ -20,7 +20,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from covastats.arrays import Array, Matrix
 from covastats.errors import TreeError, listing
 from covastats.frames import Frame, as_pandas, decoded, is_frame
-from covastats.sample.sample import read_weights
+from covastats.sample.vectors import read_weights
 from covastats.tables import Table
 from covastats.tree import Tree
 from covastats.tree.matching import spellings

@@ -3,8 +3,8 @@
 The user's data goes through the model's own encoder, which learns nothing anew.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -29,6 +29,9 @@ from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, StackedCovariance
 from covastats.models import COVA, LCOVA, OVA, Model, Softmax
 from covastats.rows import Rows
+from covastats.sample.sample import SampleSummary
+from covastats.sample.survey import ReplicateSummary, StrataSummary
+from covastats.sample.survey_design import SurveyDesign
 from covastats.solver.likelihood import batches
 from covastats.solver.solve import solve
 from covastats.storage.covariance import StoredCovariance
@@ -41,10 +44,11 @@ AnyFitted = TypeVar("AnyFitted", bound=Fitted)
 
 
 def attach(loaded: Fitted, data: Any, given: Mapping[str, Any]) -> Fitted:
-    """A loaded fit with its training rows and model. ``given`` has weights and groups, by keyword."""
+    """A loaded fit with its training rows and model. ``given`` has the keywords of ``load``."""
     fit = loaded.fit
     training = _dataset(fit, data, given).arrange(fit.columns.coordinates)
     _check_totals(fit, training)
+    _check_design(fit.sample, training.dataset.sample)
     _check_values(fit, training.rows)
     training = replace(
         training, dataset=replace(training.dataset, stage_keys=_own_stages(fit, training.dataset))
@@ -72,24 +76,49 @@ def _dataset(fit: Fit, data: Any, given: Mapping[str, Any]) -> MemoryDataset:
     return replace(dataset, encoder=encoder, sample=replace(dataset.sample, missing=fit.sample.missing))
 
 
-def _weights_and_groups(
+def _sampling_and_groups(
     fit: Fit, table: Table | None, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Any]:
-    """The weights by keyword, and the groups: as ``given``, or else the columns of their saved names."""
-    names = dict(fit.sample.weight_names)
-    if fit.sample.cluster_name is not None:
-        names["groups"] = fit.sample.cluster_name
-    for purpose in given.keys() - names.keys():
+    """The model's keywords for its sample, and the groups: as ``given``, or else the columns of their saved names."""
+    sample, columns = fit.sample, () if table is None else table.names
+    names: dict[str, str | None] = {} if sample.n_outside is None else {"subset": sample.subset_column}
+    specs = dict(given)
+    if sample.survey is None:
+        names |= sample.weight_names
+        names |= {} if sample.cluster_name is None else {"groups": sample.cluster_name}
+    for purpose in given.keys() - names.keys() - ({"survey"} if sample.survey else set()):
         raise DataError(f"The model was fitted without {purpose}. Leave {purpose}= out.")
-    specs = {**names, **given}
+    if sample.survey is not None and "survey" not in given:
+        specs["survey"] = _saved_design(sample, columns)
     for purpose in names.keys() - given.keys():
-        if table is None or names[purpose] not in table.names:
-            named = "" if names[purpose] == purpose else f" {names[purpose]!r}"
+        if names[purpose] not in columns:
+            named = "" if names[purpose] in (purpose, None) else f" {names[purpose]!r}"
             raise DataError(
                 f"The model was fitted with {purpose}{named}, which the data lacks. "
-                f"Give them too: cs.load(path, data, {purpose}=...)."
+                f"Give {'it' if purpose == 'subset' else 'them'} too: cs.load(path, data, {purpose}=...)."
             )
+        specs[purpose] = names[purpose]
     return specs, specs.pop("groups", None)
+
+
+def _saved_design(sample: SampleSummary, columns: Sequence[str]) -> SurveyDesign:
+    """The fit's survey design, if all that it needs is among these ``columns``."""
+    names = {"weights": sample.weight_columns.get("sampling_weights")} if sample.has_sampling_weights else {}
+    settings: dict[str, Any]
+    if sample.strata is not None:
+        names |= sample.strata.columns
+        needed, settings = [*names.values()], {"lonely": sample.strata.lonely}
+    else:
+        assert sample.replicates is not None
+        settings = asdict(sample.replicates)
+        settings["replicates"] = settings.pop("columns")
+        needed = [*names.values(), *(settings["replicates"] or [None])]
+    if lacking := [name for name in needed if name not in columns]:
+        cause = "that were no columns" if None in lacking else f"{listing(lacking)}, which the data lacks"
+        raise DataError(
+            f"The model's survey design has vectors {cause}. Give it too: cs.load(path, data, survey=...)."
+        )
+    return SurveyDesign(**{**settings, **names})
 
 
 def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryDataset, Any]:
@@ -98,8 +127,8 @@ def _from_arrays(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryD
     endog, exog = data
     exog = Frame(exog) if is_frame(exog) else exog
     names, table = fit.encoder.names, Table.of(exog) if isinstance(exog, pd.DataFrame | Frame) else None
-    weights, groups = _weights_and_groups(fit, table, given)
-    dataset = dataset_from_arrays(endog, exog, **weights)
+    sampling, groups = _sampling_and_groups(fit, table, given)
+    dataset = dataset_from_arrays(endog, exog, **sampling)
     found = dataset.encoder.names
     if table is not None and found != names and set(found) == set(names):
         matrix = dataset.matrix[:, [found.index(name) for name in names]]
@@ -117,11 +146,11 @@ def _from_table(fit: Fit, data: Any, given: Mapping[str, Any]) -> tuple[MemoryDa
     if isinstance(data, tuple):
         raise DataError("This model was built from a formula, so give its rows as one table: data=table.")
     table = Table.of(data, fit.encoder.types)
-    weights, groups = _weights_and_groups(fit, table, given)
+    sampling, groups = _sampling_and_groups(fit, table, given)
     formula = f"{split_formula(fit.encoder.formula)[0]} ~ 1"
     # The response is the one expression of the file that loading has not checked.
     check_formula_is_safe(formula)
-    dataset = dataset_from_formula(formula, table, **weights)
+    dataset = dataset_from_formula(formula, table, **sampling)
     incomplete = np.zeros(dataset.sample.n_rows, dtype=bool)
     for name in fit.encoder.types:
         if (missing := read_column(name, dataset.table[name])[1]) is not None:
@@ -161,10 +190,23 @@ def _check_totals(fit: Fit, training: Training) -> None:
         for code in np.flatnonzero(np.abs(found - saved) > _TOLERANCE * saved):
             label = listing([labels[code]])
             _refuse(f"class {label} has {found[code]:,.10g} {what}, but had {saved[code]:,.10g}")
-    if dataset.sample.n_clusters != fit.sample.n_clusters:
+    if fit.sample.survey is None and dataset.sample.n_clusters != fit.sample.n_clusters:
         _refuse(
             f"they have {dataset.sample.n_clusters:,} clusters, but the fit had {fit.sample.n_clusters:,}"
         )
+
+
+def _check_design(saved: SampleSummary, found: SampleSummary) -> None:
+    """The rows outside the fit are part of its design, though no total of the fit shows them."""
+    if saved.survey is not None and _unnamed(saved.survey) != _unnamed(found.survey):
+        assert found.survey is not None
+        _refuse(f"their design has {found.survey.description}, but the fit's had {saved.survey.description}")
+
+
+def _unnamed(design: StrataSummary | ReplicateSummary | None) -> Any:
+    if isinstance(design, StrataSummary):
+        return replace(design, columns=dict.fromkeys(design.columns))
+    return design and replace(design, columns=None)
 
 
 def _check_values(fit: Fit, rows: Rows) -> None:

@@ -17,6 +17,7 @@ from covastats.files.atomic import write_atomically
 from covastats.inference.leverage import LeveragedFitted
 from covastats.results.lcova import LCOVAResults
 from covastats.results.results import Results, fitted_of
+from covastats.sample.survey_design import SurveyDesign
 from covastats.storage.attaching import attach
 from covastats.storage.migration import read_format_1
 from covastats.storage.schema import SavedModel
@@ -50,6 +51,8 @@ def load(
     freq_weights: Any = None,
     sampling_weights: Any = None,
     groups: Any = None,
+    survey: SurveyDesign | None = None,
+    subset: Any = None,
 ) -> Results:
     """Read the results that `Results.save` wrote. No code in the file is run.
 
@@ -64,6 +67,8 @@ def load(
         The rows of the fit, in any order: its table, or ``(endog, exog)`` for a model built from arrays.
     freq_weights, sampling_weights, groups : str or array-like, optional
         The fit's weights and clusters. Those that were columns of ``data`` are found there by name.
+    survey, subset : optional
+        Likewise its survey design and its subset. ``data`` is then the whole table, not the subset's rows.
 
     Returns
     -------
@@ -89,6 +94,7 @@ def load(
     (944, 7)
     """
     given = {"freq_weights": freq_weights, "sampling_weights": sampling_weights, "groups": groups}
+    given |= {"survey": survey, "subset": subset}
     given = {purpose: spec for purpose, spec in given.items() if spec is not None}
     if given and data is None:
         raise CovastatsError(

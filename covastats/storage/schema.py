@@ -21,6 +21,7 @@ from covastats.inference.leverage import Leverage, LeveragedFitted
 from covastats.limits import MAX_CLASSES, MAX_JOINT_PARAMETERS
 from covastats.rows import Columns, Coordinates, LabelTotals
 from covastats.sample.sample import SampleSummary
+from covastats.sample.survey_design import LAYOUT
 from covastats.sample.variance import Variance
 from covastats.solver.solve import Solution, StageFit
 from covastats.storage.covariance import SavedCovariance
@@ -465,9 +466,19 @@ class SavedModel(Struct):
 
 def _check_sample(sample: SampleSummary) -> None:
     counts = [sample.n_rows, sample.n_dropped, sample.n_zero_weight, *sample.missing.values()]
+    counts.append(sample.n_outside or 0)
+    if (strata := sample.strata) is not None:
+        counts += [strata.n_strata, strata.n_psus, strata.n_lonely]
+        _require(sample.replicates is None, "sample has two survey designs")
+        _require(strata.columns.keys() <= set(LAYOUT), "sample.strata has an unknown kind of column")
+        _require(strata.lonely != "error" or not strata.n_lonely, "sample.strata has a lonely PSU")
+    if (replicates := sample.replicates) is not None:
+        is_named = replicates.columns is None or len(replicates.columns) == len(replicates.rscales)
+        _require(is_named and len(replicates.rscales) >= 2, "sample.replicates must be two or more")
     _require(all(0 <= count < 2**63 for count in counts), "a count in sample is out of range")
     weights = {*sample.weight_names, *sample.weight_columns}
     _require(weights <= {"freq_weights", "sampling_weights"}, "sample has an unknown kind of weight")
     if sample.n_clusters is not None or sample.cluster_name is not None:
-        is_complete = sample.cluster_name is not None and 2 <= (sample.n_clusters or 0) < 2**63
+        fewest = 2 if sample.survey is None else 1  # a subpopulation may lie in one PSU
+        is_complete = sample.cluster_name is not None and fewest <= (sample.n_clusters or 0) < 2**63
         _require(is_complete, "the clusters of sample must have a name, and be two or more")

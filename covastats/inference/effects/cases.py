@@ -22,7 +22,7 @@ from covastats.design.factors import ModelFrame
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.linalg import dense
 from covastats.rows import add_up, block_rows
-from covastats.sample.sample import read_weights
+from covastats.sample.vectors import read_weights
 from covastats.tables import Labels, Table, Values, as_labels, read_column, take
 from covastats.threads import map_shares, row_slices
 

@@ -45,7 +45,12 @@ _LEVERAGE_COLUMNS = {
 def subtitle(fit: Fit) -> str:
     """The size of the model."""
     shape = common.shape(len(fit.classes), len(fit.stages))
-    sample = common.observations(fit.nobs, fit.sample.n_clusters)
+    is_survey = fit.sample.survey is not None
+    sample = (
+        f"{count(fit.nobs, 'observation')} from a survey"
+        if is_survey
+        else common.observations(fit.nobs, fit.sample.n_clusters)
+    )
     return f"{shape}; {sample}; {count(fit.solution.n_params, 'coefficient')}"
 
 
@@ -91,6 +96,8 @@ def _specification(fit: Fit) -> str:
     for kind, name in fit.sample.weight_names.items():
         text += f" Rows have {'frequency' if kind == 'freq_weights' else 'sampling'} weights"
         text += "." if name == kind else f", from “{name}”."
+    if fit.sample.survey is not None:
+        return f"{text} The survey design has {fit.sample.survey.description}."
     return text + (f" Clusters are given by “{fit.sample.cluster_name}”." if fit.sample.cluster_name else "")
 
 
