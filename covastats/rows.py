@@ -160,6 +160,24 @@ class Block:
             self.z[rows], self.codes[rows], self.weights[rows], counts, self.ids[rows], groups, cells
         )
 
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        """The rows of several, in order."""
+        if len(blocks) == 1:
+            return blocks[0]
+        if isinstance(blocks[0].z, np.ndarray):
+            z = np.concatenate([block.z for block in blocks])
+        else:
+            from scipy import sparse
+
+            z = sparse.vstack([block.z for block in blocks], format="csr")
+
+        def join(name: str) -> Any:
+            parts = [getattr(block, name) for block in blocks]
+            return None if parts[0] is None else np.concatenate(parts)
+
+        return cls(z, *map(join, ("codes", "weights", "counts", "ids", "groups", "cells")))
+
 
 Work: TypeAlias = Callable[[Iterator[Block]], tuple[Any, ...]]
 
@@ -304,18 +322,7 @@ class MemoryRows(Rows):
     def gather(cls, blocks: Sequence[Block], columns: Columns, n_codes: int) -> "MemoryRows":
         """Join blocks, in an order that does not depend on how they were cut."""
         blocks = sorted(blocks, key=lambda block: (*block.codes[:1], *block.ids[:1]))
-        if isinstance(blocks[0].z, np.ndarray):
-            z = np.concatenate([block.z for block in blocks])
-        else:
-            from scipy import sparse
-
-            z = sparse.vstack([block.z for block in blocks], format="csr")
-
-        def join(name: str) -> Any:
-            parts = [getattr(block, name) for block in blocks]
-            return None if parts[0] is None else np.concatenate(parts)
-
-        whole = Block(z, *map(join, ("codes", "weights", "counts", "ids", "groups", "cells")))
+        whole = Block.join(blocks)
         order = np.lexsort((whole.ids, whole.codes))
         return cls(whole if (np.diff(order) == 1).all() else whole.take(order), columns, n_codes)
 

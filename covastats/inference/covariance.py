@@ -4,7 +4,8 @@ It is computed on first use, and in parts: each stage's own block, and the joint
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -15,10 +16,11 @@ from scipy.linalg import block_diag
 
 from covastats.arrays import Array, Matrix
 from covastats.errors import CovastatsWarning, NotAvailableError, warn
-from covastats.inference.estimates import Covariance, Factored
+from covastats.inference.estimates import Covariance, Factored, unless_unseen
 from covastats.linalg import check_matrices, dense, logit_covariances
-from covastats.rows import Coordinates, Rows
-from covastats.sample.variance import Equations, Variance
+from covastats.rows import Block, Coordinates, Rows
+from covastats.sample.leverage import Information, Problem
+from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 from covastats.solver.likelihood import Pooled, batches
 from covastats.solver.objective import Objective, Penalty
 from covastats.solver.solve import Solution, inverse_informations
@@ -32,11 +34,13 @@ class VectorCovariance:
     """The covariance of some coefficient vectors, end to end, as F C F'.
 
     F is block diagonal, so a gradient that is zero in most vectors stays so. ``bases`` has each vector's
-    block (columns by columns), or None for the identity.
+    block (columns by columns), or None for the identity. Any ``unseen`` part of C came from the model, since the
+    sandwich sees no noise along a direction that one cluster alone determines.
     """
 
     core: Array
     bases: tuple[Array | None, ...]
+    unseen: Array | None = None
 
     @cached_property
     def _n_columns(self) -> int:
@@ -49,11 +53,20 @@ class VectorCovariance:
     def part(self, vectors: slice | Array) -> "VectorCovariance":
         """The covariance of some of the vectors."""
         d = self._n_columns
+        places: Any
         if isinstance(vectors, slice):
-            places = slice(vectors.start * d, vectors.stop * d)
-            return VectorCovariance(self.core[places, places], self.bases[vectors])
-        chosen = (vectors[:, None] * d + np.arange(d)).ravel()
-        return VectorCovariance(self.core[np.ix_(chosen, chosen)], tuple(self.bases[v] for v in vectors))
+            places, bases = (slice(vectors.start * d, vectors.stop * d),) * 2, self.bases[vectors]
+        else:
+            chosen = (vectors[:, None] * d + np.arange(d)).ravel()
+            places, bases = np.ix_(chosen, chosen), tuple(self.bases[v] for v in vectors)
+        return VectorCovariance(
+            self.core[places], bases, None if self.unseen is None else self.unseen[places]
+        )
+
+    @property
+    def unseen_part(self) -> "VectorCovariance":
+        """That part as a covariance of its own."""
+        return VectorCovariance(np.zeros(self.core.shape) if self.unseen is None else self.unseen, self.bases)
 
     def times_factor(self, gradients: Array) -> Array:
         """g F, for each row g of ``gradients``."""
@@ -99,6 +112,15 @@ class Piece(NamedTuple):
     covariance: VectorCovariance
 
 
+def seen_variances(variances_from: Callable[[list[Piece]], Array], pieces: list[Piece]) -> Array:
+    """The variances that some pieces give, with NaN where too much of one is unseen."""
+    variances = variances_from(pieces)
+    if all(piece.covariance.unseen is None for piece in pieces):
+        return variances
+    unseen = [piece._replace(covariance=piece.covariance.unseen_part) for piece in pieces]
+    return unless_unseen(variances, variances_from(unseen))
+
+
 @dataclass(frozen=True, eq=False)
 class CoefficientCovariance(Covariance):
     """The covariance of all the vectors of a ``structure``, with zeros where a coefficient is not estimated."""
@@ -120,13 +142,35 @@ class CoefficientCovariance(Covariance):
     def effective_params(self) -> float:
         """The number of parameters, less what a penalty takes away."""
 
+    @property
+    @abstractmethod
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        """Those of the variances that it gives."""
+
     def variances(self) -> Array:
         unshifted = Coordinates(np.zeros(len(self.structure.shared)), None)
         return self.raw_variances(unshifted)
 
     def raw_variances(self, coordinates: Coordinates) -> Array:
         """The variances of the coefficients of the design's own columns."""
-        return np.concatenate([np.diagonal(block.matrix(coordinates)) for block in self.blocks])
+
+        def diagonals(pieces: list[Piece]) -> Array:
+            return np.concatenate([np.diagonal(piece.covariance.matrix(coordinates)) for piece in pieces])
+
+        nothing = np.empty(0, dtype=np.intp)
+        variances = seen_variances(diagonals, [Piece(nothing, nothing, block) for block in self.blocks])
+        self.warn_if_unseen(variances, "coefficients")
+        return variances
+
+    def warn_if_unseen(self, errors: Array, what: str) -> None:
+        """Give the reason, if errors are NaN and one cluster alone determines some direction."""
+        if np.isnan(errors).any() and not np.isinf(self.degrees_of_freedom.by_vector).all():
+            with suppress(NotAvailableError):
+                if any(block.unseen is not None for block in self.blocks):
+                    warn(
+                        f"One cluster alone determines some {what}, so their errors are NaN.",
+                        CovastatsWarning,
+                    )
 
     def raw_matrix(self, coordinates: Coordinates) -> Array:
         """Their whole covariance, even where it is block diagonal."""
@@ -138,14 +182,18 @@ class CoefficientCovariance(Covariance):
     def propagate(self, jacobian: Array) -> Factored:
         by_vector = jacobian.reshape(len(jacobian), len(self.structure.stage_of_vector), -1)
         used = np.any(by_vector, axis=(0, 2))
-        factors, cores = [], []
+        factors, cores, unseen = [], [], []
         for vectors, part in self._independent_parts(len(set(self.structure.stage_of_vector[used])) == 1):
             if used[vectors].any():
                 factor = part.times_factor(by_vector[:, vectors].reshape(len(jacobian), -1))
                 columns = np.flatnonzero(factor.any(axis=0))
                 factors.append(factor[:, columns])
                 cores.append(part.core[np.ix_(columns, columns)])
-        return Factored(np.hstack(factors), block_diag(*cores))
+                unseen.append(None if part.unseen is None else part.unseen[np.ix_(columns, columns)])
+        if all(each is None for each in unseen):
+            return Factored(np.hstack(factors), block_diag(*cores))
+        filled = (0 * core if each is None else each for core, each in zip(cores, unseen, strict=True))
+        return Factored(np.hstack(factors), block_diag(*cores), block_diag(*filled))
 
     def pieces(self, depends: Array) -> list[Piece] | None:
         """The shares of the variance of some targets, given which vectors each one depends on.
@@ -196,8 +244,26 @@ def gradient_variances(gradient: Array, entries: Array, pieces: list[Piece] | No
 
     ``gradient`` is quantities by entries by columns, and ``entries`` (targets by vectors) places them.
     """
-    variances = np.full((len(gradient), len(entries)), np.nan if pieces is None else 0.0)
-    for targets, vectors, covariance in pieces or ():
+    if pieces is None:
+        return np.full((len(gradient), len(entries)), np.nan)
+    return seen_variances(partial(_gradient_variances, gradient, entries), pieces)
+
+
+def gradient_df(gradient: Array, entries: Array, degrees_of_freedom: DegreesOfFreedom) -> Array:
+    """Likewise, the degrees of freedom of each."""
+    df = np.full((len(gradient), len(entries)), np.inf)
+    if np.isfinite(degrees_of_freedom.by_vector).any():
+        for target, own in enumerate(entries):
+            vectors = np.flatnonzero(own >= 0)
+            df[:, target] = degrees_of_freedom.of_sets(
+                np.nan_to_num(gradient[:, None, own[vectors]]), vectors
+            )
+    return df
+
+
+def _gradient_variances(gradient: Array, entries: Array, pieces: list[Piece]) -> Array:
+    variances = np.zeros((len(gradient), len(entries)))
+    for targets, vectors, covariance in pieces:
         own = entries[np.ix_(targets, vectors)]
         taken = gradient[:, own]
         taken[:, own < 0] = 0.0
@@ -240,10 +306,18 @@ class FittedCovariance(CoefficientCovariance):
             return self._by_problem[0]
         if self.structure.has_joint_likelihood and self.variance.trusts_likelihood:
             return None
-        (core,) = self._cores(self.sandwich, [sum(map(len, self._bases))], [_BlockDiagonal(self._breads)])
-        joint = VectorCovariance(core, tuple(chain.from_iterable(self._bases)))
+        whole = self._equations([sum(map(len, self._bases))], [BlockDiagonal(self._breads)])
+        (core,) = self.sandwich.covariances(whole)
+        unseen = None if self._unseen is None else block_diag(*self._unseen)
+        joint = VectorCovariance(core if unseen is None else core + unseen, tuple(whole.bases), unseen)
         self._add_separated_parts([joint.part(vectors).core for vectors in self.structure.vectors])
         return joint
+
+    @cached_property
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        if self.variance.is_normal:
+            return DegreesOfFreedom(np.full(len(self.solution.coef), np.inf))
+        return self.variance.degrees_of_freedom(self._equations_by_problem)
 
     @cached_property
     def effective_params(self) -> float:
@@ -264,10 +338,16 @@ class FittedCovariance(CoefficientCovariance):
 
     @cached_property
     def _by_problem(self) -> list[VectorCovariance]:
-        cores = self._cores(self.variance, list(map(len, self._bases)), self._breads)
+        cores = self.variance.covariances(self._equations_by_problem)
         if not self.variance.trusts_likelihood:
             self._add_separated_parts(cores)
-        return list(map(VectorCovariance, cores, self._bases))
+        if self._unseen is None:
+            return list(map(VectorCovariance, cores, self._bases))
+        return list(map(VectorCovariance, map(np.add, cores, self._unseen), self._bases, self._unseen))
+
+    @cached_property
+    def _unseen(self) -> list[Array] | None:
+        return self.variance.unseen(self._equations_by_problem)
 
     @cached_property
     def _bases(self) -> list[tuple[Array | None, ...]]:
@@ -294,10 +374,27 @@ class FittedCovariance(CoefficientCovariance):
         check_matrices(len(index), "A joint covariance")
         return matrix[np.ix_(index, index)]
 
-    def _cores(self, variance: Variance, sizes: list[int], breads: Sequence[Any]) -> list[Array]:
-        residuals = partial(Pooled.of_stages(self.structure.stages).residuals, self.solution.coef)
+    @cached_property
+    def _equations_by_problem(self) -> Equations:
+        return self._equations(list(map(len, self._bases)), self._breads)
+
+    def _equations(self, sizes: list[int], breads: Sequence[Any]) -> Equations:
+        residuals = partial(self._pooled.residuals, self.solution.coef)
         bases = list(chain.from_iterable(self._bases))
-        return variance.covariances(Equations(self.rows, residuals, bases, sizes, breads))
+        return Equations(self.rows, residuals, bases, sizes, breads, self._information)
+
+    @cached_property
+    def _pooled(self) -> Pooled:
+        return Pooled.of_stages(self.structure.stages)
+
+    @cached_property
+    def _information(self) -> Information:
+        vectors = self.structure.vectors
+        problems = [
+            Problem([vectors[s] for s in stages], bases[0], bread)
+            for stages, bases, bread in zip(self.structure.problems, self._bases, self._breads, strict=True)
+        ]
+        return information_of(self.rows, self._pooled, self.solution.coef, problems, self.variance)
 
     def _add_separated_parts(self, sandwiches: list[Array]) -> None:
         """Add the model-based variance along the separating directions N of a penalised fit, N (N'HN)^-1 N'.
@@ -316,8 +413,21 @@ class FittedCovariance(CoefficientCovariance):
             sandwich += self._by_coefficient(added)
 
 
+def information_of(
+    rows: Rows, stages: Pooled, coef: Array, problems: Sequence[Problem], variance: Variance
+) -> Information:
+    """The information of some stages at these coefficients, by the units of a kind of covariance."""
+    n_units = variance.sampling.n_clusters or int(rows.totals.rows.sum())
+    return Information(rows, partial(_terms, stages, coef), problems, n_units)
+
+
+def _terms(stages: Pooled, coef: Array, block: Block) -> tuple[Array, Array, Array]:
+    terms = stages.terms(coef, block, with_prob=True)
+    return terms.vectors, terms.residuals, terms.prob
+
+
 @dataclass(frozen=True)
-class _BlockDiagonal:
+class BlockDiagonal:
     """The bread of several problems at once."""
 
     blocks: Sequence[Array]

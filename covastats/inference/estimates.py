@@ -8,7 +8,7 @@ The factor F turns g into orthonormal columns first, where the core C is well co
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -16,9 +16,16 @@ from scipy.special import expit, stdtr, stdtrit
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
-from covastats.linalg import cholesky
+from covastats.linalg import cholesky, nonzero
 
 _SINGULAR = 1e-12
+# An error is NaN if more of its variance than this was not seen in the data, but filled in from the model.
+MOST_UNSEEN = 0.1
+
+
+def unless_unseen(variances: Array, unseen: Array) -> Array:
+    """The variances, with NaN where too much of one is ``unseen``."""
+    return np.where(unseen > MOST_UNSEEN * variances, np.nan, variances)
 
 
 class Covariance(ABC):
@@ -39,16 +46,29 @@ class Covariance(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Factored(Covariance):
-    """F C F', with a row of the ``factor`` F for each value."""
+    """F C F', with a row of the ``factor`` F for each value. Any ``unseen`` part of C came from the model."""
 
     factor: Array
     core: Array
+    unseen: Array | None = None
 
     def variances(self) -> Array:
-        return np.vecdot(self.factor @ self.core, self.factor)
+        variances = np.vecdot(self.factor @ self.core, self.factor)
+        if self.unseen is None:
+            return variances
+        return unless_unseen(variances, Factored(self.factor, self.unseen).variances())
 
     def propagate(self, jacobian: Array) -> "Factored":
-        return Factored(jacobian @ self.factor, self.core)
+        return replace(self, factor=jacobian @ self.factor)
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether every combination of the values has an error."""
+        if self.unseen is None:
+            return True
+        scale = np.sqrt(np.maximum(np.diagonal(self.core), 0))
+        basis = np.linalg.qr((self.factor * scale).T)[0] / nonzero(scale)[:, None]
+        return np.linalg.eigvalsh(basis.T @ (self.unseen - MOST_UNSEEN * self.core) @ basis)[-1] < _SINGULAR
 
     def squared_distance(self, values: Array) -> float:
         """v' V^-1 v, or NaN if V is singular."""
@@ -89,25 +109,25 @@ class Diagonal(Covariance):
 class Estimates:
     """Values of any shape, with their covariance. Each one's error over its standard error follows t on ``df``.
 
-    Shrunken estimates are biased, and so have no p-values.
+    That is one number, or one for each value. Shrunken estimates are biased, and so have no p-values.
     """
 
     value: Array
     covariance: Covariance
-    df: float = np.inf
+    df: float | Array = np.inf
     has_pvalues: bool = True
 
     def map(self, value: Array, jacobian: Array) -> "Estimates":
         """A function of these estimates, by the delta method, given its ``value`` and its Jacobian."""
         return replace(self, value=value, covariance=self.covariance.propagate(jacobian))
 
-    def with_variances(self, value: Array, variances: Array) -> "Estimates":
+    def with_variances(self, value: Array, variances: Array, df: float | Array | None = None) -> "Estimates":
         """The same for a function whose Jacobian is too large to hold, and has already given the variances."""
-        return self.with_errors(value, np.sqrt(np.maximum(variances, 0)))
+        return self.with_errors(value, np.sqrt(np.maximum(variances, 0)), df)
 
-    def with_errors(self, value: Array, std_err: Array) -> "Estimates":
-        """Likewise, given the standard errors."""
-        return replace(self, value=value, covariance=Diagonal(std_err))
+    def with_errors(self, value: Array, std_err: Array, df: float | Array | None = None) -> "Estimates":
+        """Likewise, given the standard errors, and any other degrees of freedom than these."""
+        return replace(self, value=value, covariance=Diagonal(std_err), df=self.df if df is None else df)
 
     @cached_property
     def std_err(self) -> Array:
@@ -139,9 +159,10 @@ class Estimates:
             logits = self.with_errors(self.value - np.log(rest), self.std_err / rest)
         return expit(logits.conf_int(alpha))
 
-    def wald_statistic(self) -> float:
-        """The statistic of the test that all the values are zero, or NaN if their covariance is singular."""
-        return self.covariance.propagate(np.eye(self.value.size)).squared_distance(self.value.ravel())
+    @property
+    def df_column(self) -> dict[str, Array]:
+        """A table's column of degrees of freedom, unless the law is normal."""
+        return {} if np.isinf(self.df).all() else {"df": np.where(np.isnan(self.std_err), np.nan, self.df)}
 
     def table(self, alpha: float) -> dict[str, Array]:
         """The columns of a tidy table."""
@@ -153,13 +174,14 @@ class Estimates:
             "pvalue": self.pvalues,
             "conf_low": low,
             "conf_high": high,
+            **self.df_column,
         }
 
 
-def critical_value(alpha: float, df: float = np.inf) -> float:
+def critical_value(alpha: float, df: float | Array = np.inf) -> Any:
     """The half-width, in standard errors, of a 1 - alpha interval."""
     if not 0 < alpha < 1:
         raise CovastatsError(
             f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}."
         )
-    return float(-stdtrit(df, alpha / 2))
+    return -stdtrit(df, alpha / 2)

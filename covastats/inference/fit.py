@@ -173,11 +173,8 @@ class Fitted:
 
     @cached_property
     def estimates(self) -> Estimates:
-        """The coefficients in working coordinates, from which every other estimate is derived."""
-        fit = self.fit
-        return Estimates(
-            fit.solution.coef, self.covariance, fit.variance.df, has_pvalues=not fit.penalty.shrinks
-        )
+        """The coefficients in working coordinates. What is derived from them has its own degrees of freedom."""
+        return Estimates(self.fit.solution.coef, self.covariance, has_pvalues=not self.fit.penalty.shrinks)
 
     @cached_property
     def coefficients(self) -> Estimates:
@@ -189,4 +186,5 @@ class Fitted:
             if not self.fit.structure.has_heads:
                 raise
             variances = np.full(params.shape, np.nan)  # heads often have no covariance, and the notes say why
-        return self.estimates.with_variances(params, np.where(np.isfinite(params), variances, np.nan))
+        df = self.covariance.degrees_of_freedom.of_coefficients(self.fit.columns.coordinates)
+        return self.estimates.with_variances(params, np.where(np.isfinite(params), variances, np.nan), df)

@@ -1,19 +1,27 @@
 """What leverage did at each stage, and the covariance of the heads that it gave."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from math import inf
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError, listing
-from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
+from covastats.inference.covariance import (
+    BlockDiagonal,
+    CoefficientCovariance,
+    VectorCovariance,
+    information_of,
+)
 from covastats.inference.fit import Fit, Fitted
 from covastats.linalg import check_matrices
 from covastats.rows import Rows, intercept_first
-from covastats.sample.variance import Equations
+from covastats.sample.leverage import Problem
+from covastats.sample.variance import DegreesOfFreedom, Equations
 from covastats.solver.likelihood import Likelihood, Pooled
 from covastats.solver.objective import Objective, Penalty, Quadratic
 from covastats.solver.whitening import Whitening, whitened
@@ -24,6 +32,8 @@ NO_COUNT = (
     "a head's vectors are redundant and shrunk toward Softmax, and its loss is not convex, "
     "so it has no degrees of freedom to count"
 )
+# Up to this many coefficients, one pass gives every head's block.
+_JOINT_AT_ONCE = 3000
 
 
 @dataclass(frozen=True)
@@ -96,16 +106,30 @@ class StackedCovariance(CoefficientCovariance):
     rows: Rows
     leverage: Leverage
     start: Fitted
+    _known_equations: dict[tuple[int, ...], Equations] = field(default_factory=dict, init=False)
 
     @cached_property
     def blocks(self) -> tuple[VectorCovariance, ...]:
-        if "joint" in vars(self):
+        is_small = self.fit.solution.coef.size <= _JOINT_AT_ONCE
+        if "joint" in vars(self) or (is_small and not self.fit.variance.is_normal):
             return tuple(map(self.joint.part, self.structure.vectors))
         return tuple(self._sandwich([stage]) for stage in range(len(self.structure.stages)))
 
     @cached_property
     def joint(self) -> VectorCovariance:
         return self._sandwich(range(len(self.structure.stages)))
+
+    @cached_property
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        infinite = np.full(len(self.fit.solution.coef), inf)
+        if self.fit.variance.is_normal or why_no_errors(self.structure, self.leverage):
+            return DegreesOfFreedom(infinite)
+        stacked = self.fit.variance.degrees_of_freedom(self._equations(self.moved()))
+        return _HeadDegrees(np.minimum(infinite, stacked.by_vector.min()), stacked, self)
+
+    def moved(self, stages: Iterable[int] | None = None) -> tuple[int, ...]:
+        """The stages, of these or of all, whose heads have a finite strength."""
+        return tuple(s for s in stages or range(len(self.fit.stages)) if self.leverage.strength[s] < inf)
 
     @property
     def effective_params(self) -> float:
@@ -121,19 +145,69 @@ class StackedCovariance(CoefficientCovariance):
             check_matrices(size, "The covariance of LCOVA's heads and their start")
         except TooLargeError as error:
             raise NotAvailableError(f"There are no standard errors. {error}") from None
-        if not (moved := [s for s in stages if self.leverage.strength[s] < inf]):
+        if not (moved := self.moved(stages)):
             (origin,) = self.start.covariance.blocks
-            core = self.centres(self.centres(origin.core, stages).T, stages)
-            return VectorCovariance(core, origin.bases[:1] * n_vectors)
-        coef = np.concatenate([start.solution.coef, *(fit.solution.fits[s].coef for s in moved)])
-        stacked = Pooled.of_stages([*start.stages, *(fit.stages[s] for s in moved)])
-        residuals = partial(stacked.residuals, self._whitened_coef(coef))
-        equations = Equations(
-            self._whitened, residuals, [None] * len(coef), [len(coef)], [_Influence(self, stages)]
+            core, unseen, bases = origin.core, origin.unseen, origin.bases[:1]
+        else:
+            equations, bases = self._equations(moved), (self._whitening.basis,)
+            with single_threaded_blas():
+                (core,), by_problem = fit.variance.covariances(equations), fit.variance.unseen(equations)
+            unseen = None if by_problem is None else block_diag(*by_problem)
+            core = core if unseen is None else core + unseen
+
+        def carried(matrix: Array) -> Array:
+            return self._errors(self._errors(matrix, stages).T, stages)
+
+        return VectorCovariance(carried(core), bases * n_vectors, None if unseen is None else carried(unseen))
+
+    def _equations(self, moved: tuple[int, ...]) -> Equations:
+        """Softmax's and those of some heads, each with its own bread, as one set."""
+        if moved not in self._known_equations:
+            fit, start = self.fit, self.start.fit
+            coefs = [start.solution.coef, *(fit.solution.fits[s].coef for s in moved)]
+            stacked = Pooled.of_stages([*start.stages, *(fit.stages[s] for s in moved)])
+            coef = self._whitened_coef(np.concatenate(coefs))
+            breads = [self.start_bread, *(self.head_breads[s] for s in moved)]
+            sides = [None, *(fit.stages[s].branching.branch_of_free for s in moved)]
+            runs = pairwise(accumulate(map(len, coefs), initial=0))
+            problems = [
+                Problem([slice(*run)], None, bread, own)
+                for run, bread, own in zip(runs, breads, sides, strict=True)
+            ]
+            self._known_equations[moved] = Equations(
+                self._whitened,
+                partial(stacked.residuals, coef),
+                [None] * len(coef),
+                [len(coef)],
+                [BlockDiagonal(breads)],
+                information_of(self._whitened, stacked, coef, problems, fit.variance),
+            )
+        return self._known_equations[moved]
+
+    def _errors(self, influences: Array, stages: Sequence[int]) -> Array:
+        """The heads' errors, from a matrix whose rows are B S_softmax and then each moved head's own."""
+        of_start, influences = np.split(influences, [self.start.fit.solution.coef.size])
+        errors = []
+        for s in stages:
+            error = self.centres(of_start, [s])
+            if (strength := self.leverage.strength[s]) < inf:
+                own, influences = np.split(influences, [len(error)])
+                error = own + strength * self.head_breads[s] @ error
+            errors.append(error)
+        return np.concatenate(errors)
+
+    def stacked_gradients(self, gradients: Array, vectors: Array) -> Array:
+        """Gradients in some of the heads' vectors, as gradients in those of the stacked equations."""
+        whitened = gradients @ self._whitening.basis
+        by_coefficient = self._error_map.reshape(*self.fit.solution.coef.shape, -1)[vectors]
+        return np.tensordot(whitened, by_coefficient, 2).reshape(
+            *gradients.shape[:2], -1, self.rows.n_columns
         )
-        with single_threaded_blas():
-            (core,) = fit.variance.covariances(equations)
-        return VectorCovariance(core, (self._whitening.basis,) * n_vectors)
+
+    @cached_property
+    def _error_map(self) -> Array:
+        size = len(self._equations(self.moved()).bases) * self.rows.n_columns
+        return self._errors(np.eye(size), range(len(self.fit.stages)))
 
     def centres(self, matrix: Array, stages: Sequence[int]) -> Array:
         """E times a matrix whose rows are Softmax's coefficients."""
@@ -185,21 +259,16 @@ class StackedCovariance(CoefficientCovariance):
         return inverse
 
 
-@dataclass(frozen=True)
-class _Influence:
-    """The bread of some heads. It multiplies a matrix whose rows are Softmax's scores, then the moved heads'."""
+@dataclass(frozen=True, eq=False)
+class _HeadDegrees(DegreesOfFreedom):
+    """A contrast of the heads is one of the ``stacked`` equations, and has its degrees of freedom."""
 
+    stacked: DegreesOfFreedom
     covariance: StackedCovariance
-    stages: Sequence[int]
 
-    def __matmul__(self, scores: Array) -> Array:
-        covariance = self.covariance
-        of_start, scores = np.split(scores, [len(covariance.start_bread)])
-        start_errors, errors = covariance.start_bread @ of_start, []
-        for s in self.stages:
-            error = covariance.centres(start_errors, [s])
-            if (strength := covariance.leverage.strength[s]) < inf:
-                own, scores = np.split(scores, [len(error)])
-                error = covariance.head_breads[s] @ (own + strength * error)
-            errors.append(error)
-        return np.concatenate(errors)
+    by_contrast = True
+
+    def of_sets(self, gradients: Array, vectors: Array, *, quick: bool = False) -> Array:
+        stacked = self.covariance.stacked_gradients(gradients, vectors)
+        used = np.flatnonzero(stacked.any(axis=(0, 1, 3)))
+        return self.stacked.of_sets(stacked[:, :, used], used, quick=quick)

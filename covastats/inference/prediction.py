@@ -1,11 +1,12 @@
 """Probabilities for rows of a design, and their errors row by row."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.inference.covariance import Piece
+from covastats.inference.covariance import Piece, seen_variances
 from covastats.inference.estimability import (
     INFINITE,
     Estimability,
@@ -17,7 +18,7 @@ from covastats.inference.estimability import (
 )
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.targets import Targets
-from covastats.linalg import project
+from covastats.linalg import dense, project
 from covastats.rows import block_rows
 from covastats.threads import map_shares, row_slices
 
@@ -73,7 +74,8 @@ def log_errors(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
     estimability = Estimability(fit, "zero")
 
     def fill(rows: slice, z: Matrix) -> None:
-        variances = _block_variances(targets, pieces, z, targets.at(project(z, fit.solution.coef)).residuals)
+        residuals = targets.at(project(z, fit.solution.coef)).residuals
+        variances = seen_variances(partial(_block_variances, targets, z, residuals), pieces)
         if estimability:
             variances[targets.stages @ estimability.by_row(estimability.loadings(z))[INFINITE]] = np.nan
         out[:, rows] = np.sqrt(np.maximum(variances, 0))
@@ -83,14 +85,39 @@ def log_errors(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
     _for_blocks(fit, x, fill, max(len(targets), widest * (len(targets) + x.shape[1]) // 16))
     if estimability and np.isnan(out).any():
         warn_infinite(fit, "some probabilities")
+    fitted.covariance.warn_if_unseen(out, "probabilities")
     return out
 
 
-def _block_variances(targets: Targets, pieces: list[Piece], z: Matrix, residuals: Array) -> Array:
+def log_df(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
+    """The degrees of freedom of those errors: targets by rows, or by one column if all rows have the same."""
+    fit, law = fitted.fit, fitted.covariance.degrees_of_freedom
+    law.warn_if_approximate()
+    if not law.by_contrast or not x.shape[0]:
+        return law.least(targets.sides != 0)[:, None]
+    out = np.empty((len(targets), x.shape[0]))
+
+    def fill(rows: slice, z: Matrix) -> None:
+        by_side = _by_side(targets.at(project(z, fit.solution.coef)).residuals)
+        for target, sides in enumerate(targets.sides):
+            vectors = np.flatnonzero(sides)
+            gradients = by_side[sides[vectors], vectors].T[:, None, :, None] * dense(z)[:, None, None]
+            out[target, rows] = law.of_sets(gradients, vectors, quick=True)
+
+    _for_blocks(fit, x, fill, fit.solution.coef.size)
+    return out
+
+
+def _by_side(residuals: Array) -> Array:
+    """Sides by vectors by rows, where side 0 is that of a target which does not depend on the vector."""
+    n_vectors, n_rows = len(residuals) // 2, residuals.shape[1]
+    return np.concatenate([np.zeros((n_vectors, n_rows)), residuals]).reshape(3, n_vectors, n_rows)
+
+
+def _block_variances(targets: Targets, z: Matrix, residuals: Array, pieces: list[Piece]) -> Array:
     """The sum over the pieces of r' S r, with r a target's residuals and S the covariance of the row's logits."""
-    n_vectors, n_rows = len(residuals) // 2, z.shape[0]
-    by_side = np.concatenate([np.zeros((n_vectors, n_rows)), residuals]).reshape(3, n_vectors, n_rows)
-    out, lone = np.zeros((len(targets), n_rows)), np.zeros((n_vectors, n_rows))
+    by_side = _by_side(residuals)
+    out, lone = np.zeros((len(targets), z.shape[0])), np.zeros(by_side.shape[1:])
     for touched, vectors, covariance in pieces:
         spread = covariance.of_logits(z)
         if len(spread) == 1:

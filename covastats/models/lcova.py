@@ -20,8 +20,10 @@ from covastats.progress import progress_bar
 from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import warn_about
 from covastats.rows import Block, Rows
+from covastats.sample.clusters import LeverageAdjusted
 from covastats.sample.folds import holdouts, seed_from
 from covastats.sample.sample import SampleRequest
+from covastats.sample.sandwich import Robust
 from covastats.sample.survey_design import SurveyDesign
 from covastats.sample.variance import Variance
 from covastats.solver.heads import Head, HeadFit, HeadFitter
@@ -38,6 +40,9 @@ Strength: TypeAlias = float | Mapping[Any, float | None] | pd.Series | None
 _UNTRIED = Trial(nan, nan, nan, False, [])
 # Too weak to matter, except that it keeps a start finite on a fold that has lost a class or a level.
 _FOLD_STRENGTH = 0.1
+
+# With this many observations for each of Softmax's coefficients, HC2 would move errors by about 1%, at a high price.
+_MANY_ROWS = 50
 
 
 class LCOVA(TreeModel):
@@ -206,11 +211,14 @@ class LCOVA(TreeModel):
         """
         given, seed = _read_strength(strength, self.tree), seed_from(rng)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
+        is_small = model.rows.totals.nobs.sum() < _MANY_ROWS * len(model.classes) * model.rows.n_columns
+        if cov_type is None and is_small and type(model.dataset.sample.variance(sandwich=True)) is Robust:
+            cov_type = LeverageAdjusted.name
         variance = model.dataset.sample.variance(cov_type, sandwich=True)
         if variance.trusts_likelihood:
             raise CovastatsError(
                 "LCOVA's errors are always a sandwich, since its heads and their start share rows. "
-                "Use cov_type='HC0' or 'cluster', or leave it out."
+                "Use cov_type='HC2' or 'HC0', or leave it out."
             )
         fitted = model._leveraged(options, variance, given, seed)
         warn_about(fitted.start.fit)

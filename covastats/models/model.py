@@ -160,9 +160,9 @@ class Model(ABC):
             by held-out log-loss.
         standardize : bool
             Whether the ridge measures each coefficient in standard deviations of its column.
-        cov_type : {"nonrobust", "HC0", "cluster"}, optional
+        cov_type : {"nonrobust", "HC0", "CR2", "cluster"}, optional
             The inverse information H^-1, or a sandwich H^-1 M H^-1 of the rows' or the clusters' scores.
-            It is ``"nonrobust"``, unless ``groups`` imply ``"cluster"`` or sampling weights ``"HC0"``.
+            It is ``"nonrobust"``, unless ``groups`` imply ``"CR2"`` or sampling weights ``"HC0"``.
         groups : str or array-like, optional
             Cluster ids: a column name, or one for each row. A row without one is dropped.
 
@@ -180,7 +180,7 @@ class Model(ABC):
         >>> import covastats as cs
         >>> model = cs.COVA.from_formula("party ~ ideology", cs.datasets.anes96())
         >>> round(model.fit().llf, 2), model.fit(groups="population").cov_type
-        (-1513.31, 'cluster')
+        (-1513.31, 'CR2')
         """
         refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)

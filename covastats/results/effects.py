@@ -216,6 +216,8 @@ class EffectRequest:
         """Averages in one piece, with a warning for each reason that some are NaN."""
         averages, at_risk = Averages.join(parts), self.averagers[0].estimand.at_risk
         averages.warn(self.fitted.fit, what)
+        self.fitted.covariance.warn_if_unseen(averages.variance[~averages.undetermined.any(axis=-1)], what)
+        self.fitted.covariance.degrees_of_freedom.warn_if_approximate()
         # An infinite slope spoils the root too, so any other NaN is that of a stage without rows.
         unexplained = np.isnan(averages.value) & ~averages.undetermined.any(axis=-1)
         if at_risk is not None and (empty := (unexplained & ~unexplained[:, :1]).any(axis=0)).any():
@@ -325,7 +327,9 @@ def marginal_effects(request: EffectRequest, variables: Any, between: Any, *, du
     return EffectTable(
         f"Effects on {_TARGET_WORDS[request.of]}, {request.words(len(encoder.variables))}.{_base_words(compared)}",
         request.labels(keys, "level", target_labels(fitted.fit.structure, request.of)),
-        fitted.estimates.with_variances(averages.value.ravel(), averages.variance.ravel()),
+        fitted.estimates.with_variances(
+            averages.value.ravel(), averages.variance.ravel(), averages.df.ravel()
+        ),
     )
 
 
@@ -365,7 +369,7 @@ def effect_by_stage(request: EffectRequest, variable: str, scores: Any, between:
     return EffectTable(
         f"The effect of {name} on {target}, by stage, {averaging}.{_base_words(compared)}",
         labels,
-        request.fitted.estimates.with_variances(by_target(averages.value), by_target(averages.variance)),
+        request.fitted.estimates.with_variances(*map(by_target, averages[:3])),
         extras,
     )
 
@@ -389,12 +393,13 @@ def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> p
     labels = request.labels(keys, "value", target_labels(fit.structure, request.of))
     labels["value"] = labels["value"].infer_objects()
     prob = request.fitted.estimates.with_variances(
-        np.minimum(averages.value.ravel(), 1), averages.variance.ravel()
+        np.minimum(averages.value.ravel(), 1), averages.variance.ravel(), averages.df.ravel()
     )
     positive = np.maximum(prob.value, np.finfo(float).tiny)
     low, high = prob.with_errors(np.log(positive), prob.std_err / positive).probability_limits(alpha)
     frame = pd.DataFrame(
         {**labels, "estimate": prob.value, "std_err": prob.std_err, "conf_low": low, "conf_high": high}
+        | prob.df_column
     )
     averaging = request.words(len(fit.encoder.variables) - 1)
     frame.attrs["description"] = f"{_TARGET_WORDS[request.of].capitalize()} by {name}, {averaging}."

@@ -30,21 +30,25 @@ class _TestSeries(pd.Series):
 
 def as_series(test: ChiSquare) -> pd.Series:
     """One test's statistic, degrees of freedom, p-value and name."""
-    return _TestSeries(_row(test), index=list(_FIELDS), dtype=object)
+    return _TestSeries(_row(test, is_f=test.error_df is not None), dtype=object)
 
 
-def _row(test: ChiSquare) -> list[Any]:
-    return [getattr(test, field) for field in _FIELDS]
+def _row(test: ChiSquare, *, is_f: bool) -> dict[str, Any]:
+    return {field: getattr(test, field) for field in (*_FIELDS, *["df_denom"] * is_f)}
 
 
 def anova_table(fitted: Fitted) -> pd.DataFrame:
     """The type II tests, by term and stage."""
+    fit = fitted.fit
     rows = [
-        [term, "total" if stage is None else fitted.fit.stages[stage].name, *_row(test)]
+        {
+            "term": term,
+            "stage": "total" if stage is None else fit.stages[stage].name,
+            **_row(test, is_f=not fit.variance.is_normal),
+        }
         for term, stage, test in type_two_tests(fitted)
     ]
-    table = pd.DataFrame(rows, columns=["term", "stage", *_FIELDS])
-    return table if rows else table.astype(_FIELDS)
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["term", "stage", *_FIELDS]).astype(_FIELDS)
 
 
 def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal: bool) -> ChiSquare:

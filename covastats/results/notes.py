@@ -1,8 +1,18 @@
 """A fit in words. Summaries, reports and warnings all use these sentences."""
 
+from itertools import compress
+
 import numpy as np
 
-from covastats.errors import ConvergenceWarning, CovastatsWarning, SeparationWarning, listing, warn
+from covastats.errors import (
+    ConvergenceWarning,
+    CovastatsError,
+    CovastatsWarning,
+    SeparationWarning,
+    listing,
+    silenced,
+    warn,
+)
 from covastats.inference.estimability import aliased_terms
 from covastats.inference.fit import Fit, Fitted
 from covastats.sample.sample import SampleSummary
@@ -14,7 +24,7 @@ HOW_TO_ORDER = "make the response pd.Categorical(y, categories=[...], ordered=Tr
 def all_notes(fitted: Fitted) -> list[str]:
     """Every note that applies."""
     fit = fitted.fit
-    by_stage = [_separation(fit), _profiles(fitted), _aliasing(fit), _convergence(fit)]
+    by_stage = [_separation(fit), _profiles(fitted), _aliasing(fit), _one_cluster(fitted), _convergence(fit)]
     own = [*_rows(fit), *(note for notes in by_stage for note in _capped(notes)), *_errors(fit)]
     return [*own, *(note for note in fitted.file_notes if note not in own)]
 
@@ -180,6 +190,24 @@ def _convergence(fit: Fit) -> list[str]:
         "Fewer terms, or a ridge (l2=), may help."
         for stage, result in zip(fit.stages, fit.solution.fits, strict=True)
         if not result.converged
+    ]
+
+
+def _one_cluster(fitted: Fitted) -> list[str]:
+    fit = fitted.fit
+    if fit.variance.is_normal:
+        return []
+    try:
+        with silenced(CovastatsWarning):
+            lacking = np.isnan(fitted.coefficients.std_err) & np.isfinite(fit.params)
+        blocks = fitted.covariance.blocks
+    except CovastatsError:
+        return []
+    return [
+        f"One cluster alone determines {listing(compress(fit.encoder.names, own))} in stage {stage.name!r}. "
+        "No other cluster shows how much that varies, so its errors are NaN."
+        for stage, vectors, block in zip(fit.stages, fit.structure.vectors, blocks, strict=True)
+        if block.unseen is not None and (own := np.logical_or.reduce(lacking[vectors])).any()
     ]
 
 

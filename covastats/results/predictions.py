@@ -14,7 +14,7 @@ from covastats.design.encoder import Encoded
 from covastats.inference.estimability import Nonestimable, check_nonestimable, warn_nonestimable
 from covastats.inference.estimates import Estimates
 from covastats.inference.fit import Fit, Fitted
-from covastats.inference.prediction import class_probabilities, log_errors, log_probabilities
+from covastats.inference.prediction import class_probabilities, log_df, log_errors, log_probabilities
 from covastats.inference.targets import Of, target_labels, targets_of
 from covastats.tables import is_lazy
 
@@ -57,9 +57,13 @@ class ProbabilityTable:
         return f"{_TITLES[self._of]} probabilities; see .se, .conf_int() and .summary_frame().\n{self.prob!r}"
 
     @cached_property
+    def _log_errors(self) -> Array:
+        return log_errors(self._fitted, self._targets, self._encoded.matrix)
+
+    @cached_property
     def _logs(self) -> Estimates:
-        errors = log_errors(self._fitted, self._targets, self._encoded.matrix)
-        return self._fitted.estimates.with_errors(self._log_prob, errors)
+        df = log_df(self._fitted, self._targets, self._encoded.matrix)
+        return self._fitted.estimates.with_errors(self._log_prob, self._log_errors, df)
 
     def _wide(self, values: Array) -> pd.DataFrame:
         values = in_place(values.T, self._encoded)
@@ -73,10 +77,10 @@ class ProbabilityTable:
     @cached_property
     def se(self) -> pd.DataFrame:
         """Their standard errors, by the delta method."""
-        return self._wide(np.exp(self._log_prob) * self._logs.std_err)
+        return self._wide(np.exp(self._log_prob) * self._log_errors)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals that are symmetric in the logit, expit(logit p +- z se / (p (1 - p))), and so inside [0, 1].
+        """Intervals that are symmetric in the logit, expit(logit p +- t se / (p (1 - p))), and so inside [0, 1].
 
         Parameters
         ----------
@@ -124,6 +128,7 @@ class ProbabilityTable:
             "estimate": self.prob,
             "std_err": self.se,
             **{key: limits[key] for key in ("conf_low", "conf_high")},
+            **{key: self._wide(df) for key, df in self._logs.df_column.items()},
         }
         row, event = np.divmod(np.arange(self.prob.size), len(self._targets))
         return pd.DataFrame(

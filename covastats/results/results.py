@@ -207,7 +207,9 @@ class Results:
         (18, 18)
         """
         matrix = self._fitted.covariance.raw_matrix(self._fit.columns.coordinates)
-        return tables.covariance_table(matrix, self._fit.params, tables.long_index(self._fit))
+        return tables.covariance_table(
+            matrix, self._fitted.coefficients.std_err, tables.long_index(self._fit)
+        )
 
     def conf_int(self, alpha: float = 0.05, *, method: Interval = "auto") -> pd.DataFrame:
         """Confidence intervals of the coefficients.

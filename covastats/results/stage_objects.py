@@ -74,7 +74,9 @@ class _StageInference:
     def __init__(self, fitted: Fitted, stage: int) -> None:
         fit, whole = fitted.fit, fitted.coefficients
         self._own = (..., fit.structure.vectors[stage], fit.solution.fits[stage].estimated)
-        self._wald = whole.with_errors(whole.value[self._own], whole.std_err[self._own])
+        self._wald = whole.with_errors(
+            *(np.asarray(each)[self._own] for each in (whole.value, whole.std_err, whole.df))
+        )
         self._is_profiled = fitted.profiles is not None and bool(fitted.profiles.wanted[self._own].any())
         self._fitted = fitted if self._is_profiled else None
         self._limits: dict[float, Array] = {}

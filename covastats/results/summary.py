@@ -97,10 +97,15 @@ def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
         has_errors = False
     numbers: dict[str, tuple[Array, Callable[[float], str]]] = {"coef": (coef, _ESTIMATE)}
     if has_errors:
-        numbers["std err"] = fitted.coefficients.std_err, _ESTIMATE
+        numbers["std err"], df_column = (
+            (fitted.coefficients.std_err, _ESTIMATE),
+            fitted.coefficients.df_column,
+        )
+        numbers |= {name: (df, partial(rounded, decimals=1)) for name, df in df_column.items()}
     if has_errors and fitted.estimates.has_pvalues:
-        numbers["z"] = fitted.coefficients.statistic, partial(rounded, decimals=3)
-        numbers["P>|z|"] = default_pvalues(fitted), plain_p_value
+        law = "t" if df_column else "z"
+        numbers[law] = fitted.coefficients.statistic, partial(rounded, decimals=3)
+        numbers[f"P>|{law}|"] = default_pvalues(fitted), plain_p_value
     with np.errstate(over="ignore"):
         if odds_ratios:
             numbers["odds ratio"] = np.exp(coef), _ESTIMATE

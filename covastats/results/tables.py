@@ -67,6 +67,7 @@ def tidy(fitted: Fitted, alpha: float, method: Interval, *, odds_ratios: bool) -
     low, high = limits(fitted, alpha, method)
     numbers = fitted.coefficients.table(alpha)
     numbers |= {"pvalue": _pvalues(fitted, method), "conf_low": low, "conf_high": high}
+    numbers.setdefault("df", np.full(low.shape, np.inf))
     if odds_ratios:
         with np.errstate(over="ignore"):
             numbers |= {"odds_ratio": np.exp(fit.params), "odds_low": np.exp(low), "odds_high": np.exp(high)}

@@ -11,8 +11,9 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, DataError, check_option
+from covastats.sample.clusters import BiasReduced, Clustered, LeverageAdjusted
 from covastats.sample.linearized import Linearized
-from covastats.sample.sandwich import Clustered, Robust
+from covastats.sample.sandwich import Robust
 from covastats.sample.survey import (
     ReplicateSummary,
     ReplicateWeights,
@@ -27,7 +28,9 @@ from covastats.sample.variance import ModelBased, Variance
 from covastats.sample.vectors import column_name, name_weights, read_subset, read_weights
 from covastats.tables import Table, take
 
-COV_TYPES: dict[str, type[Variance]] = {kind.name: kind for kind in (ModelBased, Robust, Clustered)}
+COV_TYPES: dict[str, type[Variance]] = {
+    kind.name: kind for kind in (ModelBased, Robust, LeverageAdjusted, BiasReduced, Clustered)
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +164,7 @@ class SampleSummary:
             return self._survey_variance(cov_type)
         if cov_type is None:
             unclustered = Robust if sandwich or self.has_sampling_weights else ModelBased
-            cov_type = (unclustered if self.n_clusters is None else Clustered).name
+            cov_type = (unclustered if self.n_clusters is None else BiasReduced).name
         check_option("cov_type", cov_type, tuple(COV_TYPES))
         return COV_TYPES[cov_type](self.summary)
 

@@ -23,8 +23,6 @@ from covastats.rows import Block, Rows
 from covastats.sample.variance import Equations, Residuals, Variance
 from covastats.threads import row_slices
 
-_FEW_CLUSTERS = 30
-
 
 class Robust(Variance):
     """Each observation is a unit, and there is no small-sample factor."""
@@ -47,33 +45,7 @@ class Robust(Variance):
 
     @property
     def description(self) -> str:
-        return f"{'cluster-robust' if self.uses_clusters else 'robust'} (the {self.name} sandwich)"
-
-
-class Clustered(Robust):
-    """Each of G clusters is a unit, and the meat has the factor G / (G - 1)."""
-
-    name = "cluster"
-    uses_clusters = True
-
-    def meats(self, equations: Equations) -> list[Array]:
-        factor = small_sample_factor(self.joint_df + 1)
-        return [meat * factor for meat in unit_meats(equations.rows.by_cluster(), equations)]
-
-    @property
-    def joint_df(self) -> int:
-        assert self.sampling.n_clusters is not None
-        return self.sampling.n_clusters - 1
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} ({self.sampling.n_clusters:,} of {self.sampling.cluster_name})"
-
-    @property
-    def notes(self) -> list[str]:
-        if self.joint_df + 1 >= _FEW_CLUSTERS:
-            return []
-        return [f"With only {self.joint_df + 1} clusters, cluster-robust errors tend to be too small."]
+        return f"robust (the {self.name} sandwich)"
 
 
 def small_sample_factor(n_units: float) -> float:

@@ -7,12 +7,14 @@ where B is the bread. A kind of covariance is a way to estimate the variance of 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import inf
 from typing import Any, ClassVar, Protocol, TypeAlias
+
+import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError
-from covastats.rows import Block, Rows
+from covastats.rows import Block, Coordinates, Rows
+from covastats.sample.leverage import Information
 from covastats.sample.survey import ReplicateSummary, StrataSummary
 
 Residuals: TypeAlias = Callable[[Block], tuple[Array, Array]]
@@ -43,7 +45,8 @@ class Equations:
 
     A row's score in a vector is r z, with r its weighted residual. ``residuals`` takes a block, and returns
     the vectors that it touches (a mask) and their residuals. A vector with a basis has the score r z basis.
-    A bread is a matrix, or anything else that can multiply one with ``@``.
+    A bread is a matrix, or anything else that can multiply one with ``@``. The ``information``
+    costs nothing until it is asked for its shares.
     """
 
     rows: Rows
@@ -51,6 +54,42 @@ class Equations:
     bases: Sequence[Array | None]
     sizes: Sequence[int]
     breads: Sequence[Any]
+    information: Information
+
+
+@dataclass(frozen=True, eq=False)
+class DegreesOfFreedom:
+    """Those on which variances are estimated, and so those of t; infinite for the normal law.
+
+    Here each vector of coefficients has a number, and a contrast has the least among those that it depends on.
+    """
+
+    by_vector: Array
+
+    # Whether they depend on a contrast's weights too.
+    by_contrast: ClassVar[bool] = False
+
+    def of_sets(self, gradients: Array, vectors: Array, *, quick: bool = False) -> Array:
+        """One number for each set of contrasts; ``gradients`` is sets by contrasts by some ``vectors`` by columns.
+
+        For one of a great many, a ``quick`` answer will do.
+        """
+        return self.least(np.count_nonzero(gradients, axis=(1, 3)) > 0, vectors)
+
+    def least(self, depends: Array, vectors: Array | slice = slice(None)) -> Array:
+        """The least among the ``vectors`` that each row of a mask depends on."""
+        return np.where(depends, self.by_vector[vectors], np.inf).min(axis=1, initial=np.inf)
+
+    def of_coefficients(self, coordinates: Coordinates) -> Array:
+        """Vectors by the design's own columns."""
+        d = len(coordinates.centre)
+        if not self.by_contrast:
+            return self.by_vector[:, None].repeat(d, axis=1)
+        gradients = coordinates.to_raw(np.eye(d)).T[:, None, None]
+        return np.array([self.of_sets(gradients, np.array([v])) for v in range(len(self.by_vector))])
+
+    def warn_if_approximate(self) -> None:
+        """Say so, where intervals are about to use other degrees of freedom than the fit's own."""
 
 
 @dataclass(frozen=True)
@@ -72,26 +111,29 @@ class Variance(ABC):
             return
         if self.uses_clusters != (self.sampling.n_clusters is not None):
             raise CovastatsError(
-                "cov_type='cluster' and groups= (a column name, or one id for each row) go together."
+                f"cov_type={self.name!r} needs groups=: a column name, or one id for each row."
+                if self.uses_clusters
+                else f"cov_type={self.name!r} and groups= do not go together. Use 'CR2' or 'cluster', or leave it out."
             )
         if self.trusts_likelihood and self.sampling.has_sampling_weights:
-            raise CovastatsError(
-                "Sampling weights need a sandwich: use cov_type='HC0' or 'cluster', or leave it out."
-            )
+            raise CovastatsError("Sampling weights need a sandwich: use cov_type='HC0', or leave it out.")
 
     @abstractmethod
     def covariances(self, equations: Equations) -> list[Array]:
         """The covariance of the estimates of each set of equations."""
 
-    @property
-    def df(self) -> float:
-        """The degrees of freedom of the t law behind intervals and p-values; infinite for the normal law."""
-        return inf
+    def unseen(self, equations: Equations) -> list[Array] | None:
+        """For each problem, the model's covariance along any directions in which this one sees no noise."""
+        return None
+
+    def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
+        """Those of its estimates of variance."""
+        return DegreesOfFreedom(np.full(len(equations.bases), np.inf))
 
     @property
-    def joint_df(self) -> int | None:
-        """For joint tests: the degrees of freedom on which it is estimated, if they may be few."""
-        return None
+    def is_normal(self) -> bool:
+        """Whether they are all infinite, as they are unless a kind has its own."""
+        return type(self).degrees_of_freedom is Variance.degrees_of_freedom
 
     @property
     def label(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import isnan
 from operator import is_
 from typing import Any, Literal, Self
 
@@ -10,13 +11,19 @@ import numpy as np
 from msgspec import Struct
 
 from covastats.arrays import Array
-from covastats.errors import NotAvailableError, TooLargeError
+from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, warn
 from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, why_no_errors
+from covastats.rows import Coordinates
+from covastats.sample.variance import DegreesOfFreedom
 
 # About 107 MB of file.
 MOST_NUMBERS = 10_000_000
+_SMALLEST_DF = (
+    "A saved model holds nothing by row or cluster, so its predictions, effects and tests use the smallest of the "
+    "coefficients' degrees of freedom ({:.3g}). For their own, load it with its rows: cs.load(path, data=table)."
+)
 
 
 class Omitted(Struct, frozen=True, tag="omitted"):
@@ -26,12 +33,39 @@ class Omitted(Struct, frozen=True, tag="omitted"):
 
 
 @dataclass(frozen=True, eq=False)
+class StoredDegrees(DegreesOfFreedom):
+    """The ``coefficients``' own. If other contrasts had theirs too, a ``note`` says what stands for those."""
+
+    coefficients: Array
+    note: str | None
+
+    def of_coefficients(self, coordinates: Coordinates) -> Array:
+        return self.coefficients
+
+    def warn_if_approximate(self) -> None:
+        if self.note:
+            warn(self.note, CovastatsWarning)
+
+
+@dataclass(frozen=True, eq=False)
+class FormatOneDegrees(DegreesOfFreedom):
+    """The normal law, but for joint tests with under ten of the ``n_clusters`` for each restriction."""
+
+    n_clusters: int
+
+    def of_sets(self, gradients: Array, vectors: Array, *, quick: bool = False) -> Array:
+        n_sets, q = gradients.shape[:2]
+        return np.full(n_sets, np.inf if q < 2 or self.n_clusters >= 10 * q else self.n_clusters - 1)
+
+
+@dataclass(frozen=True, eq=False)
 class StoredCovariance(CoefficientCovariance):
     """A covariance read from a file. With the rows at hand, ``recompute`` supplies what was omitted."""
 
     stored_blocks: tuple[VectorCovariance, ...] | Omitted
     stored_joint: VectorCovariance | Omitted | None
     stored_params: float | Omitted
+    stored_df: DegreesOfFreedom | Omitted
     recompute: Callable[[], CoefficientCovariance] | None = None
 
     @property
@@ -50,12 +84,25 @@ class StoredCovariance(CoefficientCovariance):
         return self._instead_of(part).effective_params if isinstance(part, Omitted) else part
 
     @property
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        part = self.stored_df
+        if self.recompute and (self._df_note or isinstance(part, Omitted)):
+            return self._recomputed.degrees_of_freedom
+        # Without errors there is nothing for them to apply to.
+        n_vectors = len(self.structure.stage_of_vector)
+        return DegreesOfFreedom(np.full(n_vectors, np.inf)) if isinstance(part, Omitted) else part
+
+    @property
+    def _df_note(self) -> str | None:
+        return self.stored_df.note if isinstance(self.stored_df, StoredDegrees) else None
+
+    @property
     def omissions(self) -> tuple[str, ...]:
-        """Why the matrices are not there; empty if they are."""
+        """What the file lacks, and why."""
         reasons = [
             part.reason for part in (self.stored_blocks, self.stored_joint) if isinstance(part, Omitted)
         ]
-        return tuple(reasons[:1])
+        return tuple(filter(None, (*reasons[:1], self._df_note)))
 
     def _instead_of(self, part: Omitted) -> CoefficientCovariance:
         if self.recompute is None:
@@ -76,10 +123,11 @@ class Basis(Struct):
 
 
 class Factored(Struct, tag="factored"):
-    """A covariance F C F': its ``core`` C, and each distinct block of F."""
+    """A covariance F C F': its ``core`` C, each distinct block of F, and any ``unseen`` part of C."""
 
     core: bytes
     bases: list[Basis]
+    unseen: bytes | None = None
 
     @classmethod
     def of(cls, covariance: VectorCovariance) -> Self:
@@ -89,7 +137,8 @@ class Factored(Struct, tag="factored"):
                 if id(basis) not in bases:
                     bases[id(basis)] = Basis([], _bytes(basis))
                 bases[id(basis)].vectors.append(vector)
-        return cls(_bytes(covariance.core), list(bases.values()))
+        unseen = None if covariance.unseen is None else _bytes(covariance.unseen)
+        return cls(_bytes(covariance.core), list(bases.values()), unseen)
 
     def restore(self, n_vectors: int, n_columns: int) -> VectorCovariance:
         bases: dict[int, Array | None] = dict.fromkeys(range(n_vectors))
@@ -97,7 +146,37 @@ class Factored(Struct, tag="factored"):
             bases |= dict.fromkeys(item.vectors, _matrix(item.basis, n_columns))
         if len(bases) > n_vectors:
             raise ValueError("a basis of the covariance belongs to no vector")
-        return VectorCovariance(_matrix(self.core, n_vectors * n_columns), tuple(bases.values()))
+        order = n_vectors * n_columns
+        unseen = None if self.unseen is None else _matrix(self.unseen, order)
+        return VectorCovariance(_matrix(self.core, order), tuple(bases.values()), unseen)
+
+
+class SavedDegrees(Struct, tag="t"):
+    """Vectors by columns, with None where a coefficient has no error; and whether each contrast had its own."""
+
+    coefficients: list[list[float | Literal["inf"] | None]]
+    by_contrast: bool
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self | None:
+        """None for the normal law."""
+        law = fitted.covariance.degrees_of_freedom
+        if np.isinf(law.by_vector).all() and not law.by_contrast:
+            return None
+        by_contrast = law.by_contrast or (isinstance(law, StoredDegrees) and law.note is not None)
+        df = law.of_coefficients(fitted.fit.columns.coordinates)
+        if by_contrast:
+            df = fitted.coefficients.df_column["df"]
+        return cls([[None if isnan(each) else each for each in row] for row in df.tolist()], by_contrast)
+
+    def restore(self, shape: tuple[int, ...]) -> StoredDegrees:
+        df = np.array(self.coefficients, dtype=float)
+        if df.shape != shape or (df < 0).any():
+            raise ValueError("degrees_of_freedom must have a positive number for each coefficient")
+        if not self.by_contrast:
+            return StoredDegrees(np.fmin.reduce(df, axis=1), df, None)
+        smallest = np.fmin.reduce(df, axis=None)
+        return StoredDegrees(np.full(len(df), smallest), df, _SMALLEST_DF.format(smallest))
 
 
 class SavedCovariance(Struct):
@@ -106,6 +185,7 @@ class SavedCovariance(Struct):
     stages: list[Factored] | Omitted | None
     joint: Factored | Omitted | None
     effective_parameters: float | Literal["nan"] | Omitted
+    degrees_of_freedom: SavedDegrees | Omitted | None = None
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
@@ -133,7 +213,9 @@ class SavedCovariance(Struct):
             fitted.covariance, "effective_params", in_blocks if fit.penalty.shrinks else 0, what
         )
         stages = list(map(Factored.of, blocks)) if isinstance(blocks, tuple) else blocks
-        return cls(stages, joint, n_params if isinstance(n_params, Omitted) else float(n_params))
+        n_params = n_params if isinstance(n_params, Omitted) else float(n_params)
+        df = stages if isinstance(stages, Omitted) else SavedDegrees.of(fitted)
+        return cls(stages, joint, n_params, df)
 
     def restore(self, fit: Fit) -> StoredCovariance:
         stages, fits, n_params = self.stages, fit.solution.fits, self.effective_parameters
@@ -153,9 +235,16 @@ class SavedCovariance(Struct):
             )
         else:
             raise ValueError("covariance.stages must have an entry for each stage")
-        return StoredCovariance(
-            fit.structure, blocks, joint, n_params if isinstance(n_params, Omitted) else float(n_params)
-        )
+        n_params = n_params if isinstance(n_params, Omitted) else float(n_params)
+        return StoredCovariance(fit.structure, blocks, joint, n_params, self._degrees_of_freedom(fit))
+
+    def _degrees_of_freedom(self, fit: Fit) -> DegreesOfFreedom | Omitted:
+        if isinstance(self.degrees_of_freedom, Omitted):
+            return self.degrees_of_freedom
+        if self.degrees_of_freedom is not None:
+            return self.degrees_of_freedom.restore(fit.solution.coef.shape)
+        infinite, n_clusters = np.full(len(fit.solution.coef), np.inf), fit.sample.n_clusters
+        return DegreesOfFreedom(infinite) if n_clusters is None else FormatOneDegrees(infinite, n_clusters)
 
 
 def _has_joint(fit: Fit) -> bool:

@@ -31,4 +31,6 @@ def test_a_mapped_estimate_has_the_delta_methods_covariance_and_keeps_its_degree
     mapped, expected = first.map(jacobian @ first.value, jacobian), jacobian @ COVARIANCE @ jacobian.T
     assert mapped.df == 7
     assert_allclose(mapped.std_err**2, np.diagonal(expected))
-    assert mapped.wald_statistic() == pytest.approx(mapped.value @ np.linalg.solve(expected, mapped.value))
+    assert mapped.covariance.squared_distance(mapped.value) == pytest.approx(
+        mapped.value @ np.linalg.solve(expected, mapped.value)
+    )

@@ -59,7 +59,7 @@ def test_partly_known_labels_enter_the_heads_but_not_the_start():
     vague = (y >= 2) & (np.arange(600) % 3 == 0)
     labels[vague] = "late"
     results = cs.LCOVA(labels, x, "(a,(b,(c,d)late))").fit(strength=5)
-    known = cs.Softmax(labels[~vague], x[~vague]).fit(cov_type="HC0")
+    known = cs.Softmax(labels[~vague], x[~vague]).fit(cov_type="HC2")
     np.testing.assert_allclose(results.start.params, known.params, atol=1e-8)
     np.testing.assert_allclose(results.start.bse, known.bse, rtol=1e-6)
     assert (results.nobs, results.start.nobs) == (600, known.nobs)

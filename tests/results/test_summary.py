@@ -28,7 +28,7 @@ def test_shows_every_coefficient_event_and_note(reference):
         once = tidy["term"].isin(results.params.index[shared])
         tidy = pd.concat([tidy[once].drop_duplicates("term"), tidy[~once]])
     assert [row[0] for row in shown] == tidy["term"].tolist()
-    for position, column in {1: "estimate", 2: "std_err", 5: "conf_low", 6: "conf_high"}.items():
+    for position, column in {1: "estimate", 2: "std_err", -2: "conf_low", -1: "conf_high"}.items():
         values = [float(row[position].replace("aliased", "") or "nan") for row in shown]
         np.testing.assert_allclose(values, tidy[column], atol=5.1e-5, rtol=1e-3)
     text = " ".join(str(summary).split())

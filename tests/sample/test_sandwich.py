@@ -70,5 +70,7 @@ def test_clusters_longer_than_a_block():
         disp=0, cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
     )
     np.testing.assert_allclose(
-        cs.COVA(y, x).fit(groups=groups).bse.iloc[:, 0], theirs.bse * np.sqrt(41 / 40), rtol=1e-6
+        cs.COVA(y, x).fit(groups=groups, cov_type="cluster").bse.iloc[:, 0],
+        theirs.bse * np.sqrt(41 / 40),
+        rtol=1e-6,
     )

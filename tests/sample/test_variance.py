@@ -1,10 +1,12 @@
 """A new kind of covariance is one class, and one line where it is listed."""
 
+import numpy as np
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import covastats as cs
 from covastats.sample import sample
+from covastats.sample.variance import DegreesOfFreedom
 from support.fits import Inflated
 
 DATA = cs.datasets.anes96()
@@ -28,7 +30,9 @@ def test_a_new_covariance_reaches_every_result(monkeypatch, tmp_path):
 
 def test_its_degrees_of_freedom_reach_every_interval(monkeypatch):
     monkeypatch.setitem(sample.COV_TYPES, Inflated.name, Inflated)
-    monkeypatch.setattr(Inflated, "df", 5.0)
+    monkeypatch.setattr(
+        Inflated, "degrees_of_freedom", lambda _, given: DegreesOfFreedom(np.full(len(given.bases), 5.0))
+    )
     results = MODEL.fit(cov_type="inflated")
     for table in (results.tidy(), results.get_margeff().summary_frame()):
         assert_allclose(table["conf_high"] - table["estimate"], stats.t.isf(0.025, 5) * table["std_err"])

@@ -63,4 +63,4 @@ def test_cross_validation_keeps_clusters_weights_and_transforms():
     found = cs.search_tree(model, "cv", shape="chain", cv=2, groups="id")
     compared = cs.compare([model.with_tree(found.tree.to_nested())], cv=2, groups="id")
     assert found.score == pytest.approx(compared.table["log_loss"].iloc[0])
-    assert (found.fit().cov_type, found.fit().nobs) == ("cluster", 941)
+    assert (found.fit().cov_type, found.fit().nobs) == ("CR2", 941)

@@ -39,12 +39,18 @@ def rows_of(case):
 def outputs(results, new):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CovastatsWarning)
+        # A loaded model's predictions cannot have their own degrees of freedom, and its notes say so.
+        is_normal = np.isinf(results.tidy()["df"]).all()
+        intervals, summary = results.get_prediction(new).summary_frame(), str(results.summary())
         return {
             "tidy": results.tidy(),
             "stages": results.stage_table(),
             "prob": results.predict(new),
-            "intervals": results.get_prediction(new).summary_frame(),
-            "summary": pd.DataFrame({"line": str(results.summary()).splitlines()}),
+            "intervals": intervals if is_normal else intervals[["estimate", "std_err"]],
+            "summary": pd.DataFrame({"line": summary.split("\nNotes")[0].strip().splitlines()}),
+            "notes": pd.DataFrame(
+                {"note": [note for note in results.notes if "the smallest of" not in note]}
+            ),
         }
 
 
@@ -86,8 +92,11 @@ def test_new_process(path, tmp_path):
     )
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], cwd=tmp_path, check=True)
     intervals, summary = pd.read_pickle(tmp_path / "out.pkl")
-    pd.testing.assert_frame_equal(intervals, outputs(results, new)["intervals"], check_exact=True)
-    assert summary == str(results.summary())
+    with pytest.warns(CovastatsWarning, match="smallest"):
+        pd.testing.assert_frame_equal(
+            intervals, cs.load(path).get_prediction(new).summary_frame(), check_exact=True
+        )
+    assert summary == str(cs.load(path).summary())
 
 
 def test_leverage_and_start(path):

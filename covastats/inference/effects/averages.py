@@ -15,7 +15,7 @@ import numpy as np
 from covastats.arrays import Array, Matrix
 from covastats.design.encoder import Encoder, FormulaEncoder
 from covastats.errors import CovastatsWarning, TooLargeError, warn
-from covastats.inference.covariance import CoefficientCovariance, Piece, gradient_variances
+from covastats.inference.covariance import CoefficientCovariance, Piece, gradient_df, gradient_variances
 from covastats.inference.effects.at_risk import AtRisk, TargetWeights
 from covastats.inference.effects.cases import Cases, CaseSource, Settings, check_weight, setting
 from covastats.inference.effects.slopes import design_slope
@@ -290,6 +290,7 @@ class Averages(NamedTuple):
 
     value: Array
     variance: Array
+    df: Array
     undetermined: Array
 
     @classmethod
@@ -298,14 +299,16 @@ class Averages(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def from_sums(cls, value: Array, variance: Array, undetermined: Array, acts: Array) -> "Averages":
+    def from_sums(
+        cls, value: Array, variance: Array, df: Array, undetermined: Array, acts: Array
+    ) -> "Averages":
         """With NaN for what is undetermined, and exact zeros where the model lets nothing act."""
         undetermined = undetermined & acts[..., None]
         value = np.where(undetermined[..., ALIASED], np.nan, np.where(acts, value, 0.0))
         variance = np.where(
             undetermined.any(axis=-1) | np.isnan(value), np.nan, np.where(acts, variance, 0.0)
         )
-        return cls(value, variance, undetermined)
+        return cls(value, variance, np.where(acts & (variance != 0), df, np.inf), undetermined)
 
     def warn(self, fit: Fit, what: str) -> None:
         """Give the reasons for any NaN."""
@@ -352,8 +355,9 @@ class Averager:
         targets = self.estimand.targets
         undetermined = (sums.undetermined > 0) @ targets.stages.T
         variance = gradient_variances(sums.gradient, self.estimand.entries, self._pieces)
+        df = gradient_df(sums.gradient, self.estimand.entries, self.covariance.degrees_of_freedom)
         return Averages.from_sums(
-            sums.value, variance, undetermined.swapaxes(1, 2), acting @ targets.stages.T
+            sums.value, variance, df, undetermined.swapaxes(1, 2), acting @ targets.stages.T
         )
 
     def at_values(self, name: str, values: Sequence[Any], switched: Array) -> Sums:

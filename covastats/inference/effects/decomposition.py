@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.inference.covariance import gradient_variances
+from covastats.inference.covariance import gradient_df, gradient_variances
 from covastats.inference.effects.averages import Averager, Averages, Estimand, Sums
 from covastats.inference.effects.cases import Cases, Settings
 from covastats.inference.estimability import ALIASED
@@ -66,8 +66,9 @@ def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Ave
     )
     entries = np.arange(gradient.shape[1])[None]
     variance = gradient_variances(gradient, entries, averager.covariance.pieces(entries >= 0))
+    df = gradient_df(gradient, entries, averager.covariance.degrees_of_freedom)
     return Averages.from_sums(
-        sums.value @ scores[:, None], variance, undetermined[:, None], acting.any(axis=1)[:, None]
+        sums.value @ scores[:, None], variance, df, undetermined[:, None], acting.any(axis=1)[:, None]
     )
 
 

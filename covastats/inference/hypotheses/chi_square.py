@@ -9,32 +9,27 @@ from scipy.special import chdtrc, fdtrc
 from covastats.errors import NotAvailableError
 from covastats.inference.fit import Fit
 from covastats.inference.leverage import NO_COUNT
-from covastats.sample.variance import Variance
 
 RATIO, PENALISED_RATIO, WALD = "likelihood ratio", "penalised likelihood ratio", "Wald"
-WALD_F = "Wald, F for few clusters"
-# With fewer clusters than this for each restriction, a 5% chi-square test rejects 10% of true nulls or more.
-_CLUSTERS_PER_RESTRICTION = 10
+WALD_F = "Wald, F"
 
 
 class ChiSquare(NamedTuple):
     """A statistic that is chi-square on ``df`` degrees of freedom under the null, and the name of its test.
 
-    If its covariance was estimated on few ``error_df``, it has Hotelling's law instead: the statistic
+    If its covariance was estimated on finite ``error_df``, it has Hotelling's law instead: the statistic
     times (error_df - df + 1) / (error_df * df) is F on df and error_df - df + 1 degrees of freedom.
     """
 
     statistic: float
     df: int
     test: str
-    error_df: int | None = None
+    error_df: float | None = None
 
     @classmethod
-    def wald(cls, statistic: float, df: int, variance: Variance) -> "ChiSquare":
-        """A Wald statistic under a kind of covariance. That of one restriction stays the square of the summary's z."""
-        if variance.joint_df is None or df < 2 or variance.joint_df + 1 >= _CLUSTERS_PER_RESTRICTION * df:
-            return cls(statistic, df, WALD)
-        return cls(statistic, df, WALD_F, variance.joint_df)
+    def wald(cls, statistic: float, df: int, error_df: float) -> "ChiSquare":
+        """A Wald statistic. That of one restriction is the square of its z or t."""
+        return cls(statistic, df, WALD) if error_df == np.inf else cls(statistic, df, WALD_F, error_df)
 
     @classmethod
     def ratio(cls, gain: float, df: int, *, penalised: bool) -> "ChiSquare":
@@ -42,10 +37,17 @@ class ChiSquare(NamedTuple):
         return cls(float(np.maximum(2 * gain, 0)) if df else 0.0, df, PENALISED_RATIO if penalised else RATIO)
 
     @property
+    def df_denom(self) -> float:
+        """The second degrees of freedom of its F law."""
+        if np.isnan(self.statistic):
+            return np.nan
+        return np.inf if self.error_df is None else self.error_df - self.df + 1
+
+    @property
     def pvalue(self) -> float:
         """NaN where there is nothing to test."""
         if self.error_df is not None:
-            spare = self.error_df - self.df + 1
+            spare = self.df_denom
             return float(fdtrc(self.df, spare, self.statistic * spare / (self.error_df * self.df)))
         return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
 

@@ -42,7 +42,7 @@ def nested_test(first: Fitted, second: Fitted) -> ChiSquare:
         raise NotAvailableError(
             "OVA's logits share their rows and have no joint likelihood. Use anova(), wald_test() or cs.compare."
         )
-    kinds = [(each.fit.variance.name, each.fit.variance.joint_df) for each in (first, second)]
+    kinds = [(each.fit.variance.name, each.fit.sample.n_clusters) for each in (first, second)]
     if kinds[0] != kinds[1]:
         raise CovastatsError("The fits have different covariance types or clusters. Fit both the same way.")
     rows, smaller_rows = (each.require_training("lr_test()").rows for each in (larger, smaller))

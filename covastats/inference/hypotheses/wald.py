@@ -105,8 +105,24 @@ class Wald:
         jacobian = np.zeros((df, *estimates.value.shape))
         vectors, columns = np.divmod(used, jacobian.shape[2])
         jacobian[:, self.vectors[vectors], columns] = basis.T * self.scale[used]
-        jacobian = jacobian.reshape(df, -1)
-        statistic = estimates.map(jacobian @ estimates.value.ravel() - values, jacobian).wald_statistic()
+        flat, law = jacobian.reshape(df, -1), self.fitted.covariance.degrees_of_freedom
+        covariance = self.fitted.covariance.propagate(flat)
+        if not covariance.is_seen:
+            raise UntestableError(
+                "one cluster",
+                df,
+                "One cluster alone determines some of them. Leave out those whose error is NaN.",
+            )
+        touched = np.flatnonzero(jacobian.any(axis=(0, 2)))
+        error_df = float(law.of_sets(jacobian[None, :, touched], touched)[0])
+        if not error_df > df - 1:
+            raise UntestableError(
+                "too few clusters",
+                df,
+                f"Their covariance has only {np.nan_to_num(error_df):.3g} degrees of freedom. Test fewer at once.",
+            )
+        law.warn_if_approximate()
+        statistic = covariance.squared_distance(flat @ estimates.value.ravel() - values)
         if np.isnan(statistic):
             raise UntestableError(
                 "singular covariance",
@@ -114,17 +130,13 @@ class Wald:
                 "A stage may have too few clusters, or columns may be almost collinear. "
                 "Test fewer restrictions, or centre the variables.",
             )
-        return ChiSquare.wald(statistic, df, self.fit.variance)
+        return ChiSquare.wald(statistic, df, error_df)
 
     def _check(self, basis: Array, used: Array) -> None:
-        df, error_df = basis.shape[1], self.fit.variance.joint_df
+        df = basis.shape[1]
         if (np.abs(self._unit_rows(self._infinite_directions)[:, used] @ basis) > ORTHOGONAL).any():
             raise UntestableError(
                 "infinite coefficient", df, 'Fit with method="auto", which keeps them finite.'
-            )
-        if error_df is not None and df > error_df:
-            raise UntestableError(
-                "too few clusters", df, f"{error_df + 1} clusters can support at most {error_df}."
             )
 
     def _unit_rows(self, directions: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 
 from covastats.arrays import Array
 from covastats.design.encoder import Encoder
@@ -146,7 +147,7 @@ def _commonest(levels: tuple[Any, ...], column: Any, weights: Array) -> list[Any
 class LargestEffect:
     """A ``variable`` going from ``start`` to ``stop``: its ``effects`` on the classes, and any ``on_stages``.
 
-    ``largest_z`` is the clearest of the ``n_comparisons`` that it was chosen from.
+    ``least_pvalue`` is the least of the ``n_comparisons`` that it was chosen from.
     """
 
     variable: str
@@ -154,7 +155,7 @@ class LargestEffect:
     stop: Any
     effects: pd.DataFrame
     on_stages: pd.DataFrame | None
-    largest_z: float
+    least_pvalue: float
     n_comparisons: int
 
     @property
@@ -179,13 +180,18 @@ def largest_effects(analysis: Analysis, plan: EffectPlan) -> list[LargestEffect]
             stop,
             effects[name],
             on_stages.get(name),
-            pd.concat([effects[name], trials.get(name)])["statistic"].abs().max(),
+            _least_pvalue(pd.concat([effects[name], trials.get(name)])),
             comb(len(candidates[name]), 2) * len(results.classes),
         )
         for name, (start, stop) in pairs.items()
     ]
     estimable = [change for change in found if not np.isnan(change.size)]
     return sorted(estimable, key=lambda change: -round(change.size, TIE_DECIMALS))
+
+
+def _least_pvalue(effects: pd.DataFrame) -> float:
+    """From the statistics, since the table has no p-values under a ridge."""
+    return float((2 * stdtr(effects.get("df", np.inf), -effects["statistic"].abs())).min())
 
 
 def _effects(

@@ -8,7 +8,6 @@ import pandas as pd
 
 from covastats import plots
 from covastats.formatting import count, from_to, p_value, percentage
-from covastats.inference.estimates import critical_value
 from covastats.inference.fit import Fit
 from covastats.plots.inputs import in_reading_order
 from covastats.report import common
@@ -193,11 +192,11 @@ def _findings(
     analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect], pvalues: pd.Series
 ) -> list[str]:
     """A finding for each of the first ``largest`` with a clear effect, then one for the other variables."""
-    fit, df = analysis.fit, analysis.fitted.estimates.df
+    fit = analysis.fit
     by_name = {change.variable: change for change in largest}
     order = list(by_name)
     term_pvalue = {name: _pvalue(fit, name, pvalues) for name in order}
-    unclear = [name for name in order if _is_unclear(by_name[name], term_pvalue[name], df)]
+    unclear = [name for name in order if _is_unclear(by_name[name], term_pvalue[name])]
     clear = [name for name in order if name not in unclear]
     findings = []
     for name in clear[:_MOST_FINDINGS]:
@@ -236,11 +235,11 @@ def _excludes_zero(effects: pd.DataFrame) -> pd.Series:
     return effects["conf_low"] * effects["conf_high"] > 0
 
 
-def _is_unclear(change: LargestEffect, pvalue: float, df: float) -> bool:
-    """By the term's test if there is one. Else by the largest z, allowing for how many there are."""
+def _is_unclear(change: LargestEffect, pvalue: float) -> bool:
+    """By the term's test if there is one. Else by the clearest effect, allowing for how many there are."""
     if not np.isnan(pvalue):
         return pvalue >= ALPHA
-    return change.largest_z < critical_value(ALPHA / change.n_comparisons, df)
+    return not change.least_pvalue < ALPHA / change.n_comparisons
 
 
 def _points(effect: pd.Series, unit: str = "points") -> str:

@@ -139,7 +139,9 @@ def _wald(analysis: Analysis, term: str, most_restrictions: int) -> ChiSquare | 
         found = pd.DataFrame([analysis.results.wald_test(term, stages=batch) for batch in batches])
     except NotAvailableError:
         return ChiSquare(np.nan, 0, "none possible")
-    return ChiSquare.wald(float(found["statistic"].sum()), int(found["df"].sum()), fit.variance)
+    df = int(found["df"].sum())
+    error_df = found["df_denom"].iloc[0] + df - 1 if "df_denom" in found else np.inf
+    return ChiSquare.wald(float(found["statistic"].sum()), df, error_df)
 
 
 def _table(fit: Fit, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:

@@ -40,7 +40,7 @@ def test_a_firth_stage_keeps_the_tested_columns_in_its_penalty():
 
 
 def test_a_sandwich_gives_wald_tests():
-    results = cs.COVA.from_formula("y ~ x * g", frame(600, 3)).fit(groups=[*range(200)] * 3)
+    results = cs.COVA.from_formula("y ~ x * g", frame(600, 3)).fit(cov_type="HC0")
     ours = results.anova().set_index(["term", "stage"])
     assert set(ours["test"]) == {"Wald"}
     coef, cov = results.params.T.stack(), results.cov_params()

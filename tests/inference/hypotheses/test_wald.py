@@ -46,7 +46,7 @@ def test_the_forms_of_a_hypothesis_agree():
         results.wald_test({(0, "x"): 1, (names[2], "x"): -1}, 0.1),
         results.wald_test("x", 0.1, stages=[0, -1], equal=True),
     ):
-        assert same["df"] == 1 and same["test"] == "Wald"
+        assert same["df"] == 1 and same["test"] == "Wald, F"
         assert_matches(same["statistic"], expected["statistic"])
     by_term = results.wald_test("g", stages=1)
     assert_matches(by_term[:3], results.wald_test([{(1, "g[T.b]"): 1}, {(1, "g[T.c]"): 1}])[:3])
@@ -109,7 +109,7 @@ def test_refusals(arguments, options, message):
 
 def test_a_stage_with_few_of_the_clusters_is_refused():
     groups = np.where(DATA["y"] >= 2, DATA["id"] % 2, DATA["id"])
-    with pytest.raises(CovastatsError, match="singular"):
+    with pytest.raises(CovastatsError, match="too few clusters"):
         cs.COVA.from_formula("y ~ x + g", DATA).fit(groups=groups).wald_test(["x", "g"], stages=2)
 
 
@@ -119,10 +119,10 @@ def test_many_restrictions_on_few_clusters_keep_their_size():
         data = pd.DataFrame(
             {"y": rng.integers(5, size=800), "x": rng.normal(size=800), "z": rng.normal(size=800)}
         )
-        results = cs.COVA.from_formula("y ~ x * z", data).fit(groups=np.arange(800) % 10)
+        results = cs.COVA.from_formula("y ~ x * z", data).fit(groups=np.arange(800) % 12)
         totals = results.anova().query("stage == 'total'")
         joint = results.wald_test(["x", "z"])
-        assert {joint["test"], *totals["test"]} == {"Wald, F for few clusters"}
+        assert {joint["test"], *totals["test"]} == {"Wald, F"}
         pvalues.append([joint["pvalue"], *totals["pvalue"]])
     # The chi-square law would reject the joint hypothesis four times in five.
     assert (np.mean(np.array(pvalues) < 0.05, axis=0) < 0.13).all()

@@ -25,7 +25,7 @@ def test_a_total_without_power_does_not_hide_clear_stages():
     y = np.where(x + rng.logistic(size=1500) > 1, 0, rng.integers(1, 8, 1500))
     results = cs.COVA.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x})).fit(groups=np.arange(1500) % 8)
     assert results.anova()["pvalue"].iloc[-1] > 0.01
-    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-6
+    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-5
 
 
 def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findings():
