@@ -18,13 +18,13 @@ from covastats.files.request import Grid, Request, Role
 _TRUTH = {"true": True, "false": False}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _DATE_OR_TIME = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[- ][^\W\d]{3,9}[- ](\d\d){1,2}"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[- ]?[^\W\d]{3,9}[- ]?(\d\d){1,2}"
     r"|[^\W\d]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?|(-?\d+ days?,? \+?)?\d\d?:[0-5]\d(:\d\d\S*)?( ?[AaPp][Mm])?"
 )
 # Such as $5, 5% and (5).
 _DRESSED = re.compile(r"[-+($€£¥₹\s]*\d[\d.,\s']*[)%$€£¥₹*\s]*")
 _WITH_UNIT = re.compile(r"-?\d[\d.,]*\s*([^\d\s.,]\D{0,9})")
-_COUNT_OR_BAND = re.compile(r"\d+( ?\+| ?[-\u2013] ?\d+)?")
+_COUNT_OR_BAND = re.compile(r"([<>≤≥]=? ?)?\d+( ?\+| ?[-\u2013] ?\d+| (or|and) [a-z]+)?")
 _CELL_ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 # Surveys keep codes such as 97, 98 and 999 for the kinds of non-response.
 _RESERVED_CODE = re.compile(r"9+[6-9]")
@@ -208,7 +208,7 @@ def _infer_labelled(column: Column) -> Any:
 def _is_off_scale(code: float, amounts: Sequence[float]) -> bool:
     """Whether a labelled code looks like one for no answer, such as 99 or -1, rather than a scale's end."""
     low, high = amounts[0], amounts[-1]
-    step = max(1, np.median(np.diff(amounts))) if len(amounts) > 1 else 1
+    step = np.diff(amounts).max(initial=1)
     if code < 0 <= low or (code > high and _RESERVED_CODE.fullmatch(clean(code))):
         return True
     # A labelled zero is an amount, however far below the others it lies.

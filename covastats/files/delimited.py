@@ -18,7 +18,7 @@ from pandas.io.common import get_handle
 from covastats.errors import DataError, listing
 from covastats.files.cells import NO_NUMBER, clean
 from covastats.files.page import HEAD_ROWS, Head, Header, header_row, matching
-from covastats.files.request import Grid, Request
+from covastats.files.request import Grid, Request, Role
 
 # A table has too few words to tell code pages apart: given them all, chardet takes "Québec" for Chinese.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -27,6 +27,9 @@ _SAMPLE_LINES = 1000
 _WORD = re.compile(r"(?!true|false|inf)[^\W\d]", re.IGNORECASE)
 # A quoted value. A mark that follows a letter or digit, as for inches, opens none.
 _QUOTED = re.compile(r'"(?<!\w")[^"]*"')
+# R's write.table quotes each name, and puts spaces between them.
+_R_HEADER = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n')
+_CODE = re.compile(r"(0|-?[1-9]\d{0,8})?", re.ASCII)
 # What the parser is given where a file has no delimiter, or no decimal mark that can be trusted.
 _NO_DELIMITER, _NO_MARK = "\x1f", "\x1e"
 Parse = Callable[..., pd.DataFrame]
@@ -37,24 +40,27 @@ def read(path: Path, request: Request) -> Grid:
     encoding = request.encoding or _encoding(path, request)
     open_text = partial(get_handle, path, "r", encoding=encoding, compression="infer")
     with open_text() as file:
-        lines = [line.rstrip("\r\n") + "\n" for line in islice(file.handle, _SAMPLE_LINES)]
-    sample = "".join(lines)
-    delimiter = request.delimiter or _delimiter("".join(lines[:30]), request)
-    widths = [1 + line.count(delimiter) for line in _QUOTED.sub("", sample).split("\n")]
+        sample = "".join(islice(file.handle, _SAMPLE_LINES))
+    # Left to itself, the parser skips too much after a carriage return.
+    line_end = "\r" if "\r" in sample and "\n" not in _QUOTED.sub("", sample) else None
+    sample = sample.replace("\r\n", "\n").replace("\r", "\n")
+    delimiter = request.delimiter or _delimiter(sample)
+    widths = [1 + line.count(delimiter) for line in _QUOTED.sub("", sample).removesuffix("\n").split("\n")]
     parse = partial(
         pd.read_csv,
         path,
         sep=delimiter,
+        lineterminator=line_end,
         encoding=encoding,
         header=None,
-        names=range(max(widths)),
+        names=range(max(widths) + (len(widths) >= HEAD_ROWS)),  # a later row may end in a delimiter
         keep_default_na=False,
         skip_blank_lines=False,
         skipinitialspace=f"{delimiter} " in sample,
     )
     head = dict(_as_text(parse, range(1, HEAD_ROWS + 1)))
     row = header_row(head, request)
-    if _has_row_names(head, row, sample):
+    if _has_row_names(head, row, widths, sample):
         head[row] = ["", *head[row][:-1]]
     header = Header.at(row, head, request, None if delimiter == ";" else ".")
     cells = _body(parse, head, header, request)
@@ -86,10 +92,13 @@ def _encoding(path: Path, request: Request) -> str:
     return encoding.replace("ascii", "utf-8")  # which pandas parses on several threads
 
 
-def _delimiter(sample: str, request: Request) -> str:
-    """A space is a candidate only if no sign is, and no wanted name holds one."""
-    signs = [sign for sign in ",;\t|" if sign in sample or " " in "".join(request.roles)]
-    dialect = clevercsv.Detector().detect(sample, delimiters=signs or " ")
+def _delimiter(sample: str) -> str:
+    if _R_HEADER.match(sample):
+        return " "
+    telling = [
+        line for line in sample.split("\n", 2 * HEAD_ROWS)[: 2 * HEAD_ROWS] if re.search('[,;\t|"]', line)
+    ]
+    dialect = clevercsv.Detector().detect("\n".join(telling[:30]), delimiters=",;\t|") if telling else None
     return (dialect and dialect.delimiter) or _NO_DELIMITER
 
 
@@ -99,35 +108,37 @@ def _as_text(parse: Parse, rows: Collection[int]) -> Head:
     return {n: list(map(clean, row)) for n, row in zip(sorted(rows), cells.to_numpy(), strict=False)}
 
 
-def _has_row_names(head: Head, row: int, sample: str) -> bool:
+def _has_row_names(head: Head, row: int, widths: list[int], sample: str) -> bool:
     """Whether R's ``write.table`` wrote the file: it starts each row, but not the header, with a name."""
     below = [cells for number, cells in head.items() if number > row and any(cells)]
-    if head[row][-1] or not head[row][0] or not any(cells[-1] for cells in below):
+    if {*widths[row:HEAD_ROWS]} - {1} != {widths[row - 1] + 1} or not any(
+        cells[widths[row - 1]] for cells in below
+    ):
         return False
     names = [cells[0] for cells in below]
-    is_quoted = len(re.findall(r'^"', sample, re.MULTILINE)) >= len(names) == len(set(names))
+    is_quoted = sample.count('\n"') >= len(names) == len(set(names))
     return is_quoted or (len(names) > 2 and names == [str(count + 1) for count in range(len(names))])
 
 
 def _body(parse: Parse, head: Head, header: Header, request: Request) -> pd.DataFrame:
-    """The rows below the header. A column is numbers if its first rows are plainly so, and else text."""
+    """The rows below the header. A column is numbers if its first rows are plainly so, or are short codes."""
     plain = re.compile(rf"[+-]?\d*{re.escape(header.mark or _NO_MARK)}?\d+([eE][+-]?\d+)?", re.ASCII)
-    labels = {at for name, at in header.positions.items() if not request.role(name).may_be_number}
+    roles = {at: request.role(name) for name, at in header.positions.items()}
     below = [
         cells for number, cells in head.items() if number > header.row and number not in request.skip_rows
     ]
     if not below:
         raise DataError("The table has a header but no rows of data.")
-    texts, absent = {}, {}
+    texts, absent = {}, dict[int, list[str]]()
     for at, first in enumerate(map(set, zip(*below, strict=True))):
         filled = {cell for cell in first if cell.lower() not in NO_NUMBER}
-        if at not in labels and filled and all(map(plain.fullmatch, filled)):
+        role, absent[at] = roles.get(at, Role.INFER), [""]
+        if role.may_be_number and filled and all(map(plain.fullmatch, filled)):
             absent[at] = ["", "NA", *first - filled]
-        else:
+        elif role is Role.COPY or (at in roles and not filled) or not all(map(_CODE.fullmatch, first)):
             # Categories are quicker, but without a word among them pandas would turn 01 into 1.
             is_factor = len(first) <= len(below) / 2 and any(map(_WORD.match, filled))
             texts[at] = "category" if is_factor else str
-            absent[at] = [""]
     skiprows = (
         {*range(header.row), *(row - 1 for row in request.skip_rows)} if request.skip_rows else header.row
     )
@@ -160,14 +171,12 @@ def _check_widths(cells: pd.DataFrame, header: Header, widths: list[int], reques
     """Refuse a value beyond the header's last field, and note the short rows among the first ones."""
     width = max(at for at, name in enumerate(header.names) if name) + 1
     for at in cells.columns[max(width, widths[header.row - 1]) :]:
-        for row in cells[at].map(clean, na_action="ignore").dropna().loc[lambda cell: cell != ""].index:
-            if row not in request.skip_rows:
+        for row, cell in cells[at].dropna().items():
+            if clean(cell):
                 raise DataError(
                     f"Row {row} has {at + 1} fields ({listing(map(clean, cells.loc[row]))}), but the header has "
                     f"{width}. Put quotation marks around any value that holds the delimiter, "
                     f"or pass {request.spell('skip_rows', [row])}."
                 )
-    if short := [row for row, count in enumerate(widths[:-2], 1) if row > header.row and 1 < count < width]:
-        request.notify(
-            f"Row {listing(short)} has fewer fields than the header; the last ones count as empty."
-        )
+    if short := [row for row, count in enumerate(widths[:-1], 1) if row > header.row and 1 < count < width]:
+        request.notify(f"There are fewer fields than names in row {listing(short)}; the last count as empty.")

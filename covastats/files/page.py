@@ -20,8 +20,8 @@ from covastats.files.request import Grid, Request
 HEAD_ROWS = 100
 # The cleaned cells of a file's first rows, by row number.
 Head = Mapping[int, Sequence[str]]
-# A footnote's mark, or a colon after a word.
-_MARKED = r"\s*([*†©#(`]|.*[^\d\s]:)"
+# How a footnote starts.
+_MARKED = r"\s*([*†©#]|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
 _TOTAL = r"\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"
 _MEAN = ("mean", "average")
 _MOST_NOTES = 50
@@ -76,8 +76,12 @@ def header_row(head: Head, request: Request) -> int:
     # Titles and notes fill one cell, so they say nothing of the table's width.
     widths = Counter(count for count in filled.values() if count > 1)
     usual = max(widths, key=lambda count: (widths[count], count), default=1)
-    # R and pandas leave the column of row names without a name.
-    row = next(n for n, count in filled.items() if count + (not rows[n][0] and count > 1) >= usual)
+    # A header may leave some columns without a name, as R and pandas do that of the row names.
+    row = next(
+        n
+        for n, count in filled.items()
+        if 2 * count >= usual + bool(rows[n][0]) and any(rows[n][usual - 1 :])
+    )
     numbers = [cell for cell in rows[row] if marks_that_fit(cell)]
     if numbers and filled.get(row - 1) == usual - 1 > 1:
         return row - 1
@@ -123,26 +127,42 @@ def _repeats(cells: pd.DataFrame, names: Sequence[str]) -> list[int]:
 
 
 def _notes(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
-    """The last rows of one cell, from the first that a gap, a mark or its length sets apart from the rows above."""
+    """The last rows of one cell, from the first that is set apart from the rows above."""
     lone: dict[int, tuple[int, str]] = {}
     for row in cells.index[:0:-1][:_MOST_NOTES] if sum(map(bool, header.names)) > 1 else ():
-        filled = [(at, text) for at, text in enumerate(map(clean, cells.loc[row])) if text]
-        if len(filled) != 1 or marks_that_fit(filled[0][1]) or filled[0][1] in {"NA", *request.classes}:
+        (at, text), *others = [each for each in enumerate(map(clean, cells.loc[row])) if each[1]] or [
+            (0, "NA")
+        ]
+        if marks_that_fit(text) or text in {"NA", *request.classes} or row in request.keep_rows:
             break
-        lone = {row: filled[0], **lone}
+        if (
+            others
+            and re.match(_MARKED, text, re.IGNORECASE)
+            and len(matching(cells[at], _MARKED)) <= len(lone) + 1
+        ):
+            raise _doubt(row, text, "a note", request)
+        if others or cells[at].eq(cells.at[row, at]).sum() > 1:
+            break
+        lone = {row: (at, text), **lone}
     above = cells.iloc[: len(cells) - len(lone)]
+    # In a file with double spacing, a gap says nothing.
+    gaps_tell = lone and above.index[-1] - above.index[0] < max(2 * len(above) - 2, 1)
     for row, (at, text) in lone.items():
-        is_after_gap = row - 1 not in cells.index and row - 1 not in request.skip_rows
-        # In a file with double spacing, a gap says nothing.
-        is_first_gap = is_after_gap and above.index[-1] - above.index[0] < max(2 * len(above) - 2, 1)
-        is_only_marked = re.match(_MARKED, text) and not matching(above[at], _MARKED)
-        n_words = len(text.split())
-        is_far_longer = n_words > 3 and not matching(
-            above[at], rf"\s*(\S+\s+){{{min(n_words - 1, 200) // 2}}}\S"
-        )
-        if (is_first_gap or is_only_marked or is_far_longer) and text not in map(clean, above[at].unique()):
+        is_after_gap = gaps_tell and row - 1 not in cells.index and row - 1 not in request.skip_rows
+        # A mark, a sentence, or words among numbers: whichever it has, no cell above may have.
+        forms = [_MARKED, r"(\S+ ){3,}\S+\.$", r"(\S+ ){7}", *[r".*[a-z]{3}"] * (" " in text)]
+        if is_after_gap or any(
+            re.match(form, text, re.IGNORECASE) and not matching(above[at], form) for form in forms
+        ):
             return [number for number in lone if number >= row]
     return []
+
+
+def _doubt(row: int, text: str, kind: str, request: Request) -> DataError:
+    return DataError(
+        f"Row {row} ({text!r}) looks like {kind}. Pass {request.spell('skip_rows', [row])} to leave it out, "
+        f"or {request.spell('keep_rows', [row])} if it is data."
+    )
 
 
 def _totals(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
@@ -161,17 +181,13 @@ def _totals(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
     totals = sorted(row for row, word in words.items() if word.lower() not in _MEAN)
     numbers = cells.apply(partial(_numbers, mark=header.mark or "."))
     data = numbers.drop(index=[*totals, *at_foot])
-    proven = totals if _share_adding_up(numbers.loc[totals], data) > 0.5 else []
+    proven = totals if _add_up(numbers.loc[totals], data) else []
     last = [row for row in at_foot if row in totals]
-    if not proven and _share_adding_up(numbers.loc[last], numbers.drop(index=at_foot)) > 0:
+    if not proven and _add_up(numbers.loc[last], numbers.drop(index=at_foot)):
         proven = last
     for row in at_foot:
         if row not in proven and (row in totals or _is_mean(numbers.loc[row], data)):
-            raise DataError(
-                f"Row {row} ({words[row]!r}) looks like a summary of other rows. Pass "
-                f"{request.spell('skip_rows', [row])} to leave it out, or "
-                f"{request.spell('keep_rows', [row])} if it is data."
-            )
+            raise _doubt(row, words[row], "a summary of other rows", request)
     if unproven := [row for row in totals if row not in proven]:
         request.notify(
             f"Row {listing(unproven)} ({words[unproven[0]]!r}) is no sum of others, so it is data."
@@ -185,12 +201,12 @@ def _numbers(column: pd.Series, mark: str) -> pd.Series:
     )
 
 
-def _share_adding_up(totals: pd.DataFrame, data: pd.DataFrame) -> float:
-    """The share of their columns in which each total is the sum of several rows: those since the last, or all."""
+def _add_up(totals: pd.DataFrame, data: pd.DataFrame) -> bool:
+    """Whether, in most of their columns, the totals are sums of several rows: those since the last, or all."""
     blocks = data.groupby(totals.index.searchsorted(data.index)).sum().reindex(range(len(totals)))
     agree = np.isclose(totals, blocks, rtol=1e-6) | np.isclose(totals, data.sum(), rtol=1e-6)
     adds_up = agree.all(axis=0) & (data.abs().gt(0).sum() > len(totals) + 1)
-    return adds_up[totals.notna().any()].mean()
+    return adds_up[totals.notna().any()].mean() > 0.5
 
 
 def _is_mean(row: pd.Series, data: pd.DataFrame) -> bool:

@@ -71,7 +71,7 @@ def _parquet(path: Path, request: Request) -> Grid:
         hidden = [name for name in index if name.startswith("__") or request.others is not Role.COPY]
         stored = _stored_names(schema.names, request, hidden)
         table = file.read(list(dict.fromkeys(stored.values())))
-    frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
     for name, column in frame.select_dtypes("float32").items():
         frame[name] = as_typed_decimals(column)
     labels = {

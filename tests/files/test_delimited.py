@@ -33,13 +33,20 @@ SAME = {
     "thousands points": (EUROPEAN.replace("1200", "1.200"), None),
     "thousands spaces": (EUROPEAN.replace("1200", "1\u00a0200"), None),
     "thousands commas": (CLEAN.replace("1200.25", '"1,200.25"'), None),
-    "R's spaces": (CLEAN.replace(",", " "), None),
+    "R's spaces": (
+        '"y" "x" "g"\n'
+        + "".join(f'"{n}" {row}' for n, row in enumerate(CLEAN.replace(",", " ").splitlines(True)[1:])),
+        None,
+    ),
     "end-of-file mark": (CLEAN.replace("bus", "bus" + " " * 50) + "\x1a", "blank row"),
     "tabs": (CLEAN.replace(",", "\t"), None),
     "byte-order mark": (CLEAN.encode("utf-8-sig"), None),
     "utf-16": (CLEAN.replace("\n", "\r\n").encode("utf-16"), None),
     "cp1252": (CLEAN.encode("cp1252"), "not Unicode"),
     "old Mac": (CLEAN.replace("\n", "\r"), None),
+    "old Mac, with a title": (("Survey\n\n" + CLEAN).replace("\n", "\r"), "header is row 3"),
+    "many comments": ("# a comment\n" * 60 + CLEAN, "header is row 61"),
+    "a sentence": (CLEAN + "The fares are in euros.,,\n", "notes below"),
     "spaces": (CLEAN.replace(",", " , "), None),
     "minus sign": (CLEAN.replace("-", "\u2212"), None),
     "split accent": (CLEAN.replace("é", "e\u0301", 1), None),
@@ -79,7 +86,11 @@ def test_everyday_forms_give_the_same_table(read, case, named):
         ('y,x\na,"1,234"\nb,5\n', "decimal=','", {"decimal": ","}, [1.234, 5]),
         ("y;x\na;1.234\nb;5\n", "'x' has '1.234' in row 2", {"decimal": ","}, [1234, 5]),
         ("y,x\na,1\nb,refused\nc,3\n", "'x'.*'refused' in row 3", {"missing": ["refused"]}, [1, np.nan, 3]),
-        ("y,x\na,1\nb,2\nc,<1\n", r"text=\['x'\]", {"text": ["x"]}, ["1", "2", "<1"]),
+        ("y,x\na,1.5\nb,2\nc,<1\n", r"text=\['x'\]", {"text": ["x"]}, ["1.5", "2", "<1"]),
+        ("y,x\na,01jan2020\n", "dates", {"text": ["x"]}, ["01jan2020"]),
+        ("y,x\n1,30\n2,1,200\n3,50\n4,60\n", "Row 3 has 3 fields", {"skip_rows": [3]}, [30, 50, 60]),
+        ("y,x\na,1\nb,2\n\nSource: ONS, 2020\n", "Row 5.*like a note", {"skip_rows": [5]}, [1, 2]),
+        ("y,k,x\na,1,4\nb,1,8\nc,1,6\nTotal,3,90\n", "Row 5.*summary", {"keep_rows": [5]}, [4, 8, 6, 90]),
         ("y,x\na,08:30\n", "dates or times", {"text": ["x"]}, ["08:30"]),
         ("y,x\n#REF!,1\nb,2\n", "error '#REF!' in row 2", {"missing": ["#REF!"]}, [1, 2]),
         ("y,x\na,$1\nb,$2\n", r"'\$1' in row 2", {"text": ["x"]}, ["$1", "$2"]),
@@ -147,13 +158,15 @@ def test_rows_are_numbered_as_a_spreadsheet_numbers_them(read):
 
 def test_a_short_row_is_kept_and_reported(read):
     assert read("y,x,z\na,1,2\nb,3\nc,4,5\n")["z"].isna().tolist() == [False, True, False]
-    assert "Row 3 has fewer fields" in read.notes[0]
+    assert "fewer fields than names in row 3" in read.notes[0]
 
 
 @pytest.mark.parametrize(
     "rows",
     [
         ["clerk,2,10", "driver,3,20", "Source analyst,4,"],
+        ["clerk,2,1", "driver,3,1", "Other: nurse,,", "(none),,", "Head of data science team,,"],
+        ["clerk,2,1", "driver,3,1", "* trainee,,", "clerk,,"],
         ["Ann,1,2", "Bob,2,3", "Cy,,"],
         ["it came a week late,1,2", "fine,2,3", "I would buy it again,,"],
         ["poor,10,1", "good,20,2", "poor,30,1", "good,50,3", "average,90,2"],
@@ -180,7 +193,15 @@ def test_subtotals_that_add_up_are_skipped(read):
 
 
 @pytest.mark.parametrize(
-    "levels", [["24-", "25+"], ["<20", "20-24", "25+"], ["0", "1", "2", "3+"], [f"s{n}" for n in range(30)]]
+    "levels",
+    [
+        ["24-", "25+"],
+        ["<20", "20-24", "25+"],
+        ["0", "1", "2", "3+"],
+        ["1", "2", "3-5", ">5"],
+        ["0", "1", "2 or more"],
+        [f"s{n}" for n in range(30)],
+    ],
 )
 def test_bands_and_ids_are_a_factor(read, levels):
     age = read("age,x\n" + "".join(f"{level},1\n" for level in levels), "age")["age"]
@@ -206,7 +227,12 @@ def test_a_late_cell_may_be_unlike_the_first_ones(read, delimiter, cell, value):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("b;1.234", "'1.234' in row 1502"), ("b;2;5", "line 1502"), ("b;oops", "'oops' in row 1502")],
+    [
+        ("b;1.234", "'1.234' in row 1502"),
+        ("b;2;5", "Row 1502 has 3 fields"),
+        ("b;2;5;6", "line 1502"),
+        ("b;oops", "'oops' in row 1502"),
+    ],
 )
 def test_a_late_fault_is_named_and_can_be_skipped(read, row, message):
     content = "y;x\n" + "a;1\n" * 1500 + row + "\nc;3\n"
@@ -231,6 +257,16 @@ def test_compressed_text(tmp_path, pack):
     else:
         path.write_bytes(pack.compress(EUROPEAN.encode()))
     assert cs.read_table(path)["x"].tolist() == [1.5, -2, 1200.25, 4]
+
+
+def test_gaps_in_the_header_and_in_the_first_row_shift_nothing(read):
+    assert read("y,,z\na,u,p\nb,v,r\n").to_dict("list") == {"y": ["a", "b"], "z": ["p", "r"]}
+    assert read("g,y,x\r,a,1\ru,b,2\r")["x"].tolist() == [1, 2]
+    assert read("party\nWeak Democrat\nStrong Republican\n").shape == (2, 1)
+
+
+def test_a_late_row_may_end_in_a_delimiter(read):
+    assert read("y,x\n" + "a,1\n" * 1500 + "b,2,\n")["x"].iloc[-1] == 2
 
 
 def test_a_long_cell_and_a_long_id_are_read_whole(read):

@@ -56,6 +56,7 @@ def test_a_code_for_no_answer_is_an_amount_only_if_the_user_says_so(labelled):
     [
         ([1, 2, 3, 4, 5], [1, 3, 5], True),
         ([-2, -1, 0, 1, 2], [-2, 2], True),
+        ([0, 15, 50, 60, 70, 85, 100], [0, 100], True),
         ([0, 500, 510, 520], [0], True),
         ([86, 87, 88, 89], [89], True),
         ([1, 2, 3, 4, 5, 6], [1, 5, 6], False),
