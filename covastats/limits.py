@@ -12,6 +12,7 @@ from covastats.errors import TooLargeError
 MAX_CLASSES = 5_000
 MAX_COLUMNS = 10_000
 MAX_BASIS_FUNCTIONS = 1_000
+MAX_DRAWS = 100_000
 # The optimiser keeps some fifty copies of them.
 MAX_HEAD_COEFFICIENTS = 10_000_000
 # A square matrix of this order takes 3.2 GB, and inverting it a few times that.
@@ -34,6 +35,15 @@ def check_heads(classes: Sequence[int], width: int, n_columns: int) -> None:
             f"LCOVA at width {width:,} would have {vectors:,} vectors in its first head and {coefficients:,} "
             f"coefficients in all; the limits are {MAX_CLASSES:,} and {MAX_HEAD_COEFFICIENTS:,}. "
             "Use a smaller width, a more balanced tree or fewer columns."
+        )
+
+
+def check_draws(draws: int, n_clusters: int) -> None:
+    """Refuse a bootstrap whose counts, a byte for each cluster in each draw, cannot fit in memory."""
+    if (needed := int(draws) * n_clusters) > _SURELY_FITS and needed > memory_limit() / 2:
+        raise TooLargeError(
+            f"{draws:,} draws of {n_clusters:,} clusters would take {needed / 1e9:,.1f} GB of memory. "
+            "With so many clusters, cov_type='CR2' gives the same errors."
         )
 
 

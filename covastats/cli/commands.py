@@ -33,7 +33,7 @@ def fit(args: Namespace, outputs: Outputs) -> str:
     check_flags(args, [args.model])
     tree = TreeChoice.read(args.tree, searchable=True)
     builder = ModelBuilder.read(args, [args.formula], [tree])
-    results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type)
+    results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type, args.draws)
     if path := outputs.draft("save"):
         results.save(path)
     outputs.write_table("table", lambda: results.tidy(args.alpha, odds_ratios=args.odds_ratios))

@@ -12,7 +12,10 @@ _FLAGS = {
     "sampling_weights": "--sampling-weights",
     "stage_formulas": "--stage-formula",
     **{name: f"--{name}" for name in ("groups", "l2", "method", "nonestimable", "parallel", "shape")},
-    **{name: f"--{name}" for name in ("bootstrap", "criterion", "cv", "strength", "together", "width")},
+    **{
+        name: f"--{name}"
+        for name in ("bootstrap", "criterion", "cv", "draws", "strength", "together", "width")
+    },
 }
 _NAMES = "|".join(_FLAGS)
 _KEYWORD = re.compile(rf"""(?<![\w'"`-])({_NAMES})=(?:['"](\w+)['"]|(\d+))?""")

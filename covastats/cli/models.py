@@ -93,18 +93,18 @@ class ModelBuilder:
             **self._weights,
         )
 
-    def fit(self, model: Any, cov_type: str | None = None) -> Results:
+    def fit(self, model: Any, cov_type: str | None = None, draws: int | None = None) -> Results:
         """The model's fit, with the flags that apply to it."""
         args = self.args
-        extra = (
-            {"strength": self._strength(model.tree), "rng": args.seed} if model.structure.has_heads else {}
-        )
+        extra = {"strength": self._strength(model.tree)} if model.structure.has_heads else {}
         return model.fit(
             method=args.method,
             l2=args.l2,
             standardize=not args.no_standardize,
             cov_type=cov_type,
             groups=args.groups,
+            draws=draws,
+            rng=args.seed,
             **extra,
         )
 

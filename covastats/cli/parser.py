@@ -91,8 +91,11 @@ def _fit(commands: Any) -> None:
         "--cov-type",
         type=flags.cov_type,
         metavar="KIND",
-        help="the covariance, such as nonrobust, HC0 or cluster (default: the one that --groups, "
-        "--sampling-weights and --model call for)",
+        help="the covariance, such as nonrobust, HC0, CR2, cluster or bootstrap (default: the one that "
+        "--groups, --sampling-weights and --model call for)",
+    )
+    estimation.add_argument(
+        "--draws", type=flags.whole_number(2), metavar="N", help="for --cov-type bootstrap (default: 999)"
     )
     flags.add_seed(estimation)
     shown = parser.add_argument_group("what to show")

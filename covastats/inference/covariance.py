@@ -20,9 +20,11 @@ from covastats.inference.estimates import Covariance, Factored, unless_unseen
 from covastats.linalg import check_matrices, dense, logit_covariances
 from covastats.rows import Block, Coordinates, Rows
 from covastats.sample.leverage import Information, Problem
+from covastats.sample.reweighting import RefitReport, Refits
 from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 from covastats.solver.likelihood import Pooled, batches
 from covastats.solver.objective import Objective, Penalty
+from covastats.solver.refit import refit
 from covastats.solver.solve import Solution, inverse_informations
 from covastats.structure import Structure
 
@@ -147,6 +149,11 @@ class CoefficientCovariance(Covariance):
     def degrees_of_freedom(self) -> DegreesOfFreedom:
         """Those of the variances that it gives."""
 
+    @property
+    def refit_report(self) -> RefitReport:
+        """What befell any refits behind it."""
+        return RefitReport()
+
     def variances(self) -> Array:
         unshifted = Coordinates(np.zeros(len(self.structure.shared)), None)
         return self.raw_variances(unshifted)
@@ -168,7 +175,7 @@ class CoefficientCovariance(Covariance):
             with suppress(NotAvailableError):
                 if any(block.unseen is not None for block in self.blocks):
                     warn(
-                        f"One cluster alone determines some {what}, so their errors are NaN.",
+                        f"{self.refit_report.unseen_cause} some {what}, so their errors are NaN.",
                         CovastatsWarning,
                     )
 
@@ -320,6 +327,18 @@ class FittedCovariance(CoefficientCovariance):
         return self.variance.degrees_of_freedom(self._equations_by_problem)
 
     @cached_property
+    def refit_report(self) -> RefitReport:
+        if self.variance.refits_for is None:
+            return RefitReport()
+        stages = [f"stage {stage.name!r}" for stage in self.structure.stages]
+        problems = stages if self.structure.is_separable else ["the model"]
+        return self.variance.refit_report(self._equations_by_problem, problems)
+
+    @cached_property
+    def _refits(self) -> Callable[[], Refits]:
+        return _Refitter(self.rows, self.structure, self.penalty, self.solution, self.variance)
+
+    @cached_property
     def effective_params(self) -> float:
         """The trace of (H + P)^-1 H, with P the curvature of a penalty that shrinks."""
         if not self.penalty.shrinks:
@@ -381,7 +400,7 @@ class FittedCovariance(CoefficientCovariance):
     def _equations(self, sizes: list[int], breads: Sequence[Any]) -> Equations:
         residuals = partial(self._pooled.residuals, self.solution.coef)
         bases = list(chain.from_iterable(self._bases))
-        return Equations(self.rows, residuals, bases, sizes, breads, self._information)
+        return Equations(self.rows, residuals, bases, sizes, breads, self._information, self._refits)
 
     @cached_property
     def _pooled(self) -> Pooled:
@@ -435,3 +454,21 @@ class BlockDiagonal:
     def __matmul__(self, scores: Array) -> Array:
         parts = np.split(scores, np.cumsum([len(block) for block in self.blocks])[:-1])
         return np.concatenate(list(map(np.matmul, self.blocks, parts)))
+
+
+@dataclass(eq=False)
+class _Refitter:
+    """Gives the refits that a variance asks for, which are made once. Unlike a closure, it can be pickled."""
+
+    rows: Rows
+    structure: Structure
+    penalty: Penalty
+    solution: Solution
+    variance: Variance
+    known: Refits | None = None
+
+    def __call__(self) -> Refits:
+        if self.known is None:
+            reweighting = self.variance.reweighting(self.rows)
+            self.known = refit(self.rows, self.structure, self.penalty, self.solution, reweighting)
+        return self.known

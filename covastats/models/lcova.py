@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError, DataError, NotAvailableError, TreeError, listing
+from covastats.errors import (
+    CovastatsError,
+    DataError,
+    NotAvailableError,
+    TreeError,
+    listing,
+)
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
 from covastats.limits import check_heads
@@ -178,6 +184,7 @@ class LCOVA(TreeModel):
         standardize: bool = True,
         cov_type: str | None = None,
         groups: Any = None,
+        draws: int | None = None,
         rng: Any = 0,
     ) -> LCOVAResults:
         """Fit Softmax, then each head.
@@ -194,6 +201,8 @@ class LCOVA(TreeModel):
             Always a sandwich: ``"HC0"``, unless ``groups`` imply ``"cluster"``.
         groups : str or array-like, optional
             Cluster ids: a column name, or one for each row. Clusters are held out whole.
+        draws : None
+            LCOVA has no bootstrap.
         rng : int or numpy.random.Generator
             Decides the held-out rows, and the noise that parts a class's vectors at a width above 1.
 
@@ -220,7 +229,12 @@ class LCOVA(TreeModel):
                 "LCOVA's errors are always a sandwich, since its heads and their start share rows. "
                 "Use cov_type='HC2' or 'HC0', or leave it out."
             )
-        fitted = model._leveraged(options, variance, given, seed)
+        if variance.refits_for is not None:
+            raise NotAvailableError(
+                f"{variance.refits_for} cannot be used with LCOVA: its heads have several maxima, so refits need "
+                "not find the same one. Give groups= alone, or a survey's strata and PSUs."
+            )
+        fitted = model._leveraged(options, variance.with_draws(draws, seed), given, seed)
         warn_about(fitted.start.fit)
         warn_about(fitted.fit)
         return LCOVAResults(fitted)

@@ -17,14 +17,14 @@ from covastats.design import dataset as in_memory
 from covastats.design.dataset import Dataset, Training
 from covastats.design.expressions import caller_context
 from covastats.design.formula import check_operators
-from covastats.errors import CovastatsError, TreeError, import_extra, listing
+from covastats.errors import CovastatsError, NotAvailableError, TreeError, import_extra, listing
 from covastats.frames import collected
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
 from covastats.penalties.ridge import choose_strength
 from covastats.results.notes import warn_about
 from covastats.results.results import Results
-from covastats.rows import Rows
+from covastats.rows import MemoryRows, Rows
 from covastats.sample.sample import SampleRequest, refuse_groups
 from covastats.sample.survey_design import SurveyDesign
 from covastats.sample.variance import Variance
@@ -146,6 +146,8 @@ class Model(ABC):
         standardize: bool = True,
         cov_type: str | None = None,
         groups: Any = None,
+        draws: int | None = None,
+        rng: Any = 0,
     ) -> Results:
         """Fit every stage.
 
@@ -160,11 +162,16 @@ class Model(ABC):
             by held-out log-loss.
         standardize : bool
             Whether the ridge measures each coefficient in standard deviations of its column.
-        cov_type : {"nonrobust", "HC0", "CR2", "cluster"}, optional
-            The inverse information H^-1, or a sandwich H^-1 M H^-1 of the rows' or the clusters' scores.
+        cov_type : {"nonrobust", "HC0", "CR2", "cluster", "bootstrap"}, optional
+            The inverse information H^-1, or a sandwich H^-1 M H^-1 of the rows' or the clusters' scores, or
+            the covariance of refits to clusters drawn with replacement.
             It is ``"nonrobust"``, unless ``groups`` imply ``"CR2"`` or sampling weights ``"HC0"``.
         groups : str or array-like, optional
             Cluster ids: a column name, or one for each row. A row without one is dropped.
+        draws : int, optional
+            The number of the bootstrap's refits, by default 999.
+        rng : int or numpy.random.Generator
+            Decides the bootstrap's draws.
 
         Returns
         -------
@@ -184,7 +191,12 @@ class Model(ABC):
         """
         refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
-        variance = model.dataset.sample.variance(cov_type)
+        variance = model.dataset.sample.variance(cov_type).with_draws(draws, rng)
+        if variance.refits_for is not None and not isinstance(model.rows, MemoryRows):
+            raise NotAvailableError(
+                f"{variance.refits_for} needs the rows in memory, but they are in a Dask collection. "
+                "Use cov_type='CR2', or call .compute() on the data."
+            )
         fitted = model._fitted(model._solve(options, variance))
         warn_about(fitted.fit)
         return Results(fitted)

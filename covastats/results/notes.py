@@ -200,15 +200,16 @@ def _one_cluster(fitted: Fitted) -> list[str]:
     try:
         with silenced(CovastatsWarning):
             lacking = np.isnan(fitted.coefficients.std_err) & np.isfinite(fit.params)
-        blocks = fitted.covariance.blocks
+        blocks, report = fitted.covariance.blocks, fitted.covariance.refit_report
     except CovastatsError:
         return []
-    return [
-        f"One cluster alone determines {listing(compress(fit.encoder.names, own))} in stage {stage.name!r}. "
-        "No other cluster shows how much that varies, so its errors are NaN."
+    unseen = [
+        f"{report.unseen_cause} {listing(compress(fit.encoder.names, own))} in stage {stage.name!r}. "
+        "Nothing else shows how much that varies, so its errors are NaN."
         for stage, vectors, block in zip(fit.stages, fit.structure.vectors, blocks, strict=True)
         if block.unseen is not None and (own := np.logical_or.reduce(lacking[vectors])).any()
     ]
+    return [*unseen, *report.notes]
 
 
 def _errors(fit: Fit) -> list[str]:

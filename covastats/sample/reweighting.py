@@ -1,14 +1,29 @@
 """Other weights for the same rows, one set for each replicate, and what refitting a model under them gives."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.linalg import orth
 
 from covastats.arrays import Array
+from covastats.linalg import nonzero
 from covastats.rows import Block
 
 Cause: TypeAlias = Literal["empty", "aliased", "infinite", "failed"]
+
+_SETBACKS = {
+    "empty": "had no rows",
+    "aliased": "had coefficients that could not be estimated (aliased)",
+    "infinite": "had infinite coefficients",
+    "failed": "did not converge",
+    "kept finite": "was separated, and had Firth's estimates",
+}
+# With this much variance along a direction, whatever owes it a thousandth of its own has NaN for its error.
+_UNKNOWN = 100.0
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,3 +82,39 @@ class Refits:
     deviations: Array
     undetermined: tuple[Undetermined, ...]
     kept_finite: Array
+
+    def notes(self, problems: Sequence[str], replicates: str) -> list[str]:
+        """A sentence for each setback of each of the named ``problems``, with a word for the ``replicates``."""
+        counts: Counter[tuple[int, str]] = Counter((each.problem, each.cause) for each in self.undetermined)
+        counts.update((problem, "kept finite") for problem in np.nonzero(self.kept_finite)[1].tolist())
+        return [
+            f"In {count:,} of {len(self.deviations):,} {replicates}, {problems[problem]} {_SETBACKS[cause]}."
+            for (problem, cause), count in sorted(counts.items())
+        ]
+
+
+@dataclass(frozen=True)
+class RefitReport:
+    """What a reader must know of any refits behind a covariance: some ``notes``, and why errors may be NaN.
+
+    The ``unseen_cause`` is the start of a sentence, which the quantities complete.
+    """
+
+    notes: tuple[str, ...] = ()
+    unseen_cause: str = "One cluster alone determines"
+
+
+def unknown_variance(directions: Sequence[Array], covariance: Array, bread: Array) -> Array:
+    """A covariance along some directions alone, so large that it marks whatever depends on them.
+
+    With N the directions and S the sum of the other two matrices, it is a multiple of N (N' S^-1 N)^-1 N'.
+    """
+    if not directions:
+        return np.zeros(bread.shape)
+    scale = nonzero(np.sqrt(np.diagonal(covariance + bread)))
+    sizes, axes = np.linalg.eigh((covariance + bread) / np.outer(scale, scale))
+    roots, axes = np.sqrt(sizes[sizes > _ROUNDING]), axes[:, sizes > _ROUNDING]
+    whitened = np.divide(directions, scale) @ axes / roots
+    span = orth(whitened.T / nonzero(np.linalg.norm(whitened, axis=1)), np.sqrt(_ROUNDING))
+    factor = scale[:, None] * (axes * roots) @ span
+    return _UNKNOWN * factor @ factor.T

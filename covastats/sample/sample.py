@@ -11,8 +11,10 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, DataError, check_option
+from covastats.sample.bootstrap import Bootstrap
 from covastats.sample.clusters import BiasReduced, Clustered, LeverageAdjusted
 from covastats.sample.linearized import Linearized
+from covastats.sample.replicates import ReplicateVariance
 from covastats.sample.sandwich import Robust
 from covastats.sample.survey import (
     ReplicateSummary,
@@ -29,7 +31,7 @@ from covastats.sample.vectors import column_name, name_weights, read_subset, rea
 from covastats.tables import Table, take
 
 COV_TYPES: dict[str, type[Variance]] = {
-    kind.name: kind for kind in (ModelBased, Robust, LeverageAdjusted, BiasReduced, Clustered)
+    kind.name: kind for kind in (ModelBased, Robust, LeverageAdjusted, BiasReduced, Clustered, Bootstrap)
 }
 
 
@@ -169,9 +171,7 @@ class SampleSummary:
         return COV_TYPES[cov_type](self.summary)
 
     def _survey_variance(self, cov_type: str | None) -> Variance:
-        if self.strata is None:
-            raise CovastatsError("Replicate weights are not available. Give the design's strata and PSUs.")
-        kind = Linearized
+        kind = ReplicateVariance if self.strata is None else Linearized
         if cov_type not in (None, kind.name):
             raise CovastatsError(
                 f"The survey design decides the covariance, which is {kind.name!r}. Leave cov_type={cov_type!r} out."

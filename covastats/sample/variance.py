@@ -7,14 +7,15 @@ where B is the bread. A kind of covariance is a way to estimate the variance of 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError
+from covastats.errors import CovastatsError, NotAvailableError
 from covastats.rows import Block, Coordinates, Rows
 from covastats.sample.leverage import Information
+from covastats.sample.reweighting import RefitReport, Refits, Reweighting
 from covastats.sample.survey import ReplicateSummary, StrataSummary
 
 Residuals: TypeAlias = Callable[[Block], tuple[Array, Array]]
@@ -39,6 +40,10 @@ class Sampling(Protocol):
     def replicates(self) -> ReplicateSummary | None: ...
 
 
+def _no_refits() -> NoReturn:
+    raise NotAvailableError("These estimates cannot be refitted under other weights.")
+
+
 @dataclass(frozen=True, eq=False)
 class Equations:
     """Estimating equations over some ``rows``, in sets that each have a bread and so many vectors (``sizes``).
@@ -46,7 +51,8 @@ class Equations:
     A row's score in a vector is r z, with r its weighted residual. ``residuals`` takes a block, and returns
     the vectors that it touches (a mask) and their residuals. A vector with a basis has the score r z basis.
     A bread is a matrix, or anything else that can multiply one with ``@``. The ``information``
-    costs nothing until it is asked for its shares.
+    costs nothing until it is asked for its shares. ``refits`` solves the equations again, once, under the
+    variance's ``reweighting``.
     """
 
     rows: Rows
@@ -55,6 +61,12 @@ class Equations:
     sizes: Sequence[int]
     breads: Sequence[Any]
     information: Information
+    refits: Callable[[], Refits] = _no_refits
+
+    def sums_of_squares(self, table: Array) -> list[Array]:
+        """X'X for each set's columns X of a table, whose columns are all the coefficients."""
+        starts = np.cumsum(self.sizes)[:-1] * self.rows.n_columns
+        return [own.T @ own for own in np.split(table, starts, axis=1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +117,8 @@ class Variance(ABC):
     uses_clusters: ClassVar[bool] = False
     # Whether it is a survey design's own kind, which the design chooses and ``cov_type`` cannot.
     follows_design: ClassVar[bool] = False
+    # If it refits the model under other weights: what the user gave to ask for that, as a refusal names it.
+    refits_for: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
         if self.follows_design:
@@ -117,6 +131,20 @@ class Variance(ABC):
             )
         if self.trusts_likelihood and self.sampling.has_sampling_weights:
             raise CovastatsError("Sampling weights need a sandwich: use cov_type='HC0', or leave it out.")
+
+    def with_draws(self, draws: Any, rng: Any) -> Self:
+        """The same kind with the user's number of random ``draws``, which is None if they gave none."""
+        if draws is not None:
+            raise CovastatsError("draws= is the size of a bootstrap, and needs cov_type='bootstrap'.")
+        return self
+
+    def reweighting(self, rows: Rows) -> Reweighting:
+        """The weights of its refits."""
+        _no_refits()
+
+    def refit_report(self, equations: Equations, problems: Sequence[str]) -> RefitReport:
+        """What befell them, given the words for each problem."""
+        return RefitReport()
 
     @abstractmethod
     def covariances(self, equations: Equations) -> list[Array]:

@@ -114,6 +114,9 @@ class _Replicates:
     def fit_alone(self, reweighting: Reweighting, replicate: int) -> None:
         """Fit one replicate with all the solver's checks."""
         full, everything = self.full, np.eye(len(self.full.free))[self.full.free]
+        if not full.converged:  # the replicates would take as long to fail
+            self._lose(replicate, "failed", everything)
+            return
         rows = self.likelihood.rows
         (blocks,) = rows.total(partial(_reweighting_pass, reweighting, replicate), self.likelihood.seen)
         if not any(self.likelihood.seen[block.codes].any() for block in blocks):

@@ -13,8 +13,8 @@ from covastats.solver.likelihood import Likelihood, LogitSums
 from covastats.structure import LOGIT
 from covastats.threads import row_slices
 
-# So many logits at a time stay in the cache, with their weights and curvatures.
-_LOGITS_AT_ONCE = 2**17
+# Fewer logits at a time would suit the cache better, but leave more of the time to Python.
+_LOGITS_AT_ONCE = 2**18
 _FEWEST_ROWS = 256
 
 

@@ -16,6 +16,7 @@ from covastats.inference.covariance import CoefficientCovariance, VectorCovarian
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, why_no_errors
 from covastats.rows import Coordinates
+from covastats.sample.reweighting import RefitReport
 from covastats.sample.variance import DegreesOfFreedom
 
 # About 107 MB of file.
@@ -66,6 +67,7 @@ class StoredCovariance(CoefficientCovariance):
     stored_joint: VectorCovariance | Omitted | None
     stored_params: float | Omitted
     stored_df: DegreesOfFreedom | Omitted
+    stored_report: RefitReport | None
     recompute: Callable[[], CoefficientCovariance] | None = None
 
     @property
@@ -91,6 +93,12 @@ class StoredCovariance(CoefficientCovariance):
         # Without errors there is nothing for them to apply to.
         n_vectors = len(self.structure.stage_of_vector)
         return DegreesOfFreedom(np.full(n_vectors, np.inf)) if isinstance(part, Omitted) else part
+
+    @property
+    def refit_report(self) -> RefitReport:
+        if self.recompute and isinstance(self.stored_blocks, Omitted):
+            return self._recomputed.refit_report
+        return self.stored_report or RefitReport()
 
     @property
     def _df_note(self) -> str | None:
@@ -186,6 +194,7 @@ class SavedCovariance(Struct):
     joint: Factored | Omitted | None
     effective_parameters: float | Literal["nan"] | Omitted
     degrees_of_freedom: SavedDegrees | Omitted | None = None
+    refits: RefitReport | None = None
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
@@ -215,7 +224,8 @@ class SavedCovariance(Struct):
         stages = list(map(Factored.of, blocks)) if isinstance(blocks, tuple) else blocks
         n_params = n_params if isinstance(n_params, Omitted) else float(n_params)
         df = stages if isinstance(stages, Omitted) else SavedDegrees.of(fitted)
-        return cls(stages, joint, n_params, df)
+        has_refits = fit.variance.refits_for is not None and not isinstance(stages, Omitted)
+        return cls(stages, joint, n_params, df, fitted.covariance.refit_report if has_refits else None)
 
     def restore(self, fit: Fit) -> StoredCovariance:
         stages, fits, n_params = self.stages, fit.solution.fits, self.effective_parameters
@@ -236,7 +246,9 @@ class SavedCovariance(Struct):
         else:
             raise ValueError("covariance.stages must have an entry for each stage")
         n_params = n_params if isinstance(n_params, Omitted) else float(n_params)
-        return StoredCovariance(fit.structure, blocks, joint, n_params, self._degrees_of_freedom(fit))
+        return StoredCovariance(
+            fit.structure, blocks, joint, n_params, self._degrees_of_freedom(fit), self.refits
+        )
 
     def _degrees_of_freedom(self, fit: Fit) -> DegreesOfFreedom | Omitted:
         if isinstance(self.degrees_of_freedom, Omitted):

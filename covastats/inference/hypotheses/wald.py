@@ -16,6 +16,7 @@ from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.chi_square import WALD, ChiSquare
 from covastats.inference.hypotheses.constrained import fitted_problems
 from covastats.linalg import nonzero
+from covastats.sample.reweighting import RefitReport
 
 # Between directions of length one, in units of each column's size, a smaller product is rounding.
 ORTHOGONAL = 1e-7
@@ -108,10 +109,11 @@ class Wald:
         flat, law = jacobian.reshape(df, -1), self.fitted.covariance.degrees_of_freedom
         covariance = self.fitted.covariance.propagate(flat)
         if not covariance.is_seen:
+            cause = self.fitted.covariance.refit_report.unseen_cause
             raise UntestableError(
-                "one cluster",
+                "one cluster" if cause == RefitReport.unseen_cause else "failed refits",
                 df,
-                "One cluster alone determines some of them. Leave out those whose error is NaN.",
+                f"{cause} some of them. Leave out those whose error is NaN.",
             )
         touched = np.flatnonzero(jacobian.any(axis=(0, 2)))
         error_df = float(law.of_sets(jacobian[None, :, touched], touched)[0])

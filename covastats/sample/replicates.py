@@ -1,0 +1,120 @@
+"""The covariance from a survey's replicate weights: the spread of the estimates that the replicates give.
+
+With b_r the estimate under replicate r, it is scale times the sum of rscales (b_r - c)(b_r - c)', where c is the
+full sample's estimate or the replicates' mean.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.linalg import cholesky
+from covastats.rows import Block, MemoryRows, Rows, pilot_sample
+from covastats.sample.reweighting import RefitReport, Reweighting, unknown_variance
+from covastats.sample.survey import ReplicateSummary
+from covastats.sample.variance import DegreesOfFreedom, Equations, Residuals, Variance
+
+# As in R's survey, a replicate adds to the rank if the earlier ones leave over 1e-5 of its length.
+_DEPENDENT = 1e-10
+
+
+class ReplicateVariance(Variance):
+    """It is joint over the stages, since each replicate refits them all."""
+
+    name = "replicate"
+    follows_design = True
+    refits_for = "Replicate weights"
+
+    @property
+    def _design(self) -> ReplicateSummary:
+        assert self.sampling.replicates is not None
+        return self.sampling.replicates
+
+    def reweighting(self, rows: Rows) -> Reweighting:
+        assert isinstance(rows, MemoryRows)
+        whole, own = rows.whole, np.empty(len(rows.whole.ids))
+        own[whole.ids] = whole.weights if whole.counts is None else whole.weights / whole.counts
+        return Reweighting(np.divide(rows.survey.matrix, own[:, None], order="C"))
+
+    def covariances(self, equations: Equations) -> list[Array]:
+        design, deviations = self._design, equations.refits().deviations
+        rscales = np.array(design.rscales)
+        if not design.mse:
+            deviations = deviations - deviations[rscales > 0].mean(axis=0)
+        return equations.sums_of_squares(deviations * np.sqrt(design.scale * rscales)[:, None])
+
+    def unseen(self, equations: Equations) -> list[Array] | None:
+        """Whatever any replicate cannot estimate, and all of a problem whose rows the replicates only scale."""
+        lost: list[list[Array]] = [[] for _ in equations.sizes]
+        for each in equations.refits().undetermined:
+            if self._design.rscales[each.replicate] > 0:
+                lost[each.problem].extend(each.directions)
+        for problem in _only_scaled(equations):
+            lost[problem].extend(np.eye(len(equations.breads[problem])))
+        if not any(lost):
+            return None
+        return list(map(unknown_variance, lost, self.covariances(equations), equations.breads))
+
+    def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
+        """For each stage, the rank of the replicate weights on its rows, less one."""
+        return DegreesOfFreedom(np.maximum(_ranks(equations, len(self._design.rscales)) - 1.0, 0))
+
+    def refit_report(self, equations: Equations, problems: Sequence[str]) -> RefitReport:
+        notes = equations.refits().notes(problems, "replicates")
+        notes += [
+            f"Each replicate weights all the rows of {problems[problem]} alike, as if they were one PSU."
+            for problem in _only_scaled(equations)
+        ]
+        return RefitReport(tuple(notes), "The replicates cannot measure")
+
+    @property
+    def description(self) -> str:
+        return "from refits under the survey's replicate weights"
+
+
+def _only_scaled(equations: Equations) -> list[int]:
+    """The problems in none of whose stages the replicates differ but by a factor."""
+    starts = np.cumsum(equations.sizes) - equations.sizes
+    return np.flatnonzero(np.maximum.reduceat(_ranks(equations, 2), starts) < 2).tolist()
+
+
+def _ranks(equations: Equations, enough: int) -> Array:
+    """For each vector, the rank of the replicate weights on its stage's rows, counted up to ``enough``."""
+    rows, sample = equations.rows, pilot_sample(equations.rows)
+    shape = (len(equations.bases), len(rows.totals.rows))
+    (seen,) = sample.total(partial(_seen_pass, equations.residuals, shape))
+    stages, stage_of_vector = np.unique(seen > 0, axis=0, return_inverse=True)
+    ranks = []
+    for codes in stages:
+        rank = _rank(sample, rows.survey.matrix, codes)
+        # The rank on all the rows is at least that on a sample of them.
+        if rank < enough and sample is not rows:
+            rank = _rank(rows, rows.survey.matrix, codes)
+        ranks.append(rank)
+    return np.minimum(ranks, enough)[stage_of_vector]
+
+
+def _rank(rows: Rows, weights: Array, codes: Array) -> int:
+    (gram,) = rows.total(partial(_gram_pass, weights, codes), codes)
+    pivots = cholesky(gram[None], np.ones((1, len(gram)), dtype=bool), _DEPENDENT).pivots
+    return int(np.count_nonzero(pivots > _DEPENDENT))
+
+
+def _seen_pass(residuals_of: Residuals, shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
+    """Vectors by codes: the number of rows that have a residual."""
+    seen = np.zeros(shape)
+    for block in blocks:
+        touched, residuals = residuals_of(block)
+        for vector, own in zip(np.flatnonzero(touched), residuals, strict=True):
+            seen[vector] += np.bincount(block.codes, own != 0, shape[1])
+    return (seen,)
+
+
+def _gram_pass(weights: Array, codes: Array, blocks: Iterator[Block]) -> tuple[Array]:
+    gram = np.zeros((weights.shape[1],) * 2)
+    for block in blocks:
+        own = weights[block.ids[codes[block.codes]]]
+        gram += own.T @ own
+    return (gram,)
