@@ -44,7 +44,9 @@ def inference():
         return peers.table(peers.logit_loop(shape, cov_type="HC0"))[1]
 
     yield from Race("HC0 errors", lambda: fit(cov_type="HC0").bse, {"Logit loop": robust}, 5).run()
-    yield from Race("Clustered errors", lambda: fit(groups=groups).bse, {"Logit loop": clustered}, 5).run()
+    yield from Race(
+        "Clustered errors", lambda: fit(groups=groups, cov_type="cluster").bse, {"Logit loop": clustered}, 5
+    ).run()
     yield from Race("Firth", firth, {"NumPy": numpy_firth}).run()
     yield from Race(
         "anova", lambda: fit().anova().query("stage == 'total'").statistic, {"Logit loop": drop_each_term}

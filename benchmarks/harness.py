@@ -11,6 +11,14 @@ REPEAT_SECONDS = 2.0
 COLUMNS = ("Job", "Ours", "Peers", "Ratio", "Target", "Gap", "Result")
 
 
+@dataclass(frozen=True)
+class Timed:
+    """The answer of a job that timed itself, as one in another process must."""
+
+    seconds: float
+    answer: object
+
+
 def best_time(job, *, fewest=1):
     """The best wall time of as many calls as fit in two seconds, and the last answer."""
     times = []
@@ -18,6 +26,8 @@ def best_time(job, *, fewest=1):
         start = time.perf_counter()
         answer = job()
         times.append(time.perf_counter() - start)
+        if isinstance(answer, Timed):
+            times[-1], answer = answer.seconds, answer.answer
     return min(times), answer
 
 
