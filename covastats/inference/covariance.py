@@ -328,7 +328,7 @@ class FittedCovariance(CoefficientCovariance):
 
     @cached_property
     def refit_report(self) -> RefitReport:
-        if self.variance.refits_for is None:
+        if not self.variance.needs_refits:
             return RefitReport()
         stages = [f"stage {stage.name!r}" for stage in self.structure.stages]
         problems = stages if self.structure.is_separable else ["the model"]

@@ -229,10 +229,10 @@ class LCOVA(TreeModel):
                 "LCOVA's errors are always a sandwich, since its heads and their start share rows. "
                 "Use cov_type='HC2' or 'HC0', or leave it out."
             )
-        if variance.refits_for is not None:
+        if variance.needs_refits:
             raise NotAvailableError(
-                f"{variance.refits_for} cannot be used with LCOVA: its heads have several maxima, so refits need "
-                "not find the same one. Give groups= alone, or a survey's strata and PSUs."
+                f"cov_type={variance.name!r} cannot be used with LCOVA: its heads have several maxima, so refits need "
+                "not find the same one. Use cov_type='CR2'."
             )
         fitted = model._leveraged(options, variance.with_draws(draws, seed), given, seed)
         warn_about(fitted.start.fit)

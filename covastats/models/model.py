@@ -192,9 +192,9 @@ class Model(ABC):
         refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         variance = model.dataset.sample.variance(cov_type).with_draws(draws, rng)
-        if variance.refits_for is not None and not isinstance(model.rows, MemoryRows):
+        if variance.needs_refits and not isinstance(model.rows, MemoryRows):
             raise NotAvailableError(
-                f"{variance.refits_for} needs the rows in memory, but they are in a Dask collection. "
+                f"cov_type={variance.name!r} needs the rows in memory, but they are in a Dask collection. "
                 "Use cov_type='CR2', or call .compute() on the data."
             )
         fitted = model._fitted(model._solve(options, variance))

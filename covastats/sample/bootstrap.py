@@ -28,7 +28,7 @@ class Bootstrap(Clustered):
     seed: int = 0
 
     name = "bootstrap"
-    refits_for = "cov_type='bootstrap'"
+    needs_refits = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -25,7 +25,7 @@ class ReplicateVariance(Variance):
 
     name = "replicate"
     follows_design = True
-    refits_for = "Replicate weights"
+    needs_refits = True
 
     @property
     def _design(self) -> ReplicateSummary:

@@ -117,8 +117,8 @@ class Variance(ABC):
     uses_clusters: ClassVar[bool] = False
     # Whether it is a survey design's own kind, which the design chooses and ``cov_type`` cannot.
     follows_design: ClassVar[bool] = False
-    # If it refits the model under other weights: what the user gave to ask for that, as a refusal names it.
-    refits_for: ClassVar[str | None] = None
+    # Whether it refits the model under other weights, which takes the rows in memory.
+    needs_refits: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.follows_design:

@@ -224,7 +224,7 @@ class SavedCovariance(Struct):
         stages = list(map(Factored.of, blocks)) if isinstance(blocks, tuple) else blocks
         n_params = n_params if isinstance(n_params, Omitted) else float(n_params)
         df = stages if isinstance(stages, Omitted) else SavedDegrees.of(fitted)
-        has_refits = fit.variance.refits_for is not None and not isinstance(stages, Omitted)
+        has_refits = fit.variance.needs_refits and not isinstance(stages, Omitted)
         return cls(stages, joint, n_params, df, fitted.covariance.refit_report if has_refits else None)
 
     def restore(self, fit: Fit) -> StoredCovariance:

@@ -30,6 +30,12 @@ def assert_written(path, expected):
         ("--tree columns:kind", "COVA", {"tree": TREE}, {}),
         ("--tree balanced", "COVA", {"tree": cs.Tree.balanced(CLASSES)}, {}),
         ("--freq-weights n --groups home", "COVA", {"freq_weights": "n"}, {"groups": "home"}),
+        (
+            "--groups home --cov-type bootstrap --draws 20 --seed 3",
+            "COVA",
+            {},
+            {"groups": "home", "cov_type": "bootstrap", "draws": 20, "rng": 3},
+        ),
         ("--sampling-weights w", "COVA", {"sampling_weights": "w"}, {}),
         ("--method firth", "COVA", {}, {"method": "firth"}),
         ("--l2 3 --no-standardize", "COVA", {}, {"l2": 3, "standardize": False}),
