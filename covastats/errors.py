@@ -1,5 +1,6 @@
 """The errors and warnings that covastats raises."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -69,10 +70,27 @@ def silenced(*categories: type[CovastatsWarning]) -> Iterator[None]:
         _silenced.reset(token)
 
 
+_given: ContextVar[set[str] | None] = ContextVar("given", default=None)
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Of warnings that differ only in their numbers, as those of like fits do, give just the first."""
+    token = _given.set(set())
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
 def warn(message: str, category: type[CovastatsWarning]) -> None:
     """Warn, pointing at the nearest caller outside the package."""
     if issubclass(category, _silenced.get()):
         return
+    if (given := _given.get()) is not None:
+        if (words := re.sub(r"\d[\d,.]*", "", message)) in given:
+            return
+        given.add(words)
     frame, level = currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("covastats."):
         frame, level = frame.f_back, level + 1

@@ -96,6 +96,15 @@ class Coordinates:
             raw[..., self.intercept] -= coef @ self.centre / self.level
         return raw
 
+    def on_working(self, weights: Array) -> Array:
+        """Weights on the working coefficients, from rows of weights on the raw ones of one or more vectors."""
+        if self.intercept is None:
+            return weights
+        d = len(self.centre)
+        by_vector = weights.reshape(len(weights), weights.shape[1] // d, d)
+        shift = by_vector[..., [self.intercept]] * (self.centre / self.level)
+        return (by_vector - shift).reshape(weights.shape)
+
     def covariance_to_raw(self, covariance: Array) -> Array:
         """The same change of coordinates, for the covariance of one or more vectors."""
         if not self.is_shifted:

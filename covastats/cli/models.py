@@ -46,8 +46,10 @@ class ModelBuilder:
     not_in_dot: tuple[str, ...]
 
     @classmethod
-    def read(cls, args: Namespace, formulas: Sequence[str], trees: Sequence[TreeChoice]) -> "ModelBuilder":
-        """Read the columns that the formulas, the trees and the flags need."""
+    def read(
+        cls, args: Namespace, formulas: Sequence[str], trees: Sequence[TreeChoice], labels: Sequence[str] = ()
+    ) -> "ModelBuilder":
+        """Read the columns that the formulas, the trees and the flags need, and any other ``labels``."""
         request = inputs.ColumnRequest()
         for formula in formulas:
             response = parse_response(formula)
@@ -61,9 +63,11 @@ class ModelBuilder:
             request.others = partial(_variables, texts)
         request.copy += _left_out(texts)
         request.add_weights(args)
+        request.labels += labels
         for tree in trees:
             tree.add_to(request)
         not_in_dot = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]
+        not_in_dot += labels
         data = _read(args, request)
         for name in request.levels:
             # Only so can a model tell an order that was asked for from one that the reader sorted.

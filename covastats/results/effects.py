@@ -376,16 +376,23 @@ def effect_by_stage(request: EffectRequest, variable: str, scores: Any, between:
 
 def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> pd.DataFrame:
     """See ``Results.get_curve``."""
+    return curve_frame(average_probabilities(request, variable, values), alpha)
+
+
+def default_grid(request: EffectRequest, variable: str) -> list[Any]:
+    """The values that a curve runs over, unless it is given others."""
+    encoder = request.fitted.fit.encoder
+    return _grid(encoder, _one_variable(encoder, variable), lambda: request.source)
+
+
+def average_probabilities(request: EffectRequest, variable: str, values: Any) -> EffectTable:
+    """The points of a curve."""
     fit = request.fitted.fit
     name = _one_variable(fit.encoder, variable)
     if isinstance(request.at, Mapping) and name in request.at:
         raise CovastatsError(f"Give the values of {name!r} as the second argument, not in at.")
     averagers = request.averagers
-    grid = (
-        _grid(fit.encoder, name, averagers[0].source)
-        if values is None
-        else as_list(as_pandas(values), "values")
-    )
+    grid = default_grid(request, name) if values is None else as_list(as_pandas(values), "values")
     with single_threaded_blas():
         found = [averager.probabilities(name, grid) for averager in averagers]
     averages = request.joined(found, "average probabilities")
@@ -395,15 +402,26 @@ def curve(request: EffectRequest, variable: str, values: Any, alpha: float) -> p
     prob = request.fitted.estimates.with_variances(
         np.minimum(averages.value.ravel(), 1), averages.variance.ravel(), averages.df.ravel()
     )
+    averaging = request.words(len(fit.encoder.variables) - 1)
+    return EffectTable(f"{_TARGET_WORDS[request.of].capitalize()} by {name}, {averaging}.", labels, prob)
+
+
+def curve_frame(points: EffectTable, alpha: float) -> pd.DataFrame:
+    """Average probabilities as a long table, with intervals that are symmetric in the logit."""
+    labels, prob = contents_of(points)
     positive = np.maximum(prob.value, np.finfo(float).tiny)
     low, high = prob.with_errors(np.log(positive), prob.std_err / positive).probability_limits(alpha)
     frame = pd.DataFrame(
         {**labels, "estimate": prob.value, "std_err": prob.std_err, "conf_low": low, "conf_high": high}
         | prob.df_column
     )
-    averaging = request.words(len(fit.encoder.variables) - 1)
-    frame.attrs["description"] = f"{_TARGET_WORDS[request.of].capitalize()} by {name}, {averaging}."
+    frame.attrs["description"] = points.description
     return frame
+
+
+def contents_of(table: EffectTable) -> tuple[Mapping[str, Any], Estimates]:
+    """A table's label columns, and its estimates."""
+    return table._labels, table._estimates
 
 
 def cases_of(dataset: Dataset) -> CaseSource:

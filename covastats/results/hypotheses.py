@@ -20,7 +20,7 @@ from covastats.results.tables import long_index
 _FIELDS = {"statistic": float, "df": int, "pvalue": float, "test": str}
 
 
-class _TestSeries(pd.Series):
+class FieldSeries(pd.Series):
     """A Series whose small p-value prints as such; among text, pandas would print it as 0.0."""
 
     def __repr__(self) -> str:
@@ -30,7 +30,7 @@ class _TestSeries(pd.Series):
 
 def as_series(test: ChiSquare) -> pd.Series:
     """One test's statistic, degrees of freedom, p-value and name."""
-    return _TestSeries(_row(test, is_f=test.error_df is not None), dtype=object)
+    return FieldSeries(_row(test, is_f=test.error_df is not None), dtype=object)
 
 
 def _row(test: ChiSquare, *, is_f: bool) -> dict[str, Any]:
@@ -52,8 +52,15 @@ def anova_table(fitted: Fitted) -> pd.DataFrame:
 
 
 def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal: bool) -> ChiSquare:
-    """See ``Results.wald_test``. A hypothesis becomes weights: restrictions by vectors by columns."""
-    fit = fitted.fit
+    """See ``Results.wald_test``."""
+    rows, values, by_term = restrictions(fitted.fit, hypothesis, value, stages, equal=equal)
+    return Wald(fitted, range(len(fitted.fit.stages))).test(rows, values, estimable_part=by_term)
+
+
+def restrictions(
+    fit: Fit, hypothesis: Any, value: Any, stages: Any, *, equal: bool
+) -> tuple[Array, Array, bool]:
+    """A hypothesis as R b = q: the matrix R, the values q, and whether it was stated by terms."""
     if isinstance(hypothesis, str) and value is None:
         hypothesis, value = _split_equation(hypothesis)
     if by_term := _names_terms(hypothesis):
@@ -70,8 +77,7 @@ def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal
     values = _numbers(0.0 if value is None else value, "value").ravel()
     if len(values) not in (1, len(weights)):
         raise CovastatsError(f"value has {len(values)} numbers, but there are {len(weights)} restrictions.")
-    wald = Wald(fitted, range(len(fit.stages)))
-    return wald.test(weights.reshape(len(weights), -1), values, estimable_part=by_term)
+    return weights.reshape(len(weights), -1), np.broadcast_to(values, len(weights)), by_term
 
 
 def _check_estimated(fit: Fit, weights: Array) -> None:

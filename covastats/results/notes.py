@@ -24,7 +24,13 @@ HOW_TO_ORDER = "make the response pd.Categorical(y, categories=[...], ordered=Tr
 def all_notes(fitted: Fitted) -> list[str]:
     """Every note that applies."""
     fit = fitted.fit
-    by_stage = [_separation(fit), _profiles(fitted), _aliasing(fit), _one_cluster(fitted), _convergence(fit)]
+    by_stage = [
+        _separation(fit),
+        profile_notes(fitted),
+        _aliasing(fit),
+        _one_cluster(fitted),
+        _convergence(fit),
+    ]
     own = [*_rows(fit), *(note for notes in by_stage for note in _capped(notes)), *_errors(fit)]
     return [*own, *(note for note in fitted.file_notes if note not in own)]
 
@@ -138,7 +144,8 @@ def _brief_separation(fit: Fit) -> list[str]:
     ]
 
 
-def _profiles(fitted: Fitted) -> list[str]:
+def profile_notes(fitted: Fitted) -> list[str]:
+    """Which p-values and intervals are by profile."""
     fit, profiles = fitted.fit, fitted.profiles
     if not fit.needs_profiles:
         return []

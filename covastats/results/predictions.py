@@ -189,12 +189,12 @@ class Prediction(ProbabilityTable):
 
 def predict(fitted: Fitted, new: Any, nonestimable: Nonestimable, *, log: bool) -> pd.DataFrame:
     """Class probabilities, or their logs."""
-    return _tabulate(fitted, new, partial(_probabilities, fitted.fit, nonestimable, log))
+    return tabulate(fitted, new, partial(_probabilities, fitted.fit, nonestimable, log))
 
 
 def predict_class(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> pd.Series:
     """The most probable classes."""
-    return _tabulate(fitted, new, partial(_classes, fitted.fit, nonestimable))
+    return tabulate(fitted, new, partial(_classes, fitted.fit, nonestimable))
 
 
 def get_prediction(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> Prediction:
@@ -215,7 +215,7 @@ def encode(fitted: Fitted, new: Any) -> Encoded:
     return Encoded(dataset.matrix, np.ones(len(dataset.sample), dtype=bool), dataset.sample.index)
 
 
-def _tabulate(fitted: Fitted, new: Any, table: Callable[[Encoded], Any]) -> Any:
+def tabulate(fitted: Fitted, new: Any, table: Callable[[Encoded], Any]) -> Any:
     """``table`` of the encoded rows: at once, or lazily if they are in Dask partitions."""
     source = fitted.require_training("Predicting without new rows").dataset if new is None else new
     if is_lazy(source) or (new is None and not isinstance(source, MemoryDataset)):

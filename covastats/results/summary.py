@@ -24,6 +24,7 @@ _MOST_LINES_DRAWN = 80
 # A line ends at punctuation if it can, since a break at a label's space would lose that space.
 _NEWICK_LINE = re.compile(rf".{{0,{WIDTH - 1}}}[,);]|.{{1,{WIDTH}}}")
 _ESTIMATE = partial(fixed, decimals=4)
+_DF_COLUMNS = {"df": partial(rounded, decimals=1), "fmi": partial(rounded, decimals=3)}
 
 
 def summarise(
@@ -101,7 +102,7 @@ def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
             (fitted.coefficients.std_err, _ESTIMATE),
             fitted.coefficients.df_column,
         )
-        numbers |= {name: (df, partial(rounded, decimals=1)) for name, df in df_column.items()}
+        numbers |= {name: (values, _DF_COLUMNS[name]) for name, values in df_column.items()}
     if has_errors and fitted.estimates.has_pvalues:
         law = "t" if df_column else "z"
         numbers[law] = fitted.coefficients.statistic, partial(rounded, decimals=3)
@@ -156,6 +157,7 @@ def _facts(fit: Fit, stage: Mapping[str, Any]) -> str:
         facts.append("completely separated" if stage["separation"] == "complete" else "quasi-separated")
     elif not stage["converged"]:
         facts.append("NOT CONVERGED")
-    facts.append(f"log-likelihood {plain(rounded(stage['llf'], 3))}")
-    facts.append(f"pseudo-R2 {plain(rounded(stage['pseudo_r2'], 4))}")
+    if not isnan(stage["llf"]):  # pooled fits have none
+        facts.append(f"log-likelihood {plain(rounded(stage['llf'], 3))}")
+        facts.append(f"pseudo-R2 {plain(rounded(stage['pseudo_r2'], 4))}")
     return "; ".join(facts)

@@ -19,7 +19,7 @@ from covastats.progress import progress_bar
 from covastats.threads import single_threaded_blas
 
 
-class _Drop(NamedTuple):
+class Drop(NamedTuple):
     """Masks over the design's columns: a term's ``own``, and those of the terms ``above`` it."""
 
     own: Array
@@ -29,7 +29,7 @@ class _Drop(NamedTuple):
 def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]]:
     """For each term, its test in each stage whose formula has it, then in all of them (stage None)."""
     fit, structure = fitted.fit, fitted.fit.structure
-    drops = _drops(fit.encoder.terms, len(fit.encoder.names))
+    drops = drops_of(fit.encoder.terms, len(fit.encoder.names))
     everywhere = range(len(fit.stages))
     with single_threaded_blas():
         if fit.variance.trusts_likelihood:
@@ -37,7 +37,7 @@ def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]
         else:
             walds = {s: Wald(fitted, [s]) for s in everywhere if structure.is_separable}
             tests = {
-                term: {s: _wald(wald, drop) for s, wald in walds.items() if _has(fit, [s], drop)}
+                term: {s: _wald(wald, drop) for s, wald in walds.items() if has_term(fit, [s], drop)}
                 for term, drop in drops.items()
             }
     joint = Wald(fitted, everywhere)
@@ -52,7 +52,8 @@ def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]
             yield term, None, _across_logits(joint, drops[term])
 
 
-def _drops(terms: Mapping[str, Term], n_columns: int) -> dict[str, _Drop]:
+def drops_of(terms: Mapping[str, Term], n_columns: int) -> dict[str, Drop]:
+    """What the test of each term drops."""
     users = defaultdict(list)
     for name, term in terms.items():
         for factor in term.factors:
@@ -70,23 +71,29 @@ def _drops(terms: Mapping[str, Term], n_columns: int) -> dict[str, _Drop]:
     def mask(names: list[str]) -> Array:
         return np.isin(np.arange(n_columns), [column for name in names for column in own[name]])
 
-    return {name: _Drop(mask([name]), mask(above[name])) for name in terms}
+    return {name: Drop(mask([name]), mask(above[name])) for name in terms}
 
 
-def _has(fit: Fit, stages: Sequence[int], drop: _Drop) -> bool:
+def has_term(fit: Fit, stages: Sequence[int], drop: Drop) -> bool:
+    """Whether the formula of any of the stages has the term."""
     return bool((fit.structure.allowed[list(stages)] & drop.own).any())
 
 
-def _wald(wald: Wald, drop: _Drop) -> ChiSquare:
-    """The statistic of the term and those above it, less that of those above it."""
+def restrictions_on(wald: Wald, columns: Array) -> Array:
+    """A restriction for each coefficient that the tested stages have in a mask of columns."""
     allowed = wald.fit.structure.allowed[wald.fit.structure.stage_of_vector[wald.vectors]]
+    places = np.flatnonzero(allowed & columns)
+    return (places[:, None] == np.arange(allowed.size)).astype(float)
+
+
+def _wald(wald: Wald, drop: Drop) -> ChiSquare:
+    """The statistic of the term and those above it, less that of those above it."""
     outcomes = []
     for columns in (drop.own | drop.above, drop.above):
-        places = np.flatnonzero(allowed & columns)
+        restrictions = restrictions_on(wald, columns)
         try:
-            restrictions = (places[:, None] == np.arange(allowed.size)).astype(float)
             outcomes.append(
-                wald.test(restrictions, estimable_part=True) if len(places) else ChiSquare(0, 0, WALD)
+                wald.test(restrictions, estimable_part=True) if len(restrictions) else ChiSquare(0, 0, WALD)
             )
         except UntestableError as error:
             outcomes.append(ChiSquare(np.nan, error.df, f"none ({error.reason})"))
@@ -101,15 +108,21 @@ def _wald(wald: Wald, drop: _Drop) -> ChiSquare:
     return ChiSquare(gain * error_df / (both.error_df + above.statistic), df, both.test, error_df)
 
 
-def _across_logits(wald: Wald, drop: _Drop) -> ChiSquare:
+def _across_logits(wald: Wald, drop: Drop) -> ChiSquare:
     """OVA's total. Its sandwich sees almost no residuals on separated rows, and would reject any null there."""
-    outcome, tested = _wald(wald, drop), drop.own | drop.above
-    if any(
+    outcome = _wald(wald, drop)
+    return (
+        ChiSquare(np.nan, outcome.df, "none (separation)") if is_separated_along(wald.fit, drop) else outcome
+    )
+
+
+def is_separated_along(fit: Fit, drop: Drop) -> bool:
+    """Whether only a penalty keeps some of the dropped coefficients finite."""
+    tested = drop.own | drop.above
+    return any(
         each.is_kept_finite and each.infinite is not None and each.infinite[:, tested].any()
-        for each in wald.fit.solution.fits
-    ):
-        return ChiSquare(np.nan, outcome.df, "none (separation)")
-    return outcome
+        for each in fit.solution.fits
+    )
 
 
 @dataclass(frozen=True)
@@ -135,13 +148,13 @@ class _Submodel:
 
 
 def _ratios(
-    fit: Fit, problems: list[FittedProblem], drops: Mapping[str, _Drop]
+    fit: Fit, problems: list[FittedProblem], drops: Mapping[str, Drop]
 ) -> dict[str, dict[int, ChiSquare]]:
     pairs = {
         (term, problem.stages[0]): _pair(problem, drop)
         for problem in problems
         for term, drop in drops.items()
-        if _has(fit, problem.stages, drop)
+        if has_term(fit, problem.stages, drop)
     }
     values = _maxima([model for pair in pairs.values() if pair[0] != pair[1] for model in pair])
     tests: dict[str, dict[int, ChiSquare]] = {term: {} for term in drops}
@@ -152,7 +165,7 @@ def _ratios(
     return tests
 
 
-def _pair(problem: FittedProblem, drop: _Drop) -> tuple[_Submodel, _Submodel]:
+def _pair(problem: FittedProblem, drop: Drop) -> tuple[_Submodel, _Submodel]:
     """The models with and without a term, each on independent columns.
 
     Dropping a column can free one that was aliased with it, so aliasing is charged first to the dropped ones.

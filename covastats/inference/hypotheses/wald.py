@@ -12,6 +12,7 @@ from scipy.linalg import block_diag, qr, solve_triangular
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
+from covastats.inference.estimates import Factored
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.chi_square import WALD, ChiSquare
 from covastats.inference.hypotheses.constrained import fitted_problems
@@ -29,6 +30,16 @@ class UntestableError(NotAvailableError):
     def __init__(self, reason: str, df: int, advice: str) -> None:
         super().__init__(f"There is no Wald test of {df} restrictions here: {reason}. {advice}")
         self.reason, self.df = reason, df
+
+    @classmethod
+    def singular(cls, df: int) -> "UntestableError":
+        """The error for restrictions whose covariance has no inverse."""
+        return cls(
+            "singular covariance",
+            df,
+            "A stage may have too few clusters, or columns may be almost collinear. "
+            "Test fewer restrictions, or centre the variables.",
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,16 +92,26 @@ class Wald:
 
         With ``estimable_part``, only their combinations that do not depend on aliased coefficients count.
         """
+        return self.test_working(*self.on_working(restrictions, value), estimable_part=estimable_part)
+
+    def on_working(self, restrictions: Array, value: Array | float) -> tuple[Array, Array]:
+        """The independent ones of some restrictions on the raw coefficients, in working coordinates."""
         rows, values = _independent(self._folded(restrictions), np.broadcast_to(value, len(restrictions)))
-        coordinates = self.fit.columns.coordinates
-        if coordinates.intercept is not None:
-            by_vector = rows.reshape(len(rows), len(self.vectors), len(coordinates.centre))
-            shift = by_vector[..., [coordinates.intercept]] * (coordinates.centre / coordinates.level)
-            rows = (by_vector - shift).reshape(rows.shape)
-        return self.test_working(rows, values, estimable_part=estimable_part)
+        return self.fit.columns.coordinates.on_working(rows), values
 
     def test_working(self, rows: Array, values: Array, *, estimable_part: bool = False) -> ChiSquare:
         """Test independent restrictions on the working coefficients."""
+        jacobian, values = self.orthonormal(rows, values, estimable_part=estimable_part)
+        if not (df := len(values)):
+            return ChiSquare(0.0, 0, WALD)
+        covariance, error_df = restricted_covariance(self.fitted, jacobian)
+        statistic = covariance.squared_distance(jacobian @ self.fit.solution.coef.ravel() - values)
+        if np.isnan(statistic):
+            raise UntestableError.singular(df)
+        return ChiSquare.wald(statistic, df, error_df)
+
+    def orthonormal(self, rows: Array, values: Array, *, estimable_part: bool) -> tuple[Array, Array]:
+        """Equivalent restrictions, as a Jacobian in all the fit's working coefficients, and their values."""
         used = np.flatnonzero(rows.any(axis=0))
         # Orthonormal restrictions say the same, and their covariance keeps its digits.
         basis, triangle = np.linalg.qr((rows[:, used] / self.scale[used]).T)
@@ -99,40 +120,12 @@ class Wald:
             turn, loads, _ = np.linalg.svd((self._unit_rows(self.null_space)[:, used] @ basis).T)
             kept = turn[:, np.count_nonzero(loads > ORTHOGONAL) :]
             basis, values = basis @ kept, values @ kept
-        if not (df := len(values)):
-            return ChiSquare(0.0, 0, WALD)
         self._check(basis, used)
-        estimates = self.fitted.estimates
-        jacobian = np.zeros((df, *estimates.value.shape))
-        vectors, columns = np.divmod(used, jacobian.shape[2])
+        coef = self.fit.solution.coef
+        jacobian = np.zeros((len(values), *coef.shape))
+        vectors, columns = np.divmod(used, coef.shape[1])
         jacobian[:, self.vectors[vectors], columns] = basis.T * self.scale[used]
-        flat, law = jacobian.reshape(df, -1), self.fitted.covariance.degrees_of_freedom
-        covariance = self.fitted.covariance.propagate(flat)
-        if not covariance.is_seen:
-            cause = self.fitted.covariance.refit_report.unseen_cause
-            raise UntestableError(
-                "one cluster" if cause == RefitReport.unseen_cause else "failed refits",
-                df,
-                f"{cause} some of them. Leave out those whose error is NaN.",
-            )
-        touched = np.flatnonzero(jacobian.any(axis=(0, 2)))
-        error_df = float(law.of_sets(jacobian[None, :, touched], touched)[0])
-        if not error_df > df - 1:
-            raise UntestableError(
-                "too few clusters",
-                df,
-                f"Their covariance has only {np.nan_to_num(error_df):.3g} degrees of freedom. Test fewer at once.",
-            )
-        law.warn_if_approximate()
-        statistic = covariance.squared_distance(flat @ estimates.value.ravel() - values)
-        if np.isnan(statistic):
-            raise UntestableError(
-                "singular covariance",
-                df,
-                "A stage may have too few clusters, or columns may be almost collinear. "
-                "Test fewer restrictions, or centre the variables.",
-            )
-        return ChiSquare.wald(statistic, df, error_df)
+        return jacobian.reshape(len(values), coef.size), values
 
     def _check(self, basis: Array, used: Array) -> None:
         df = basis.shape[1]
@@ -153,6 +146,35 @@ class Wald:
         folded[..., shared] = 0.0
         folded[:, 0, shared] = np.where(np.abs(sums) > _REDUNDANT * bound, sums, 0.0)[:, shared]
         return folded.reshape(restrictions.shape)
+
+
+def restricted_covariance(fitted: Fitted, jacobian: Array) -> tuple[Factored, float]:
+    """The covariance of some restrictions, and the degrees of freedom on which it is estimated."""
+    df, covariance = len(jacobian), fitted.covariance.propagate(jacobian)
+    if not covariance.is_seen:
+        cause = fitted.covariance.refit_report.unseen_cause
+        raise UntestableError(
+            "one cluster" if cause == RefitReport.unseen_cause else "failed refits",
+            df,
+            f"{cause} some of them. Leave out those whose error is NaN.",
+        )
+    error_df = restricted_df(fitted, jacobian)
+    if not error_df > df - 1:
+        raise UntestableError(
+            "too few clusters",
+            df,
+            f"Their covariance has only {np.nan_to_num(error_df):.3g} degrees of freedom. Test fewer at once.",
+        )
+    return covariance, error_df
+
+
+def restricted_df(fitted: Fitted, jacobian: Array) -> float:
+    """Those degrees of freedom alone."""
+    law = fitted.covariance.degrees_of_freedom
+    law.warn_if_approximate()
+    by_vector = jacobian.reshape(len(jacobian), *fitted.fit.solution.coef.shape)
+    touched = np.flatnonzero(by_vector.any(axis=(0, 2)))
+    return float(law.of_sets(by_vector[None, :, touched], touched)[0])
 
 
 def _independent(rows: Array, values: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
+from covastats.inference.fit import Fit
 from covastats.report import common
 from covastats.report.common import Section
 from covastats.report.content import Bullets, Document, Export, Heading, Note
@@ -15,12 +16,16 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 
 
 def model_report(results: Results) -> Document:
-    """The findings of all the sections, the sections themselves, and then their methods."""
+    """The report of one fit."""
     analysis = Analysis.of(results)
-    fit = analysis.fit
     # The report itself states whatever these would warn of.
     with silenced(CovastatsWarning):
         sections = _sections(analysis)
+    return model_document(analysis.fit, sections)
+
+
+def model_document(fit: Fit, sections: Sequence[Section]) -> Document:
+    """Some sections on a fit, between their findings and their methods."""
     blocks = [
         Heading("Findings"),
         *overview.order_notes(fit),
@@ -36,7 +41,7 @@ def _sections(analysis: Analysis) -> list[Section]:
     tests, pvalues = term_tests.section(analysis)
     return [
         overview.section(analysis),
-        _section_or_reason(
+        section_or_reason(
             "Held-out log-loss",
             build=lambda: held_out.section(analysis),
             instead=lambda: held_out.in_sample_findings(analysis),
@@ -44,7 +49,7 @@ def _sections(analysis: Analysis) -> list[Section]:
         ),
         coefficients.section(analysis),
         tests,
-        _section_or_reason(
+        section_or_reason(
             "Effects",
             build=lambda: effects.section(analysis, pvalues),
             instead=lambda: coefficients.slope_findings(analysis),
@@ -54,7 +59,7 @@ def _sections(analysis: Analysis) -> list[Section]:
     ]
 
 
-def _section_or_reason(
+def section_or_reason(
     title: str, build: Callable[[], Section], instead: Callable[[], Sequence[str]], exports: Sequence[Export]
 ) -> Section:
     """A section under its title, or else the reason that there is none, with the findings ``instead``.

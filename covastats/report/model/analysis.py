@@ -93,6 +93,10 @@ class Analysis:
         stack = np.vstack if isinstance(tables[0], np.ndarray) else partial(sparse.vstack, format="csr")
         return stack(tables), np.concatenate(weights)
 
+    def as_keywords(self, data: Any, weights: Array) -> dict[str, Any]:
+        """The keywords by which effects are averaged over some `random_cases`."""
+        return {"data": data, "weights": weights}
+
 
 def row_cost(n_coefficients: Any, *, slow: Any) -> Any:
     """Multiplications for each row of a stage, or of each of several."""

@@ -75,7 +75,7 @@ def plan_effects(analysis: Analysis) -> EffectPlan:
     if not variables:
         raise NotAvailableError("No variable varies among the rows, so none has an effect.")
     # Only the fit's own rows know their classes, and so which stages they reach.
-    rows = {} if len(weights) >= analysis.n_rows else {"data": data, "weights": weights}
+    rows = {} if len(weights) >= analysis.n_rows else analysis.as_keywords(data, weights)
     return EffectPlan(variables, len(names), rows, len(weights))
 
 

@@ -57,11 +57,13 @@ def subtitle(fit: Fit) -> str:
 def section(analysis: Analysis) -> Section:
     """The formula, the tree and each stage's fit."""
     results, fit = analysis.results, analysis.fit
-    caption = "The stages, each with the rows that reach it and its log-loss on them, in nats."
+    stages = results.stage_table()
+    caption = "The stages, each with the rows that reach it"
+    caption += " and its log-loss on them, in nats." if "log_loss" in stages else "."
     heading, *drawing = (
         common.tree_section(results, caption) if fit.structure.is_hierarchical else [Heading("Model")]
     )
-    blocks = [heading, Paragraph(_specification(fit)), *drawing, _stage_table(fit, results.stage_table())]
+    blocks = [heading, Paragraph(_specification(fit)), *drawing, _stage_table(fit, stages)]
     if not isinstance(results, LCOVAResults):
         return Section(blocks, methods=[_methods(fit)])
     return Section(
@@ -71,12 +73,15 @@ def section(analysis: Analysis) -> Section:
 
 def _stage_table(fit: Fit, stages: pd.DataFrame) -> Table:
     labels = {name: penalty.label for name, penalty in fit.estimators.items()}
-    caption = (
-        "The fit of each stage, on its own training rows. McFadden's pseudo-R² is the share of the log-loss of "
-        "the branch frequencies that the stage removes."
-    )
+    caption = "The fit of each stage, on its own training rows."
+    if "pseudo_r2" in stages:
+        caption += (
+            " McFadden's pseudo-R² is the share of the log-loss of the branch frequencies "
+            "that the stage removes."
+        )
+    columns = {name: header for name, header in _STAGE_COLUMNS.items() if name in stages}
     shown = stages.assign(estimator=stages["estimator"].replace(labels))
-    return replace(common.stage_table(shown, caption, _STAGE_COLUMNS, stages["rows"]), data=stages)
+    return replace(common.stage_table(shown, caption, columns, stages["rows"]), data=stages)
 
 
 def _methods(fit: Fit) -> str:

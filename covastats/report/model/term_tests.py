@@ -1,12 +1,13 @@
 """Whether each term matters, by the best test that is valid and affordable."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.formatting import at_least
+from covastats.formatting import Format, at_least, rounded
 from covastats.inference.fit import Fit
 from covastats.inference.hypotheses.chi_square import WALD_F, ChiSquare, require_unshrunken
 from covastats.plots.labels import wrap
@@ -24,11 +25,11 @@ _MOST_WALD_TESTS = 100
 _MOST_FITS = 1_500
 _MOST_RESTRICTIONS = 600
 _COLUMNS = {"label": "Stage", "statistic": "χ²", "df": "df", "pvalue": "p", "test": "Test"}
-_TYPE_TWO = "Tests are of type II: each term is dropped from the model that lacks the terms containing it."
+TYPE_TWO = "Tests are of type II: each term is dropped from the model that lacks the terms containing it."
 _MARGINAL = (
     "Wald tests ask whether all of a term's coefficients are zero; terms within an interaction have none."
 )
-_UNADJUSTED = "No p-value or interval is adjusted for the number of comparisons."
+UNADJUSTED = "No p-value or interval is adjusted for the number of comparisons."
 
 
 def section(analysis: Analysis) -> tuple[Section, pd.Series]:
@@ -42,10 +43,10 @@ def section(analysis: Analysis) -> tuple[Section, pd.Series]:
         return Section([heading, Note(str(reason)), export]), pd.Series(dtype=float)
     blocks: list[Block] = [heading, *map(Note, notes)]
     if len(table):
-        blocks.append(_table(analysis.fit, table, export if notes else table))
+        blocks.append(tests_table(analysis.fit, table, export if notes else table))
     elif notes:
         blocks.append(export)
-    methods = f"{_MARGINAL if notes else _TYPE_TWO} {_UNADJUSTED}"
+    methods = f"{_MARGINAL if notes else TYPE_TWO} {UNADJUSTED}"
     return Section(blocks, methods=[methods]), _term_pvalues(table)
 
 
@@ -81,11 +82,16 @@ def _lacks_rows(analysis: Analysis) -> bool:
     return analysis.fitted.training is None and analysis.fit.variance.trusts_likelihood
 
 
+def are_too_many(fit: Fit) -> bool:
+    """Whether the tests of each term in each stage are too many for a report, or too large."""
+    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.structure.contrasts)
+    return len(fit.encoder.terms) * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS
+
+
 def _is_anova_slow(analysis: Analysis) -> bool:
     fit = analysis.fit
     n_terms = len(fit.encoder.terms)
-    widest = max(len(term.columns) for term in fit.encoder.terms.values()) * len(fit.structure.contrasts)
-    if n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
+    if are_too_many(fit):
         return True
     # A likelihood ratio refits the model for each term, and a Wald test does not.
     per_row, factoring = analysis.pass_cost()
@@ -144,10 +150,13 @@ def _wald(analysis: Analysis, term: str, most_restrictions: int) -> ChiSquare | 
     return ChiSquare.wald(float(found["statistic"].sum()), df, error_df)
 
 
-def _table(fit: Fit, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
+def tests_table(
+    fit: Fit, table: pd.DataFrame, data: pd.DataFrame | Export, headers: Mapping[str, str] = _COLUMNS
+) -> Block:
+    """The tests by stage if they fit, and else those over all stages."""
     by_stage = len(fit.stages) > 1 and len(table) <= _TABLE_ROWS and (table["stage"] != "total").any()
     kinds = table["test"].unique()
-    columns = {name: header for name, header in _COLUMNS.items() if name != "test" or len(kinds) > 1}
+    columns = {name: header for name, header in headers.items() if name != "test" or len(kinds) > 1}
     caption = "Tests that a term has no effect" + (f" ({kinds[0]})." if len(kinds) == 1 else ".")
     if by_stage:
         names = {
@@ -162,4 +171,7 @@ def _table(fit: Fit, table: pd.DataFrame, data: pd.DataFrame | Export) -> Block:
         columns["label"] = "Term"
         caption += " Each covers all stages." * (len(fit.stages) > 1)
         caption += common.left_out(len(shown), len(totals), "terms")
-    return grouped_table(data, shown, caption, columns, {"statistic": at_least(2)})
+    formats: dict[str, Format] = {"statistic": at_least(2), "df_denom": partial(rounded, decimals=1)}
+    return grouped_table(
+        data, shown, caption, columns, {name: formats[name] for name in formats.keys() & columns}
+    )
