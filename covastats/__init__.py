@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from covastats.models import Softmax as Softmax
     from covastats.report import write_report as write_report
     from covastats.report import write_tables as write_tables
+    from covastats.results.pooled.results import PooledResults as PooledResults
+    from covastats.results.pooled.results import pool as pool
     from covastats.results.results import Results as Results
     from covastats.sample.survey_design import SurveyDesign as SurveyDesign
     from covastats.selection import Comparison as Comparison
@@ -64,6 +66,8 @@ _HOMES = {
     "compare": "covastats.selection",
     "search_tree": "covastats.selection",
     "load": "covastats.storage",
+    "pool": "covastats.results.pooled.results",
+    "PooledResults": "covastats.results.pooled.results",
     "Results": "covastats.results.results",
     "SurveyDesign": "covastats.sample.survey_design",
     "Tree": "covastats.tree",

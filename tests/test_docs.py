@@ -95,7 +95,7 @@ def test_the_reference_gives_the_arguments_and_defaults_of_the_code():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     calls = re.findall(r"`\.?([\w.]+)\(([^`]+)\)`", reference)
     assert len(calls) > 40
-    owners = (cs.Results, cs.Tree, cs.COVA, cs.GaussianClasses)
+    owners = (cs.Results, cs.PooledResults, cs.Tree, cs.COVA, cs.GaussianClasses)
     for name, arguments in calls:
         if name.startswith("Model"):
             continue
@@ -110,7 +110,7 @@ def test_the_reference_gives_the_arguments_and_defaults_of_the_code():
 
 
 # Users get these back and never build them, so their constructors' parameters are not public.
-RETURNED = (cs.Results, Prediction, EffectTable)
+RETURNED = (cs.Results, cs.PooledResults, Prediction, EffectTable)
 
 
 def public_objects():

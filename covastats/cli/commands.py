@@ -11,6 +11,7 @@ import pandas as pd
 import covastats as cs
 from covastats.cli import console, inputs
 from covastats.cli.classifiers import SavedModel, read_classifiers
+from covastats.cli.imputations import pooled_fit
 from covastats.cli.inputs import TreeChoice
 from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags
 from covastats.cli.outputs import Outputs
@@ -32,8 +33,11 @@ def fit(args: Namespace, outputs: Outputs) -> str:
     """Fit one model, and describe it."""
     check_flags(args, [args.model])
     tree = TreeChoice.read(args.tree, searchable=True)
-    builder = ModelBuilder.read(args, [args.formula], [tree])
-    results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type, args.draws)
+    if args.imputations:
+        results = pooled_fit(args, tree)
+    else:
+        builder = ModelBuilder.read(args, [args.formula], [tree])
+        results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type, args.draws)
     if path := outputs.draft("save"):
         results.save(path)
     outputs.write_table("table", lambda: results.tidy(args.alpha, odds_ratios=args.odds_ratios))

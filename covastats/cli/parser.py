@@ -97,6 +97,11 @@ def _fit(commands: Any) -> None:
     estimation.add_argument(
         "--draws", type=flags.whole_number(2), metavar="N", help="for --cov-type bootstrap (default: 999)"
     )
+    estimation.add_argument(
+        "--imputations",
+        metavar="COLUMN",
+        help="numbers the completed data sets stacked in FILE, whose fits are then pooled",
+    )
     flags.add_seed(estimation)
     shown = parser.add_argument_group("what to show")
     shown.add_argument("--odds-ratios", action="store_true", help="odds ratios and their intervals")

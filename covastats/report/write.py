@@ -24,6 +24,8 @@ from covastats.loss import Audit, Estimate, OVABound, Regret, Regrets
 from covastats.report import losses, render, selection
 from covastats.report.content import Block, Document, Export, Heading, Table
 from covastats.report.model import model_report
+from covastats.report.pooled import pooled_report
+from covastats.results.pooled.results import PooledResults
 from covastats.results.results import Results
 from covastats.selection import Comparison, Search
 
@@ -69,6 +71,7 @@ def describe(result: object) -> Document:
 
 describe.register(Document, lambda document: document)
 describe.register(Results, model_report)
+describe.register(PooledResults, pooled_report)
 describe.register(Audit, losses.audit_report)
 describe.register(Regret, losses.regret_report)
 describe.register(Regrets, losses.regrets_report)

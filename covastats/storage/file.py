@@ -14,12 +14,15 @@ from msgspec import MsgspecError, convert, to_builtins
 
 from covastats.errors import CovastatsError, ModelFileError
 from covastats.files.atomic import write_atomically
+from covastats.inference.imputation.fit import PooledFitted
 from covastats.inference.leverage import LeveragedFitted
 from covastats.results.lcova import LCOVAResults
+from covastats.results.pooled.results import PooledResults
 from covastats.results.results import Results, fitted_of
 from covastats.sample.survey_design import SurveyDesign
 from covastats.storage.attaching import attach
 from covastats.storage.migration import read_format_1
+from covastats.storage.pooled import SavedPool, attach_sets
 from covastats.storage.schema import SavedModel
 from covastats.version import __version__
 
@@ -30,11 +33,12 @@ _DAMAGE = (MsgspecError, ValueError, TypeError, LookupError, AttributeError, Ari
 
 def save(results: Results, path: str | PathLike[str]) -> None:
     """Write ``results`` as JSON, whole or not at all. What ``load`` could not restore is refused now."""
-    saved = SavedModel.of(fitted_of(results))
+    fitted = fitted_of(results)
+    saved = SavedPool.of(fitted) if isinstance(fitted, PooledFitted) else SavedModel.of(fitted)
     try:
         model = _as_json(saved)
         document = {"format": FORMAT, "covastats": __version__, "checksum": checksum(model), "model": model}
-        restored = convert(model, SavedModel).restore()
+        restored = convert(model, type(saved)).restore()
     except _DAMAGE as error:
         raise ModelFileError(
             f"The model cannot be saved, since its file could not be read: {_fault(error)}"
@@ -65,6 +69,7 @@ def load(
         A model file, of this version's format or an earlier one.
     data : DataFrame or tuple, optional
         The rows of the fit, in any order: its table, or ``(endog, exog)`` for a model built from arrays.
+        Pooled results take a list, with the rows of each completed data set.
     freq_weights, sampling_weights, groups : str or array-like, optional
         The fit's weights and clusters. Those that were columns of ``data`` are found there by name.
     survey, subset : optional
@@ -104,6 +109,8 @@ def load(
         fitted = _read(_parse(path)).restore()
     except _DAMAGE as error:
         raise ModelFileError(f"Cannot load {path}: {_fault(error)}") from error
+    if isinstance(fitted, PooledFitted):
+        return PooledResults(fitted if data is None else attach_sets(fitted, data, given))
     fitted = fitted if data is None else attach(fitted, data, given)
     return LCOVAResults(fitted) if isinstance(fitted, LeveragedFitted) else Results(fitted)
 
@@ -117,7 +124,7 @@ def checksum(model: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _as_json(saved: SavedModel) -> Any:
+def _as_json(saved: SavedModel | SavedPool) -> Any:
     """The values of strict JSON, in which NaN and the infinities are text."""
     text = json.dumps(to_builtins(saved, enc_hook=_python_scalar))
     return json.loads(text, parse_constant=lambda name: str(float(name)))
@@ -149,7 +156,7 @@ def _parse(path: str | PathLike[str]) -> Any:
         ) from None
 
 
-def _read(content: Any) -> SavedModel:
+def _read(content: Any) -> SavedModel | SavedPool:
     """The model, in the current format, of a file that has not changed since it was written."""
     if not isinstance(content, dict) or type(number := content.get("format")) is not int or number < 1:
         raise ModelFileError("it is not a saved covastats model. Write one with results.save(path).")
@@ -161,4 +168,6 @@ def _read(content: Any) -> SavedModel:
     model = content["model"]
     if checksum(model) != content["checksum"]:
         raise ValueError("its content has changed since it was saved (wrong checksum)")
-    return read_format_1(model) if number == 1 else convert(model, SavedModel)
+    if number == 1:
+        return read_format_1(model)
+    return convert(model, SavedPool) if "imputations" in model else convert(model, SavedModel)

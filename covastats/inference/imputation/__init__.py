@@ -1,0 +1,1 @@
+"""Fits to several completed data sets, pooled by Rubin's rules."""

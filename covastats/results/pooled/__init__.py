@@ -1,0 +1,1 @@
+"""The results of ``pool``: those of several completed data sets, as one."""

@@ -1,0 +1,365 @@
+"""``pool``, and the object that it returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from covastats.arrays import Array
+from covastats.errors import CovastatsError, CovastatsWarning, NotAvailableError, warn
+from covastats.formatting import count, plain_cell, rounded
+from covastats.inference.effects.cases import At
+from covastats.inference.estimability import Nonestimable
+from covastats.inference.imputation.agreement import check_poolable
+from covastats.inference.imputation.fit import PooledFitted
+from covastats.inference.imputation.rubin import PooledTest
+from covastats.inference.imputation.wald import PooledWald, pooled_type_two_tests
+from covastats.inference.targets import Of
+from covastats.results import effects, hypotheses, tables
+from covastats.results.effects import EffectTable
+from covastats.results.pooled import estimates, notes
+from covastats.results.predictions import Prediction
+from covastats.results.results import Results, fitted_of
+from covastats.results.tables import Interval
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+_TEST_INSTEAD = "To choose between nested models, test the larger one's extra terms with wald_test()."
+_TEST_FIELDS = {"statistic": float, "df": int, "df_denom": float, "pvalue": float, "riv": float, "test": str}
+
+
+def pool(fits: Iterable[Results] | Mapping[Any, Results]) -> "PooledResults":
+    """Combine the fits of one model to several completed data sets, by Rubin's rules.
+
+    Parameters
+    ----------
+    fits : iterable or dict of Results
+        Two or more fits of COVA, Softmax or OVA without a ridge, one for each imputation. Errors name them by
+        their keys, or count them from 1.
+
+    Returns
+    -------
+    PooledResults
+        Coefficients, tests, predictions and effects whose errors include those of imputing.
+
+    Raises
+    ------
+    CovastatsError
+        If the fits differ in their model, classes, tree, formula, levels, learned transforms, kind of
+        covariance or number of rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import covastats as cs
+    >>> data, rng = cs.datasets.anes96(), np.random.default_rng(0)
+    >>> lost, ages = data.index < 200, data.groupby("party")["age"]  # imputed from others of their party
+    >>> imputed = [data.assign(age=data["age"].mask(lost, ages.transform(rng.permutation))) for _ in range(20)]
+    >>> cs.pool(cs.COVA.from_formula("party ~ ideology + age", each).fit() for each in imputed)
+    <COVA results: 7 classes, 6 stages, 944 observations, pooled over 20 imputations>
+    """
+    if not isinstance(fits, Iterable) or isinstance(fits, str | pd.DataFrame):
+        fits = [fits]
+    given = list(fits.values() if isinstance(fits, Mapping) else fits)
+    for each in given:
+        if not isinstance(each, Results) or isinstance(each, PooledResults):
+            advice = "Call its fit() first." if hasattr(each, "fit") else "Fit the model to each set first."
+            raise CovastatsError(
+                f"pool() takes a list with one fit for each completed data set, not a {type(each).__name__}. "
+                + ("Give its fits." if isinstance(each, PooledResults) else advice)
+            )
+    sets = list(map(fitted_of, given))
+    check_poolable([each.fit for each in sets], list(fits) if isinstance(fits, Mapping) else None)
+    fitted = PooledFitted.of(sets)
+    if notes.are_identical(fitted):
+        warn(notes.IDENTICAL, CovastatsWarning)
+    return PooledResults(fitted)
+
+
+def _no_likelihood(what: str, instead: str) -> NoReturn:
+    raise NotAvailableError(
+        f"Pooled results have no {what}: each completed data set has a likelihood of its own, which takes its "
+        f"imputed values as observed. {instead}"
+    )
+
+
+class PooledResults(Results):
+    """The results of several completed data sets as one, which ``pool`` and ``load`` return.
+
+    It has the methods of `Results`. Each coefficient, probability and effect is computed in every set and then
+    pooled, and its table has the columns ``df`` and ``fmi``, the fraction of missing information. Where a method
+    takes rows, a list gives each set its own. What rests on one likelihood, such as ``llf`` and ``aic``, raises
+    ``NotAvailableError``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import covastats as cs
+    >>> data, rng = cs.datasets.anes96(), np.random.default_rng(0)
+    >>> lost, ages = data.index < 200, data.groupby("party")["age"]  # imputed from others of their party
+    >>> imputed = [data.assign(age=data["age"].mask(lost, ages.transform(rng.permutation))) for _ in range(20)]
+    >>> res = cs.pool(cs.COVA.from_formula("party ~ ideology + age", each).fit() for each in imputed)
+    >>> res.tidy().groupby("term")["fmi"].mean().idxmax()
+    'age'
+    """
+
+    _fitted: PooledFitted
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().removesuffix('>')}, pooled over {self.n_imputations} imputations>"
+
+    @property
+    def n_imputations(self) -> int:
+        """The number of completed data sets."""
+        return len(self._fitted.sets)
+
+    @cached_property
+    def fits(self) -> tuple[Results, ...]:
+        """Each completed data set's own results."""
+        return tuple(map(Results, self._fitted.sets))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about the pooling, and about any of the fits."""
+        return notes.pooled_notes(self._fitted)
+
+    # What has no pooled meaning
+
+    @property
+    def llf(self) -> NoReturn:
+        """Not available, and so neither are ``llr``, ``deviance`` and ``prsquared``."""
+        _no_likelihood("log-likelihood", "Each of results.fits has one.")
+
+    @property
+    def llnull(self) -> NoReturn:
+        """Not available."""
+        _no_likelihood("null log-likelihood", "Each of results.fits has one.")
+
+    @property
+    def aic(self) -> NoReturn:
+        """Not available."""
+        _no_likelihood("AIC", _TEST_INSTEAD)
+
+    @property
+    def bic(self) -> NoReturn:
+        """Not available."""
+        _no_likelihood("BIC", _TEST_INSTEAD)
+
+    @property
+    def stages(self) -> NoReturn:
+        """Not available."""
+        _no_likelihood("statsmodels objects", "Each of results.fits has them.")
+
+    def lr_test(self, other: Results) -> NoReturn:
+        """Not available."""
+        _no_likelihood("likelihood ratio", _TEST_INSTEAD)
+
+    # Coefficients
+
+    def conf_int(self, alpha: float = 0.05, *, method: Interval = "auto") -> pd.DataFrame:
+        """As `Results.conf_int`, always b +- t se."""
+        return super().conf_int(alpha, method=_wald_only(method))
+
+    def tidy(
+        self, alpha: float = 0.05, *, odds_ratios: bool = False, method: Interval = "auto"
+    ) -> pd.DataFrame:
+        """As `Results.tidy`, with Barnard and Rubin's ``df``, and ``fmi``."""
+        return super().tidy(alpha, odds_ratios=odds_ratios, method=_wald_only(method))
+
+    def stage_table(self) -> pd.DataFrame:
+        """As `Results.stage_table`, without the likelihood. It has the mean ``rows``, and the worst of the rest."""
+        return tables.stage_table(self._fit).drop(columns=["llf", "log_loss", "pseudo_r2", "penalized_llf"])
+
+    def summary(self, alpha: float = 0.05, odds_ratios: bool = False) -> "Summary":
+        """As `Results.summary`, with the missing information in place of the likelihood."""
+        from covastats.results.summary import summarise  # statsmodels takes longer to import than a fit takes
+
+        coefficients = self._fitted.coefficients
+        known = ~np.isnan(coefficients.fmi)
+        fmi, df = (
+            values[known] if known.any() else np.nan
+            for values in (coefficients.fmi, np.asarray(coefficients.df))
+        )
+        figures = {
+            "Imputations": count(self.n_imputations),
+            "Mean fmi": plain_cell(rounded(float(np.mean(fmi)), 3)),
+            "Largest fmi": plain_cell(rounded(np.max(fmi), 3)),
+            "Smallest df": plain_cell(rounded(np.min(df), 1)),
+            "Largest df": plain_cell(rounded(np.max(df), 1)),
+            "Parameters": count(self.n_params),
+        }
+        return summarise(self._fitted, alpha, odds_ratios, figures, {}, self.notes)
+
+    # Tests
+
+    def t_test(
+        self,
+        hypothesis: Any,
+        value: Any = None,
+        *,
+        stages: Any = None,
+        equal: bool = False,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Estimate and test each of some linear combinations, R b - q, on its own.
+
+        Parameters
+        ----------
+        hypothesis, value, stages, equal
+            As in `Results.wald_test`.
+        alpha : float
+            The intervals' level is 1 - alpha.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each restriction, labelled by its weights, with the numbers of `tidy`.
+        """
+        rows, values, _ = hypotheses.restrictions(self._fit, hypothesis, value, stages, equal=equal)
+        pairs = list(zip(rows, values, strict=True))
+        labels = pd.Index([self._combination_label(*pair) for pair in pairs], name="restriction")
+        return pd.DataFrame([self._combination(*pair, alpha) for pair in pairs], labels)
+
+    def _combination(self, row: Array, value: float, alpha: float) -> dict[str, float]:
+        used = np.flatnonzero(row)
+        if not len(used):
+            raise CovastatsError("A restriction has no weight on any coefficient.")
+        with np.errstate(invalid="ignore"):
+            estimate = row[used] @ self._fit.params.ravel()[used] - value
+        jacobian = self._fit.columns.coordinates.on_working(row[None])
+        table = self._fitted.estimates.map(np.array([estimate]), jacobian).table(alpha)
+        return {name: numbers.item() for name, numbers in table.items()}
+
+    def _combination_label(self, row: Array, value: float) -> str:
+        names = tables.long_index(self._fit)[row != 0]
+        terms = [
+            f"{'+' if weight > 0 else '-'} {'' if abs(weight) == 1 else f'{abs(weight):g} '}{term} [{stage}]"
+            for weight, (stage, term) in zip(row[row != 0], names, strict=True)
+        ]
+        constant = [f"{'-' if value > 0 else '+'} {abs(value):g}"] if value else []
+        return " ".join([*terms, *constant]).removeprefix("+ ")
+
+    def wald_test(
+        self, hypothesis: Any, value: Any = None, *, stages: Any = None, equal: bool = False
+    ) -> pd.Series:
+        """As `Results.wald_test`, by D1: an F ``statistic`` on ``df`` and ``df_denom``.
+
+        ``riv`` is the mean relative increase in variance that the missing values cause.
+        """
+        rows, values, by_term = hypotheses.restrictions(self._fit, hypothesis, value, stages, equal=equal)
+        wald = PooledWald(self._fitted, range(len(self._fit.stages)))
+        distances = wald.distances(rows, values, estimable_part=by_term)
+        return hypotheses.FieldSeries(_fields(distances.test(self.n_imputations)), dtype=object)
+
+    def anova(self) -> pd.DataFrame:
+        """As `Results.anova`, by the tests of `wald_test`."""
+        rows = [
+            {
+                "term": term,
+                "stage": "total" if stage is None else self._fit.stages[stage].name,
+                **_fields(test),
+            }
+            for term, stage, test in pooled_type_two_tests(self._fitted)
+        ]
+        return pd.DataFrame(rows, columns=["term", "stage", *_TEST_FIELDS]).astype(_TEST_FIELDS)
+
+    def parallel_test(self) -> pd.Series:
+        """Test by D1 whether free slopes are the same in all stages."""
+        structure = self._fit.structure
+        if structure.shared.any():
+            _no_likelihood(
+                "test of slopes that are already shared", "Pool fits with free slopes, and test those."
+            )
+        terms = self._fit.encoder.terms
+        everywhere = [name for name, term in terms.items() if structure.allowed[:, list(term.columns)].all()]
+        if not (structure.can_share_slopes and structure.is_hierarchical and everywhere):
+            raise NotAvailableError(
+                "parallel_test() needs two or more two-way stages of a tree, with a term in all."
+            )
+        return self.wald_test(everywhere, equal=True)
+
+    # Predictions
+
+    def predict(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
+        """As `Results.predict`: the mean of the sets' probabilities."""
+        return estimates.predict(self._fitted.sets, new, nonestimable, log=False)
+
+    def predict_log(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
+        """The logarithm of `predict`."""
+        return estimates.predict(self._fitted.sets, new, nonestimable, log=True)
+
+    def predict_class(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.Series:
+        """The class that `predict` finds most probable."""
+        return estimates.predict_class(self._fitted.sets, new, nonestimable)
+
+    def get_prediction(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> Prediction:
+        """As `Results.get_prediction`, with Rubin's rules applied to the probabilities."""
+        return estimates.get_prediction(self._fitted.sets, new, nonestimable)
+
+    # Effects
+
+    def get_margeff(
+        self,
+        data: Any = None,
+        *,
+        at: At = None,
+        variables: Any = None,
+        of: Of = "class",
+        between: Mapping[str, Sequence[Any]] | None = None,
+        dummy: bool = False,
+        weights: Any = None,
+        common_rows: bool = False,
+        nonestimable: Nonestimable = "nan",
+    ) -> EffectTable:
+        """As `Results.get_margeff`. By default, each set averages over its own completed rows."""
+        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable, of, common_rows)
+        return estimates.pooled_table(
+            requests, lambda each: effects.marginal_effects(each, variables, between, dummy=dummy)
+        )
+
+    def decompose_effect(
+        self,
+        variable: str,
+        *,
+        scores: Any = None,
+        data: Any = None,
+        at: At = None,
+        between: Sequence[Any] | None = None,
+        weights: Any = None,
+        nonestimable: Nonestimable = "nan",
+    ) -> EffectTable:
+        """As `Results.decompose_effect`, without the factors of a piece, whose means would not multiply to it."""
+        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable)
+        return estimates.pooled_table(
+            requests, lambda each: effects.effect_by_stage(each, variable, scores, between)
+        )
+
+    def get_curve(
+        self,
+        variable: str,
+        values: Any = None,
+        *,
+        data: Any = None,
+        at: At = None,
+        of: Of = "class",
+        alpha: float = 0.05,
+        weights: Any = None,
+        common_rows: bool = False,
+        nonestimable: Nonestimable = "nan",
+    ) -> pd.DataFrame:
+        """As `Results.get_curve`. By default, a number runs over its range in all the sets."""
+        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable, of, common_rows)
+        return estimates.curve(requests, variable, values, alpha)
+
+
+def _fields(test: PooledTest) -> dict[str, Any]:
+    return {name: getattr(test, name) for name in _TEST_FIELDS}
+
+
+def _wald_only(method: Interval) -> Interval:
+    if method == "profile":
+        _no_likelihood("profile intervals", "Each of results.fits has them.")
+    return method
