@@ -129,6 +129,8 @@ def public_objects():
     for owner in filter(inspect.isclass, found):
         for name in listed & set(dir(owner)):
             member = getattr(owner, name)
+            if owner is cs.PooledResults and hasattr(cs.Results, name):
+                continue  # It says only how it differs from that of Results.
             if inspect.isroutine(member) or isinstance(member, property):
                 objects[f"{owner.__name__}.{name}"] = member
     return objects

@@ -217,6 +217,15 @@ class PooledResults(Results):
         -------
         pandas.DataFrame
             A row for each restriction, labelled by its weights, with the numbers of `tidy`.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> data = cs.datasets.anes96()
+        >>> imputed = [data.assign(age=[guess, *data["age"][1:]]) for guess in (30, 45, 60)]
+        >>> res = cs.pool(cs.COVA.from_formula("party ~ ideology + age", each).fit() for each in imputed)
+        >>> res.t_test("age", stages=[0, 1], equal=True)["estimate"].round(2).tolist()
+        [0.03]
         """
         rows, values, _ = hypotheses.restrictions(self._fit, hypothesis, value, stages, equal=equal)
         pairs = list(zip(rows, values, strict=True))
