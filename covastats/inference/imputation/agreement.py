@@ -74,6 +74,12 @@ def _models(ours: Fit, theirs: Fit) -> Iterator[str]:
     if ours.structure.tree is not None and theirs.structure.tree is not None:
         trees = ours.structure.tree.to_newick(), theirs.structure.tree.to_newick()
         yield from _differs("their trees", *trees, "Choose one tree, and give it to every fit.")
+    yield from _differs(
+        "the labels of their rows",
+        list(ours.structure.labels),
+        list(theirs.structure.labels),
+        "Impute a partly known class in every set, or in none.",
+    )
 
 
 def _formulas(ours: Fit, theirs: Fit) -> Iterator[str]:

@@ -56,6 +56,14 @@ def test_stated_transforms_and_those_of_complete_variables_are_pooled(terms):
     assert cs.pool(fits_of([FIRST, SECOND[::-1]], f"y ~ {terms}")).n_imputations == 2
 
 
+def test_a_partly_known_class_must_be_in_every_set():
+    tree = cs.Tree.parse("((a,b)ab,(c,d))")
+    partly = [rows.assign(y=rows["y"].mask(rows.index < 20, "ab")) for rows in (FIRST, SECOND)]
+    assert cs.pool(fits_of(partly, model={"tree": tree})).nobs == 400
+    with pytest.raises(CovastatsError, match="labels of their rows"):
+        cs.pool(fits_of([FIRST, partly[1]], model={"tree": tree}))
+
+
 def test_stated_levels_let_a_set_lack_one():
     pooled = cs.pool(fits_of([FIRST, SECOND.replace({"g": {"r": "q"}})], "y ~ C(g, levels=['p', 'q', 'r'])"))
     assert pooled.params.isna().all(axis=1).tolist() == [False, False, True]

@@ -20,6 +20,7 @@ MODELS = {
     "Firth": {"method": "firth"},
     "CR2": {"groups": "school"},
     "survey": {"model": {"survey": cs.SurveyDesign(psu="school")}},
+    "bootstrap": {"groups": "school", "cov_type": "bootstrap", "draws": 50, "rng": 0},
     "cluster": {"groups": "school", "cov_type": "cluster"},
 }
 
