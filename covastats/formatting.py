@@ -206,3 +206,8 @@ def _written(value: float, decimals: int, digits: int = _DIGITS) -> str:
 
 def _scientific(value: float, digits: int) -> str:
     return f"{value:.{digits - 1}e}".replace("-", "−")
+
+
+def degrees_of_freedom(df: float) -> str:
+    """The clause that follows a sample's size, if its errors have finite degrees of freedom."""
+    return "" if df == float("inf") else f"; errors on {df:,.1f} degrees of freedom"

@@ -307,4 +307,5 @@ class AuditSums:
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
             n_dropped=self.sample.n_dropped,
+            df=self.moments.df(self.sample),
         )

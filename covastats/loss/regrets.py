@@ -88,7 +88,9 @@ def regret(
     means = mean_estimates(moments, exact=weights is not None)
     total, std_err = float(means.value[-1]), float(means.std_err[-1])
     stages = regret_table(tree, means, at_risk)
-    return Regret(total, std_err, tree, as_count(sample.nobs), stages, n_dropped=sample.n_dropped)
+    return Regret(
+        total, std_err, tree, as_count(sample.nobs), stages, n_dropped=sample.n_dropped, df=moments.df(sample)
+    )
 
 
 def regret_table(tree: Tree, means: Estimates, at_risk: Array) -> pd.DataFrame:

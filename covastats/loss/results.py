@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import check_option
-from covastats.formatting import count, plain, plain_table, with_error
+from covastats.formatting import count, degrees_of_freedom, plain, plain_table, with_error
 from covastats.hooks import Reportable
 from covastats.inference.estimates import Diagonal, Estimates
 from covastats.loss.calibration import CalibrationCurves
@@ -21,6 +21,12 @@ def mean_estimates(moments: Moments, *, exact: bool = False) -> Estimates:
     """The means with their errors, which are zero if they are ``exact``: taken over a whole population."""
     mean = moments.mean
     return Estimates(mean, Diagonal(np.zeros_like(mean) if exact else np.sqrt(moments.variance)))
+
+
+def intervals(estimate: pd.Series, std_err: pd.Series, df: float, alpha: float) -> pd.DataFrame:
+    """The limits of some means' intervals, under their labels."""
+    low, high = Estimates(estimate.to_numpy(), Diagonal(std_err.to_numpy()), df).conf_int(alpha)
+    return pd.DataFrame({"conf_low": low, "conf_high": high}, estimate.index)
 
 
 class _Printed(Reportable, ABC):
@@ -41,9 +47,9 @@ def _figure(value: float, std_err: float | None) -> str:
     return plain(with_error(value, std_err or 0.0))
 
 
-def _size(nobs: float, n_dropped: int = 0) -> str:
+def _size(nobs: float, n_dropped: int = 0, df: float = np.inf) -> str:
     dropped = f" ({count(n_dropped)} dropped for a missing cluster id)" if n_dropped else ""
-    return f"n = {count(nobs)}{dropped}"
+    return f"n = {count(nobs)}{dropped}{degrees_of_freedom(df)}"
 
 
 def _table(table: pd.DataFrame) -> str:
@@ -69,6 +75,8 @@ class Regret(_Printed):
         The number of observations.
     n_dropped : int
         The number of rows left out for lack of a cluster id.
+    df : float
+        The degrees of freedom of the errors, which are infinite without clusters.
 
     Examples
     --------
@@ -84,6 +92,7 @@ class Regret(_Printed):
     stages: pd.DataFrame
     trace: pd.DataFrame | None = None
     n_dropped: int = 0
+    df: float = np.inf
 
     def summary(self) -> str:
         """The result as text, which is also how it prints.
@@ -103,7 +112,7 @@ class Regret(_Printed):
         0 vs {1, 2}   1.000   0.1438        0.1438        0
         1 vs 2       0.5000  0.05889       0.02945        0
         """
-        head = f"Regret {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
+        head = f"Regret {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped, self.df)}"
         return f"{head}\n\n{_table(self.stages)}"
 
 
@@ -133,6 +142,8 @@ class Audit(_Printed):
         The number of observations.
     n_dropped : int
         The number of rows left out for lack of a cluster id.
+    df : float
+        The degrees of freedom of the errors, which are infinite without clusters.
 
     Examples
     --------
@@ -152,6 +163,7 @@ class Audit(_Printed):
     difference: float | None = None
     difference_std_err: float | None = None
     n_dropped: int = 0
+    df: float = np.inf
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -162,6 +174,33 @@ class Audit(_Printed):
     def confidence(self) -> pd.DataFrame:
         """Each many-way stage's curve for its most probable branch."""
         return self._curves.of_confidence()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals for the ``total`` and for any ``difference``, by t on ``df``.
+
+        Parameters
+        ----------
+        alpha : float
+            Their level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            ``conf_low`` and ``conf_high`` of each.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> found = cs.audit([0, 1, 1, 0], [[0.8, 0.2], [0.4, 0.6], [0.3, 0.7], [0.5, 0.5]], groups=[1, 1, 2, 3])
+        >>> found.conf_int().round(2).to_dict("index")
+        {'total': {'conf_low': 0.03, 'conf_high': 0.87}}
+        """
+        means = {
+            "total": (self.total, self.std_err),
+            "difference": (self.difference, self.difference_std_err),
+        }
+        table = pd.DataFrame({name: mean for name, mean in means.items() if mean[0] is not None}).T
+        return intervals(table[0], table[1], self.df, alpha)
 
     def summary(self) -> str:
         """The result as text, which is also how it prints.
@@ -176,7 +215,7 @@ class Audit(_Printed):
         >>> print(cs.audit([0, 0, 0, 1], [[0.95, 0.05]] * 4).summary().splitlines()[0])
         Log-loss 0.787 nats (standard error 0.74), n = 4
         """
-        head = f"Log-loss {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped)}"
+        head = f"Log-loss {_figure(self.total, self.std_err)}, {_size(self.nobs, self.n_dropped, self.df)}"
         if self.difference is not None:
             head += f"\nMinus the baseline's: {_figure(self.difference, self.difference_std_err)}"
         if self.total == float("inf"):

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, TooLargeError
 from covastats.formatting import count
-from covastats.inference.estimates import Diagonal, Estimates
+from covastats.inference.estimates import Diagonal, Estimates, critical_value
 from covastats.plots import canvas, labels
 
 MAX_ROWS = 400
@@ -19,12 +19,17 @@ LABEL_WIDTH = 46
 _BEYOND_TWO_ERRORS = 2 * ndtr(-2)
 
 
-def two_errors(estimate: Any, std_err: Any) -> dict[str, Array]:
-    """The columns that ``forest`` needs, for Wald intervals of two standard errors each way."""
+def two_errors(estimate: Any, std_err: Any, df: float = np.inf) -> dict[str, Array]:
+    """The columns that ``forest`` needs, for two standard errors each way, or as many as t needs to cover as much."""
     value, error = np.asarray(estimate, dtype=float), np.asarray(std_err, dtype=float)
     error = np.where(np.isfinite(error), error, np.nan)
-    low, high = Estimates(value, Diagonal(error)).conf_int(_BEYOND_TWO_ERRORS)
+    low, high = Estimates(value, Diagonal(error), df).conf_int(_BEYOND_TWO_ERRORS)
     return {"estimate": value, "conf_low": low, "conf_high": high}
+
+
+def bar_length(df: float) -> str:
+    """How an axis names those bars."""
+    return f"± {critical_value(_BEYOND_TWO_ERRORS, df):.2g} s.e."
 
 
 def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = False) -> Axes:

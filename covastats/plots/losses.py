@@ -1,4 +1,4 @@
-"""Plots of regret, log-loss and calibration. Error bars reach two standard errors each way."""
+"""Plots of regret, log-loss and calibration. Error bars reach two standard errors each way, or more by t."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from covastats.errors import CovastatsError, NotAvailableError
 from covastats.formatting import as_typed, count
 from covastats.plots import canvas, inputs, labels
-from covastats.plots.forest import forest, two_errors
+from covastats.plots.forest import bar_length, forest, two_errors
 
 _SPLIT = "the result of regret() or audit()"
 _PANELS_ON_A_PAGE = 30
@@ -50,11 +50,12 @@ def decomposition(results: Any, *, stages: Any = None, ax: Axes | None = None) -
     kinds = {(_measure(table), tuple(table.index)) for table in tables.values()}
     if len(kinds) != 1:
         raise CovastatsError("Results drawn side by side must be all regrets or all audits, on one tree.")
+    df = min(map(_df, named.values()))
     rows = pd.concat(
-        _stage_rows(table.index, table["contribution"], table["std_err"], stages, str(name))
+        _stage_rows(table.index, table["contribution"], table["std_err"], df, stages, str(name))
         for name, table in tables.items()
     )
-    return forest(ax, rows, f"Contribution to {kinds.pop()[0]} (nats, ± 2 s.e.)", bars=True)
+    return forest(ax, rows, f"Contribution to {kinds.pop()[0]} (nats, {bar_length(df)})", bars=True)
 
 
 def differences(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
@@ -87,8 +88,8 @@ def differences(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
         names, series, reference = table["stage"], table["model"].map(str), "the best model's"
     else:
         names, series, reference = table.index, "", "the baseline's"
-    rows = _stage_rows(names, table["difference"], table["difference_std_err"], stages, series)
-    return forest(ax, rows, f"Log-loss minus {reference} (nats, ± 2 s.e.)")
+    rows = _stage_rows(names, table["difference"], table["difference_std_err"], _df(result), stages, series)
+    return forest(ax, rows, f"Log-loss minus {reference} (nats, {bar_length(_df(result))})")
 
 
 def stage_weights(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
@@ -209,9 +210,11 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     ['COVA', 'Softmax']
     """
     table = inputs.table(result, "table", "difference", "the result of compare()")
-    rows = {"label": table.index.map(str)} | two_errors(table["difference"], table["difference_std_err"])
+    rows = {"label": table.index.map(str)} | two_errors(
+        table["difference"], table["difference_std_err"], _df(result)
+    )
     gap = "Regret minus the first model's" if "regret" in table else "Log-loss minus the best model's"
-    return forest(ax, pd.DataFrame(rows), f"{gap} (nats, ± 2 s.e.)")
+    return forest(ax, pd.DataFrame(rows), f"{gap} (nats, {bar_length(_df(result))})")
 
 
 def convergence(result: Any, *, ax: Axes | None = None) -> Axes:
@@ -262,9 +265,13 @@ def _measure(stages: pd.DataFrame) -> str:
     return "regret" if "regret" in stages else "log-loss"
 
 
-def _stage_rows(names: Any, estimate: Any, std_err: Any, stages: Any, series: Any) -> pd.DataFrame:
+def _df(result: Any) -> float:
+    return getattr(result, "df", np.inf)
+
+
+def _stage_rows(names: Any, estimate: Any, std_err: Any, df: float, stages: Any, series: Any) -> pd.DataFrame:
     numbered = labels.stage_labels(names)
-    rows = pd.DataFrame({"stage": list(names), **two_errors(estimate, std_err)})
+    rows = pd.DataFrame({"stage": list(names), **two_errors(estimate, std_err, df)})
     rows = rows.assign(label=rows["stage"].map(numbered), series=np.broadcast_to(series, len(rows)))
     return inputs.select(rows, "stage", stages, among=numbered)
 

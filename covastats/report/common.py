@@ -158,9 +158,9 @@ def observations(nobs: float, n_clusters: int | None) -> str:
     return count(nobs, "observation") + ("" if n_clusters is None else f" in {count(n_clusters, 'cluster')}")
 
 
-def is_clear(difference: Any, std_err: Any) -> Any:
+def is_clear(difference: Any, std_err: Any, df: float = np.inf) -> Any:
     """Whether a difference, or each of several, is infinite or has a bar in the figures that misses zero."""
-    bar = two_errors(difference, std_err)
+    bar = two_errors(difference, std_err, df)
     return np.isinf(bar["estimate"]) | (bar["conf_low"] > 0) | (bar["conf_high"] < 0)
 
 

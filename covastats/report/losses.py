@@ -122,7 +122,7 @@ def _against_baseline(result: Audit) -> list[str]:
         return []
     if math.isnan(gap):
         return ["The baseline's log-loss is infinite too, so the two cannot be compared."]
-    if not common.is_clear(gap, error):
+    if not common.is_clear(gap, error, result.df):
         return [f"It does not differ clearly from the baseline: the difference is {with_error(gap, error)}."]
     verdict, side = ("better", "lower") if gap < 0 else ("worse", "higher")
     findings = [

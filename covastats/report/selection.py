@@ -8,6 +8,7 @@ import pandas as pd
 
 from covastats import plots
 from covastats.formatting import Format, as_typed, at_least, count, number, percent, with_error
+from covastats.plots.forest import bar_length
 from covastats.report import common
 from covastats.report.content import Block, Bullets, Document, Export, Heading, Note, Table
 from covastats.selection import Comparison, Search
@@ -97,10 +98,12 @@ def _comparison_findings(result: Comparison, table: pd.DataFrame) -> list[str]:
     best = with_error(table["log_loss"].iloc[0], table["std_err"].iloc[0])
     findings = [f"“{result.best}” has the lowest held-out log-loss, {best}."]
     rivals = table.iloc[1:]
-    clear = common.is_clear(rivals["difference"], rivals["difference_std_err"])
+    clear = common.is_clear(rivals["difference"], rivals["difference_std_err"], result.df)
     if not clear.all():
         close = ", ".join(f"“{name}”" for name in rivals.index[~clear])
-        findings.append(f"Within two standard errors of it, and so not clearly worse: {close}.")
+        findings.append(
+            f"Within the margin of error ({bar_length(result.df)}), and so not clearly worse: {close}."
+        )
     for name, row in rivals[clear].head(8).iterrows():
         finding = f"“{name}” loses more by {with_error(row['difference'], row['difference_std_err'])}."
         if len(stages := _stages_of(result, name)) > 1:

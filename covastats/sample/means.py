@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.kernels.divergence import unit_moments
 from covastats.rows import add_up
-from covastats.sample.sample import Sample
+from covastats.sample.sample import Sample, SampleSummary
 from covastats.sample.sandwich import cluster_summation, small_sample_factor
 from covastats.threads import map_items
 
@@ -48,6 +49,7 @@ class Moments:
     n_units: float
     weight: float
     squared_weight: float
+    cubed_weight: float
     total: Array
     centre: Array
     spread: Array
@@ -61,6 +63,7 @@ class Moments:
                 self.n_units + other.n_units,
                 self.weight + other.weight,
                 squared,
+                self.cubed_weight + other.cubed_weight,
                 self.total + other.total,
                 self.centre + share * gap,
                 self.spread + other.spread + self.squared_weight * share * gap**2,
@@ -77,6 +80,7 @@ class Moments:
             self,
             weight=self.weight * factor,
             squared_weight=self.squared_weight * factor**2,
+            cubed_weight=self.cubed_weight * factor**3,
             total=self.total * factor,
             spread=self.spread * factor * factor,
         )
@@ -92,6 +96,13 @@ class Moments:
         with np.errstate(invalid="ignore", over="ignore"):
             squares = self.spread + self.squared_weight * (self.centre - self.mean) ** 2
         return variance_of_mean(squares, self.weight, self.n_units)
+
+    def df(self, sample: SampleSummary) -> float:
+        """Satterthwaite's degrees of freedom of those variances, as a fit has them: infinite without clusters."""
+        if sample.n_clusters is None or self.n_units <= 1:
+            return inf
+        squares, cubes = self.squared_weight / self.weight**2, self.cubed_weight / self.weight**3
+        return max((1 - squares) ** 2 / max(squares - 2 * cubes + squares**2, 1e-300), 1.0)
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,8 @@ class Units:
         mass = self.copies * self.unit_weight
         squared = float((mass * self.unit_weight).sum())
         sums = unit_moments(np.ascontiguousarray(totals), self.unit_weight, self.copies, squared)
-        return Moments(float(self.copies.sum()), float(mass.sum()), squared, *sums)
+        cubed = float((mass * self.unit_weight) @ self.unit_weight)
+        return Moments(float(self.copies.sum()), float(mass.sum()), squared, cubed, *sums)
 
 
 def sum_over_units(sample: Sample, work: Callable[[Units], tuple[Any, ...]], width: int) -> tuple[Any, ...]:

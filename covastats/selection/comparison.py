@@ -12,11 +12,12 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, listing
-from covastats.formatting import count, fixed, plain_table
+from covastats.formatting import count, degrees_of_freedom, fixed, plain_table
 from covastats.hooks import Reportable
 from covastats.inference.fit import Fit
 from covastats.inference.prediction import class_probabilities
 from covastats.loss import Audit, audit
+from covastats.loss.results import intervals
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
 from covastats.sample.folds import Folds, generator_from
@@ -51,6 +52,8 @@ class Comparison(Reportable):
         The name of the model with the lowest loss.
     cv, nobs, n_clusters
         The numbers of folds, of observations and of clusters (None if there are none).
+    df : float
+        The degrees of freedom of the errors, which are infinite without clusters.
     n_dropped : int
         The rows of the first model's data that lack a cluster, or a value that some model needs.
     held_out : DataFrame
@@ -80,6 +83,7 @@ class Comparison(Reportable):
     nobs: float
     n_dropped: int
     n_clusters: int | None
+    df: float
     held_out: pd.DataFrame
     log_probabilities: Mapping[Any, pd.DataFrame]
     searched_trees: Mapping[Any, tuple[Tree, ...]]
@@ -109,6 +113,29 @@ class Comparison(Reportable):
         check_option("model", model, tuple(self.log_probabilities))
         return np.exp(self.log_probabilities[model])
 
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals for each model's ``difference`` from the best, by t on ``df``.
+
+        Parameters
+        ----------
+        alpha : float
+            Their level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            ``conf_low`` and ``conf_high``, by model.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> data = cs.datasets.anes96()
+        >>> models = {term: cs.COVA.from_formula(f"party ~ {term}", data) for term in ("age", "ideology")}
+        >>> cs.compare(models).conf_int().loc["age"].round(2).tolist()
+        [0.19, 0.28]
+        """
+        return intervals(self.table["difference"], self.table["difference_std_err"], self.df, alpha)
+
     def summary(self) -> str:
         """The result as text, which is also how it prints.
 
@@ -131,6 +158,7 @@ class Comparison(Reportable):
         """
         clusters = "" if self.n_clusters is None else f" in {count(self.n_clusters, 'cluster')}"
         head = f"Held-out log-loss in nats: {self.cv} folds, {count(self.nobs, 'observation')}{clusters}"
+        head += degrees_of_freedom(self.df)
         table = plain_table(self.table, partial(fixed, decimals=4))
         return "\n".join([head, table, f"Lowest: {self.best}", *self.notes])
 
@@ -375,6 +403,7 @@ def _score(
         nobs=audits[best].nobs,
         n_dropped=dataset.sample.n_dropped + len(dataset.codes) - len(np.unique(folds.rows)),
         n_clusters=None if folds.clusters is None else len(np.unique(folds.clusters)),
+        df=audits[best].df,
         held_out=pd.DataFrame({"label": labels, "fold": folds.fold, "count": folds.counts}, index),
         log_probabilities={name: run.log_prob.set_axis(index) for name, run in runs.items()},
         searched_trees={name: run.searched_trees for name, run in runs.items() if run.searched_trees},

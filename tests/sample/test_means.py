@@ -1,8 +1,10 @@
 """The standard errors of weighted means, as audits and regrets give them."""
 
 import numpy as np
+import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.special import rel_entr
 from threadpoolctl import threadpool_limits
 
@@ -31,3 +33,20 @@ def test_clustered_error_over_many_blocks_on_any_thread_count():
     kl = rel_entr(p, q).sum(axis=1)
     scores = np.bincount(groups, w * (kl - np.average(kl, weights=w)))
     assert_allclose(results[0].std_err, np.sqrt(50 / 49 * scores @ scores) / w.sum())
+
+
+def test_an_audits_df_are_those_of_an_intercept_and_widen_its_verdicts():
+    rng = np.random.default_rng(0)
+    y, groups = rng.integers(2, size=300), (6 * rng.random(300) ** 2).astype(int)
+    q = rng.dirichlet([5, 5], 300)
+    found = cs.audit(y, q, baseline=q[::-1], groups=groups)
+    intercept = cs.COVA(y, np.ones((300, 1))).fit(groups=groups, cov_type="cluster")
+    assert found.df == pytest.approx(intercept.tidy()["df"].item())
+    margin = stats.t.ppf(0.975, found.df) * found.difference_std_err
+    np.testing.assert_allclose(
+        found.conf_int().loc["difference"], found.difference + np.array([-margin, margin])
+    )
+    assert "± 2 s.e." not in cs.plots.decomposition(found).get_xlabel()
+    assert cs.audit(y, q).df == np.inf
+    models = [cs.COVA(y, np.ones((300, 1))), cs.Softmax(y, np.c_[np.ones(300), q[:, 0]])]
+    assert cs.compare(models, groups=groups, cv=3).df == pytest.approx(found.df)

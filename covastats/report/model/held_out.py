@@ -47,8 +47,9 @@ _METHODS = (
     "Log-loss is the mean of minus the natural log of the probability given to the observed class; its unit "
     "is the nat, and it splits exactly into the stages' contributions. Held-out figures come from {folds} "
     "folds, stratified by class, with any clusters kept whole. Each model was refitted without each fold, with "
-    "this fit's options. Differences are paired by row, and called clear beyond two standard errors. Those "
-    "errors describe the sampling of the rows scored, and leave out the variation between fits."
+    "this fit's options. Differences are paired by row, and called clear beyond two standard errors, or more "
+    "with few clusters. Those errors describe the sampling of the rows scored, and leave out the "
+    "variation between fits."
 )
 
 
@@ -396,7 +397,7 @@ def _baseline_findings(found: _CrossValidation) -> list[str]:
     if abs(gap) < 1e-8:
         return [f"It predicts just as {baseline} does."]
     side = f"its held-out log-loss is {'lower' if gap < 0 else 'higher'} by {with_error(abs(gap), error)}"
-    if not common.is_clear(gap, error):
+    if not common.is_clear(gap, error, found.audit.df):
         return [f"It is not clearly better or worse than {baseline}: {side}."]
     top = common.stage_name(stages, int(np.nanargmax(np.sign(gap) * stages["difference"])))
     return [f"It predicts {'better' if gap < 0 else 'worse'} than {baseline}: {side}, most of all at {top}."]
