@@ -22,7 +22,6 @@ from covastats.results.effects import EffectTable
 from covastats.results.pooled import estimates, notes
 from covastats.results.predictions import Prediction
 from covastats.results.results import Results, fitted_of
-from covastats.results.tables import Interval
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -158,16 +157,6 @@ class PooledResults(Results):
         _no_likelihood("likelihood ratio", _TEST_INSTEAD)
 
     # Coefficients
-
-    def conf_int(self, alpha: float = 0.05, *, method: Interval = "auto") -> pd.DataFrame:
-        """As `Results.conf_int`, always b +- t se."""
-        return super().conf_int(alpha, method=_wald_only(method))
-
-    def tidy(
-        self, alpha: float = 0.05, *, odds_ratios: bool = False, method: Interval = "auto"
-    ) -> pd.DataFrame:
-        """As `Results.tidy`, with Barnard and Rubin's ``df``, and ``fmi``."""
-        return super().tidy(alpha, odds_ratios=odds_ratios, method=_wald_only(method))
 
     def stage_table(self) -> pd.DataFrame:
         """As `Results.stage_table`, without the likelihood. It has the mean ``rows``, and the worst of the rest."""
@@ -366,9 +355,3 @@ class PooledResults(Results):
 
 def _fields(test: PooledTest) -> dict[str, Any]:
     return {name: getattr(test, name) for name in _TEST_FIELDS}
-
-
-def _wald_only(method: Interval) -> Interval:
-    if method == "profile":
-        _no_likelihood("profile intervals", "Each of results.fits has them.")
-    return method

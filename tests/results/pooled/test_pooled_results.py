@@ -11,8 +11,8 @@ from support.imputed import slid
 
 # These read only the pooled coefficients, or facts on which the sets agree.
 INHERITED = {
-    "bse", "classes", "converged", "cov_params", "cov_type", "df_model", "df_resid", "l2", "n_dropped", "n_params",
-    "nobs", "params", "pvalues", "report", "save", "tree", "tvalues",
+    "bse", "classes", "conf_int", "converged", "cov_params", "cov_type", "df_model", "df_resid", "l2", "n_dropped",
+    "n_params", "nobs", "params", "pvalues", "report", "save", "tidy", "tree", "tvalues",
 }  # fmt: skip
 REFUSED = {"llf", "llnull", "llr", "deviance", "prsquared", "aic", "bic", "stages"}
 
@@ -35,6 +35,7 @@ def test_so_are_ratios_profiles_and_refits():
         lambda: pooled.lr_test(single),
         lambda: single.lr_test(pooled),
         lambda: pooled.conf_int(method="profile"),
+        lambda: pooled.tidy(method="profile"),
         lambda: cs.compare({"pooled": pooled, "single": single}),
     ):
         with pytest.raises(NotAvailableError, match=r"[Pp]ooled results have"):
