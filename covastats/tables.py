@@ -182,7 +182,8 @@ def surely_finite(values: Array) -> bool:
     if not values.flags.forc:
         return False
     flat = values.ravel("K")
-    return isfinite(np.vdot(flat, flat))
+    # Not by BLAS, whose threads take longer to wake than this takes, and then spin through the fit.
+    return isfinite(np.einsum("i,i", flat, flat))
 
 
 def _if_any(mask: Array) -> Array | None:
