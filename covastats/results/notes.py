@@ -29,6 +29,7 @@ def all_notes(fitted: Fitted) -> list[str]:
         profile_notes(fitted),
         _aliasing(fit),
         _one_cluster(fitted),
+        _no_degrees_of_freedom(fitted),
         _convergence(fit),
     ]
     own = [*_rows(fit), *(note for notes in by_stage for note in _capped(notes)), *_errors(fit)]
@@ -72,7 +73,7 @@ def _capped(notes: list[str], most: int = _MOST_STAGES_NAMED) -> list[str]:
 def subset_note(sample: SampleSummary) -> str:
     """How many rows the subset has, and what became of the others."""
     name = "" if sample.subset_column is None else f" ({sample.subset_column})"
-    size = f"The subset{name} has {sample.n_rows - (sample.n_outside or 0):,} of {sample.n_rows:,} rows."
+    size = f"The subset{name} has {sample.n_inside:,} of {sample.n_rows:,} rows."
     return size if sample.survey is None else f"{size} The others still count in the survey design."
 
 
@@ -82,10 +83,12 @@ def _rows(fit: Fit) -> list[str]:
         notes.append(subset_note(sample))
     if sample.n_dropped:
         where = ", ".join(f"{name}: {count:,}" for name, count in list(sample.missing.items())[:8])
-        notes.append(f"{sample.n_dropped:,} of {sample.n_rows:,} rows dropped for missing values ({where}).")
+        notes.append(
+            f"{sample.n_dropped:,} of {sample.n_inside:,} rows dropped for missing values ({where})."
+        )
     if sample.n_zero_weight:
         notes.append(
-            f"{sample.n_zero_weight:,} of {sample.n_rows:,} rows have zero weight, and play no part."
+            f"{sample.n_zero_weight:,} of {sample.n_inside:,} rows have zero weight, and play no part."
         )
     if len(fit.structure.labels) > len(fit.classes):
         classes = set(fit.classes)
@@ -217,6 +220,19 @@ def _one_cluster(fitted: Fitted) -> list[str]:
         if block.unseen is not None and (own := np.logical_or.reduce(lacking[vectors])).any()
     ]
     return [*unseen, *report.notes]
+
+
+def _no_degrees_of_freedom(fitted: Fitted) -> list[str]:
+    fit = fitted.fit
+    if fit.sample.strata is None:
+        return []
+    df = fitted.covariance.degrees_of_freedom.by_vector
+    return [
+        f"No stratum has rows of stage {stage.name!r} in two PSUs, so it has no degrees of freedom, and its "
+        "p-values and intervals are NaN."
+        for stage, vectors in zip(fit.stages, fit.structure.vectors, strict=True)
+        if df[vectors.start] == 0
+    ]
 
 
 def _errors(fit: Fit) -> list[str]:

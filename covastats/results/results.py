@@ -246,7 +246,12 @@ class Results:
         )
 
     def tidy(
-        self, alpha: float = 0.05, *, odds_ratios: bool = False, method: Interval = "auto"
+        self,
+        alpha: float = 0.05,
+        *,
+        odds_ratios: bool = False,
+        method: Interval = "auto",
+        design_effects: bool = False,
     ) -> pd.DataFrame:
         """The coefficients as a long table.
 
@@ -256,6 +261,9 @@ class Results:
             As in `conf_int`. ``"wald"`` also gives Wald's p-values everywhere.
         odds_ratios : bool
             Whether to add the exponentials of the estimate and of its limits.
+        design_effects : bool
+            Whether to add ``deff``: the variance under the survey design, over that of a simple random sample
+            of as many rows, drawn with replacement.
 
         Returns
         -------
@@ -269,7 +277,9 @@ class Results:
         >>> res.tidy().loc[1, ["term", "estimator"]].tolist()
         ['ideology', 'ml']
         """
-        return tables.tidy(self._fitted, alpha, method, odds_ratios=odds_ratios)
+        return tables.tidy(
+            self._fitted, alpha, method, odds_ratios=odds_ratios, with_design_effects=design_effects
+        )
 
     def summary(self, alpha: float = 0.05, odds_ratios: bool = False) -> "Summary":
         """The fit, the tree, each stage's coefficients and the `notes`.

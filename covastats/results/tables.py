@@ -9,6 +9,7 @@ import pandas as pd
 
 from covastats.arrays import Array, as_counts
 from covastats.errors import NotAvailableError, check_option
+from covastats.inference.design_effects import design_effects
 from covastats.inference.fit import Fit, Fitted, Profiles
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues, profile_limits
 
@@ -61,7 +62,9 @@ def _pvalues(fitted: Fitted, method: Interval) -> Array:
     return default_pvalues(fitted)
 
 
-def tidy(fitted: Fitted, alpha: float, method: Interval, *, odds_ratios: bool) -> pd.DataFrame:
+def tidy(
+    fitted: Fitted, alpha: float, method: Interval, *, odds_ratios: bool, with_design_effects: bool = False
+) -> pd.DataFrame:
     """One row for each contrast and each term of its stage's formula."""
     fit, structure = fitted.fit, fitted.fit.structure
     low, high = limits(fitted, alpha, method)
@@ -71,6 +74,8 @@ def tidy(fitted: Fitted, alpha: float, method: Interval, *, odds_ratios: bool) -
     if odds_ratios:
         with np.errstate(over="ignore"):
             numbers |= {"odds_ratio": np.exp(fit.params), "odds_low": np.exp(low), "odds_high": np.exp(high)}
+    if with_design_effects:
+        numbers["deff"] = design_effects(fitted)
     vector, column = np.nonzero(structure.allowed[structure.stage_of_vector])
     stage = structure.stage_of_vector[vector]
     terms, contrasts = _axes(fit)

@@ -3,7 +3,7 @@
 With t the total score of a PSU, m their mean in a stratum and c its factor, the meat is the sum of c (t - m)(t - m)'.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -13,14 +13,16 @@ from scipy import sparse
 
 from covastats.arrays import Array
 from covastats.formatting import count
-from covastats.linalg import dense
-from covastats.rows import Block
+from covastats.linalg import dense, nonzero
+from covastats.rows import Block, pilot_sample, stage_grams
 from covastats.sample.sandwich import Robust, unit_meats
 from covastats.sample.survey import Strata, StrataSummary
-from covastats.sample.variance import Equations, Residuals
+from covastats.sample.variance import DegreesOfFreedom, Equations, Residuals
 
 # Up to this many numbers, each share of a pass holds the totals of all the PSUs, and the rows need no sorting.
 _MOST_TOTALS = 2**21
+# Columns of unit length are clearly independent if their Gram matrix has no eigenvalue below this.
+_INDEPENDENT = 1e-6
 _LONELY = {"adjust": "measured from the grand mean", "certainty": "taken to add no variance"}
 
 
@@ -34,7 +36,7 @@ class Linearized(Robust):
         strata: Strata = equations.rows.survey
         width = len(equations.bases) * equations.rows.n_columns
         if strata.has_psus and len(strata.of_cell) * width <= _MOST_TOTALS:
-            return _squares(_psu_deviations(equations, strata), equations.sizes)
+            return equations.sums_of_squares(_psu_deviations(equations, strata).reshape(-1, width))
         # The sum of c t t', less n c m m' for each stratum, needs no list of the PSUs' totals.
         scale = partial(_scaled, np.sqrt(strata.factors)[strata.of_cell])
         scaled = replace(equations, rows=equations.rows.mapped(scale))
@@ -42,8 +44,29 @@ class Linearized(Robust):
             unit_meats(scaled.rows.by_cluster(), scaled) if strata.has_psus else super().meats(scaled)
         )
         means = _means(_totals(equations, strata.of_cell), strata)
-        of_means = _squares(means * np.sqrt(strata.sizes * strata.factors)[:, None, None], equations.sizes)
+        means *= np.sqrt(strata.sizes * strata.factors)[:, None, None]
+        of_means = equations.sums_of_squares(means.reshape(-1, width))
         return list(map(np.subtract, about_zero, of_means))
+
+    def unseen(self, equations: Equations) -> list[Array] | None:
+        """The directions that one PSU alone determines, along which every PSU's total is zero."""
+        if not equations.rows.survey.has_psus or _halves_suffice(equations):
+            return None
+        unseen = equations.information.unseen()
+        return unseen if any(each.any() for each in unseen) else None
+
+    def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
+        """The PSUs less the strata, among the rows of a stage, or of all the stages that share slopes."""
+        rows, sizes = equations.rows, equations.sizes
+        strata: Strata = rows.survey
+        member = equations.members_by_set
+        (has_code,) = rows.total(partial(_presence_pass, (member.shape[1], len(strata.of_cell))))
+        df = []
+        for codes in member:
+            cells = has_code[codes].any(axis=0)
+            n_psus = cells.sum() if strata.has_psus else rows.totals.rows[codes].sum()
+            df.append(n_psus - len(np.unique(strata.of_cell[cells])))
+        return DegreesOfFreedom(np.repeat(df, sizes).astype(float))
 
     @property
     def _design(self) -> StrataSummary:
@@ -63,6 +86,38 @@ class Linearized(Robust):
         return [f"In {strata} there is only one PSU, which is {_LONELY[design.lonely]}."]
 
 
+def _presence_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
+    has_code = np.zeros(shape, dtype=bool)
+    for block in blocks:
+        has_code[block.codes, block.cells] = True
+    return (has_code,)
+
+
+def _halves_suffice(equations: Equations) -> bool:
+    """A quick proof that no PSU is indispensable: a few rows of the even PSUs, and of the odd, each have full rank."""
+    if any(basis is not None for basis in equations.bases):
+        return False
+    member, few = equations.members, pilot_sample(equations.rows)
+    estimated = np.concatenate([np.diagonal(bread) > 0 for bread in equations.breads]).reshape(
+        len(member), -1
+    )
+    # The vectors of one stage have the same rows and columns.
+    firsts = [stage.start for problem in equations.information.problems for stage in problem.stages]
+    for parity in (0, 1):
+        grams = stage_grams(few.mapped(partial(_half, parity)), member[firsts])
+        for gram, columns in zip(grams, estimated[firsts], strict=True):
+            own = gram[np.ix_(columns, columns)]
+            lengths = nonzero(np.sqrt(np.diagonal(own)))
+            if (np.linalg.eigvalsh(own / np.outer(lengths, lengths)) < _INDEPENDENT).any():
+                return False
+    return True
+
+
+def _half(parity: int, block: Block) -> Block:
+    assert block.cells is not None
+    return block.take(np.flatnonzero(block.cells % 2 == parity))
+
+
 def _psu_deviations(equations: Equations, strata: Strata) -> Array:
     """PSUs by vectors by columns: sqrt(c) (t - m)."""
     totals = _totals(equations, np.arange(len(strata.of_cell)))
@@ -74,12 +129,6 @@ def _psu_deviations(equations: Equations, strata: Strata) -> Array:
 def _means(totals: Array, strata: Strata) -> Array:
     """Each stratum's m, from its total. A lonely PSU is measured from zero, the mean of all the scores."""
     return totals * ((strata.sizes > 1) / strata.sizes)[:, None, None]
-
-
-def _squares(scores: Array, sizes: Sequence[int]) -> list[Array]:
-    """The sum of squares of units by vectors by columns, for each set of so many vectors."""
-    parts = (part.reshape(len(part), -1) for part in np.split(scores, np.cumsum(sizes)[:-1], axis=1))
-    return [part.T @ part for part in parts]
 
 
 def _scaled(by_cell: Array, block: Block) -> Block:

@@ -14,7 +14,7 @@ from covastats.linalg import cholesky
 from covastats.rows import Block, MemoryRows, Rows, pilot_sample
 from covastats.sample.reweighting import RefitReport, Reweighting, unknown_variance
 from covastats.sample.survey import ReplicateSummary
-from covastats.sample.variance import DegreesOfFreedom, Equations, Residuals, Variance
+from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 
 # As in R's survey, a replicate adds to the rank if the earlier ones leave over 1e-5 of its length.
 _DEPENDENT = 1e-10
@@ -58,8 +58,9 @@ class ReplicateVariance(Variance):
         return list(map(unknown_variance, lost, self.covariances(equations), equations.breads))
 
     def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
-        """For each stage, the rank of the replicate weights on its rows, less one."""
-        return DegreesOfFreedom(np.maximum(_ranks(equations, len(self._design.rscales)) - 1.0, 0))
+        """The rank of the replicate weights less one, on the rows of a stage, or of all that share slopes."""
+        ranks = _ranks(equations, len(self._design.rscales))
+        return DegreesOfFreedom(np.repeat(np.maximum(ranks - 1.0, 0), equations.sizes))
 
     def refit_report(self, equations: Equations, problems: Sequence[str]) -> RefitReport:
         notes = equations.refits().notes(problems, "replicates")
@@ -76,40 +77,27 @@ class ReplicateVariance(Variance):
 
 def _only_scaled(equations: Equations) -> list[int]:
     """The problems in none of whose stages the replicates differ but by a factor."""
-    starts = np.cumsum(equations.sizes) - equations.sizes
-    return np.flatnonzero(np.maximum.reduceat(_ranks(equations, 2), starts) < 2).tolist()
+    return np.flatnonzero(_ranks(equations, 2) < 2).tolist()
 
 
 def _ranks(equations: Equations, enough: int) -> Array:
-    """For each vector, the rank of the replicate weights on its stage's rows, counted up to ``enough``."""
+    """For each set of equations, the rank of the replicate weights on its rows, counted up to ``enough``."""
     rows, sample = equations.rows, pilot_sample(equations.rows)
-    shape = (len(equations.bases), len(rows.totals.rows))
-    (seen,) = sample.total(partial(_seen_pass, equations.residuals, shape))
-    stages, stage_of_vector = np.unique(seen > 0, axis=0, return_inverse=True)
+    distinct, of_set = np.unique(equations.members_by_set, axis=0, return_inverse=True)
     ranks = []
-    for codes in stages:
+    for codes in distinct:
         rank = _rank(sample, rows.survey.matrix, codes)
         # The rank on all the rows is at least that on a sample of them.
         if rank < enough and sample is not rows:
             rank = _rank(rows, rows.survey.matrix, codes)
         ranks.append(rank)
-    return np.minimum(ranks, enough)[stage_of_vector]
+    return np.minimum(ranks, enough)[of_set]
 
 
 def _rank(rows: Rows, weights: Array, codes: Array) -> int:
     (gram,) = rows.total(partial(_gram_pass, weights, codes), codes)
     pivots = cholesky(gram[None], np.ones((1, len(gram)), dtype=bool), _DEPENDENT).pivots
     return int(np.count_nonzero(pivots > _DEPENDENT))
-
-
-def _seen_pass(residuals_of: Residuals, shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
-    """Vectors by codes: the number of rows that have a residual."""
-    seen = np.zeros(shape)
-    for block in blocks:
-        touched, residuals = residuals_of(block)
-        for vector, own in zip(np.flatnonzero(touched), residuals, strict=True):
-            seen[vector] += np.bincount(block.codes, own != 0, shape[1])
-    return (seen,)
 
 
 def _gram_pass(weights: Array, codes: Array, blocks: Iterator[Block]) -> tuple[Array]:

@@ -143,6 +143,18 @@ class SampleSummary:
         return self.strata or self.replicates
 
     @property
+    def unnamed_survey(self) -> StrataSummary | ReplicateSummary | None:
+        """The design without its columns' names, which is equal for the same design however it was given."""
+        if self.strata is not None:
+            return replace(self.strata, columns=dict.fromkeys(self.strata.columns))
+        return None if self.replicates is None else replace(self.replicates, columns=None)
+
+    @property
+    def n_inside(self) -> int:
+        """The number of rows in the subset, or without one, of all that were given."""
+        return self.n_rows - (self.n_outside or 0)
+
+    @property
     def has_counts(self) -> bool:
         """Whether there are frequency weights."""
         return "freq_weights" in self.weight_names
@@ -186,7 +198,7 @@ class SampleSummary:
 
     def check_not_empty(self, purpose: str = "fit") -> None:
         """Refuse a sample of which nothing is left."""
-        if self.n_rows > self.n_dropped + self.n_zero_weight + (self.n_outside or 0):
+        if self.n_inside > self.n_dropped + self.n_zero_weight:
             return
         causes = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:8]
         if self.n_zero_weight:

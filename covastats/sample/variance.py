@@ -63,6 +63,22 @@ class Equations:
     information: Information
     refits: Callable[[], Refits] = _no_refits
 
+    @property
+    def members(self) -> Array:
+        """Vectors by codes: whether such rows enter that equation. At logits of zero, all that do have a residual."""
+        n_codes = len(self.rows.totals.rows)
+        codes = np.arange(n_codes, dtype=np.int32)
+        one_of_each = Block(np.zeros((n_codes, self.rows.n_columns)), codes, np.ones(n_codes), None, codes)
+        touched, residuals = self.residuals(one_of_each)
+        members = np.zeros((len(touched), n_codes), dtype=bool)
+        members[touched] = residuals != 0
+        return members
+
+    @property
+    def members_by_set(self) -> Array:
+        """Sets by codes: whether such rows enter any of its equations."""
+        return np.logical_or.reduceat(self.members, np.cumsum(self.sizes) - self.sizes)
+
     def sums_of_squares(self, table: Array) -> list[Array]:
         """X'X for each set's columns X of a table, whose columns are all the coefficients."""
         starts = np.cumsum(self.sizes)[:-1] * self.rows.n_columns

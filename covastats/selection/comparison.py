@@ -338,9 +338,10 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
     dataset = model.dataset.in_memory()
     used = len(np.unique(folds.rows))
     if used < most:
+        may_lack = folds.clusters is not None and dataset.sample.survey is None
         yield (
             f"Only the {count(used)} rows that every model can use"
-            f"{'' if folds.clusters is None else ', and that have a cluster,'} take part, out of {count(most)}."
+            f"{', and that have a cluster,' if may_lack else ''} take part, out of {count(most)}."
         )
     if dataset.sample.survey is not None:
         yield _survey_note(dataset.sample)

@@ -239,7 +239,7 @@ class Search(Reportable):
         how = "exact search" if self.exact else "heuristic search, which may miss the optimum"
         lines = [f"Best {kind} by {CRITERIA[self.criterion]} ({how}; {count(self.n_splits, 'split')} fitted)"]
         if self.n_dropped:
-            rows = count(self.model.dataset.sample.n_rows, "row")
+            rows = count(self.model.dataset.sample.n_inside, "row")
             lines.append(f"{count(self.n_dropped)} of {rows} dropped for missing values.")
         lines += [self.tree.draw(), "", *self._ranking_lines()]
         if self.support is not None:

@@ -30,7 +30,6 @@ from covastats.inference.leverage import LeveragedFitted, StackedCovariance
 from covastats.models import COVA, LCOVA, OVA, Model, Softmax
 from covastats.rows import Rows
 from covastats.sample.sample import SampleSummary
-from covastats.sample.survey import ReplicateSummary, StrataSummary
 from covastats.sample.survey_design import SurveyDesign
 from covastats.solver.likelihood import batches
 from covastats.solver.solve import solve
@@ -198,15 +197,9 @@ def _check_totals(fit: Fit, training: Training) -> None:
 
 def _check_design(saved: SampleSummary, found: SampleSummary) -> None:
     """The rows outside the fit are part of its design, though no total of the fit shows them."""
-    if saved.survey is not None and _unnamed(saved.survey) != _unnamed(found.survey):
+    if saved.survey is not None and saved.unnamed_survey != found.unnamed_survey:
         assert found.survey is not None
         _refuse(f"their design has {found.survey.description}, but the fit's had {saved.survey.description}")
-
-
-def _unnamed(design: StrataSummary | ReplicateSummary | None) -> Any:
-    if isinstance(design, StrataSummary):
-        return replace(design, columns=dict.fromkeys(design.columns))
-    return design and replace(design, columns=None)
 
 
 def _check_values(fit: Fit, rows: Rows) -> None:

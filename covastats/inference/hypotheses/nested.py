@@ -42,6 +42,8 @@ def nested_test(first: Fitted, second: Fitted) -> ChiSquare:
         raise NotAvailableError(
             "OVA's logits share their rows and have no joint likelihood. Use anova(), wald_test() or cs.compare."
         )
+    if first.fit.sample.unnamed_survey != second.fit.sample.unnamed_survey:
+        raise CovastatsError("The fits have different survey designs. Give both models the same one.")
     kinds = [(each.fit.variance.name, each.fit.sample.n_clusters) for each in (first, second)]
     if kinds[0] != kinds[1]:
         raise CovastatsError("The fits have different covariance types or clusters. Fit both the same way.")

@@ -201,6 +201,8 @@ def _in_memory(analysis: Analysis) -> MemoryDataset:
             "Cross-validation needs the rows in memory, and these are in a Dask collection. "
             "Use cs.compare on a sample of them."
         )
+    if dataset.sample.n_clusters == 1:
+        raise NotAvailableError("Cross-validation holds out whole PSUs, and these rows are all in one.")
     return dataset
 
 

@@ -98,6 +98,8 @@ def _specification(fit: Fit) -> str:
         text = f"The formula is {fit.encoder.formula}."
     if (fit.structure.allowed != fit.structure.allowed[0]).any():
         text += " Some stages have a formula of their own."
+    if fit.sample.n_outside is not None:
+        text += f" It is fitted to a subset, of {count(fit.sample.n_inside)} among {count(fit.sample.n_rows, 'row')}."
     for kind, name in fit.sample.weight_names.items():
         text += f" Rows have {'frequency' if kind == 'freq_weights' else 'sampling'} weights"
         text += "." if name == kind else f", from “{name}”."
@@ -150,7 +152,7 @@ def cautions(fit: Fit) -> list[Block]:
         if len(stages := np.flatnonzero(mask))
     ]
     if sample.n_dropped:
-        texts.append(f"Missing values removed {count(sample.n_dropped)} of {count(sample.n_rows, 'row')}.")
+        texts.append(f"Missing values removed {count(sample.n_dropped)} of {count(sample.n_inside, 'row')}.")
     if fit.structure.is_searched:
         texts.append("These data chose the tree, which p-values and intervals ignore.")
     return [Note(" ".join([*texts, "See Diagnostics."]), "warning")] if texts else []
