@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -40,10 +41,17 @@ def fit(args: Namespace, outputs: Outputs) -> str:
         results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type, args.draws)
     if path := outputs.draft("save"):
         results.save(path)
-    outputs.write_table("table", lambda: results.tidy(args.alpha, odds_ratios=args.odds_ratios))
+    tidy = cache(
+        partial(results.tidy, args.alpha, odds_ratios=args.odds_ratios, design_effects=args.design_effects)
+    )
+    outputs.write_table("table", tidy)
     summary = results.summary(args.alpha, args.odds_ratios)
     summary.cautions = order_cautions(fitted_of(results).fit, "use --order A,B,C or --tree")
     sections = [str(summary), *_tests_and_effects(results, args, outputs)]
+    if args.design_effects:
+        sections.insert(
+            1, f"Design effects\n{plain_table(tidy()[['contrast', 'term', 'deff']], index=False)}"
+        )
     outputs.write_report(results, args.title)
     return "\n\n".join(sections)
 

@@ -16,6 +16,8 @@ _FLAGS = {
         name: f"--{name}"
         for name in ("bootstrap", "criterion", "cv", "draws", "strength", "together", "width")
     },
+    **{name: f"--{name}" for name in ("subset", "strata", "psu", "fpc", "lonely")},
+    **{name: f"--{name}" for name in ("replicates", "rho", "scale", "rscales")},
 }
 _NAMES = "|".join(_FLAGS)
 _KEYWORD = re.compile(rf"""(?<![\w'"`-])({_NAMES})=(?:['"](\w+)['"]|(\d+))?""")
@@ -30,6 +32,11 @@ _PHRASES = {
     "tidy() and stage_table()": "--table",
     "log=True": "--log",
     "normalise scores or rounded values first": "--normalize for scores or rounded values",
+    " weights=": " --sampling-weights",
+    "need their method": "need --replicate-method",
+    "The design's method describes": "--replicate-method describes",
+    "Build the model with survey=": "Give --strata, --psu or --replicates",
+    "Call .compute() on it, or give": "Give one file, or",
     "Lower cv": "Lower --cv",
     " or 'cluster'": " or --groups",
     " (a column name, or one id for each row)": "",

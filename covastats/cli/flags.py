@@ -49,6 +49,52 @@ def add_weights(group: Any) -> None:
     group.add_argument("--groups", metavar="COLUMN", help="cluster ids, for errors and for holding out")
 
 
+def add_survey(parser: ArgumentParser) -> None:
+    """A subset, and a survey's design."""
+    group = parser.add_argument_group("subset and survey design (whose weights are --sampling-weights)")
+    add = group.add_argument
+    add(
+        "--subset",
+        metavar="ROWS",
+        help='the rows to fit: a column of 1 and 0, or a condition such as "age >= 18". The others still count '
+        "in a design",
+    )
+    add("--strata", metavar="COLUMN", help="stratum ids")
+    add("--psu", metavar="COLUMN", help="ids of primary sampling units, nested in the strata")
+    add(
+        "--fpc",
+        metavar="COLUMN",
+        help="the number of PSUs in a stratum's population, or the fraction sampled",
+    )
+    add(
+        "--lonely",
+        choices=("error", "adjust", "certainty"),
+        help="for a stratum with one PSU (default: error)",
+    )
+    add(
+        "--replicates",
+        type=names,
+        action="extend",
+        metavar="COLUMNS",
+        help='replicate weights, in place of those four: names between commas, or a pattern such as "rep*"',
+    )
+    add(
+        "--replicate-method",
+        type=replicate_method,
+        metavar="KIND",
+        help="JK1, JKn, BRR, Fay, bootstrap, SDR or other",
+    )
+    add("--rho", type=float, help="Fay's coefficient")
+    add("--scale", type=float, help="the factor of the replicates' sum of squares (default: the method's)")
+    add(
+        "--rscales",
+        type=numbers,
+        metavar="X,Y,...",
+        help="a further factor for each replicate, or one for all",
+    )
+    add("--mse", action="store_true", default=None, help="centre on the full sample's estimate")
+
+
 def add_seed(group: Any) -> None:
     """The seed."""
     group.add_argument(
@@ -90,6 +136,7 @@ def add_estimation(parser: ArgumentParser) -> Any:
     group.add_argument("--l2", type=l2, default=0.0, help="a ridge's strength, or cv to have it chosen")
     group.add_argument("--no-standardize", action="store_true", help="penalise in the columns' own units")
     add_weights(group)
+    add_survey(parser)
     cova = parser.add_argument_group("cova only")
     cova.add_argument("--parallel", action="store_true", help="share all slopes between the stages")
     add_names(cova, "--parallel-terms", "TERMS", "share the slopes of these terms only")
@@ -220,6 +267,21 @@ def method(text: str) -> str:
     from covastats.inference.fit import Method
 
     return _one_of(get_args(Method), text)
+
+
+def replicate_method(text: str) -> str:
+    """One of the library's kinds of replicate weights."""
+    from covastats.sample.survey_design import ReplicateMethod
+
+    return _one_of(get_args(ReplicateMethod), text)
+
+
+def numbers(text: str) -> list[float]:
+    """Numbers between commas."""
+    found = [_number(part) for part in text.split(",")]
+    if any(map(math.isnan, found)):
+        raise ArgumentTypeError(f"expected numbers between commas, such as 0.5,0.75, not {text!r}")
+    return found
 
 
 def _one_of(options: Sequence[str], text: str) -> str:

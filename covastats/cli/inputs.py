@@ -9,6 +9,7 @@ from typing import Any
 
 from covastats.cli import console
 from covastats.cli.flags import READER_OPTIONS
+from covastats.cli.survey import subset_columns
 from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, TreeError
 from covastats.files.reader import Others, read_table
@@ -45,6 +46,12 @@ class ColumnRequest:
         self.numbers += filter(None, (args.freq_weights, args.sampling_weights))
         # Clusters that are also a predictor, such as a year, must not turn it into a factor.
         self.labels += [args.groups] if args.groups and args.groups not in self.columns else []
+
+    def add_survey(self, args: Namespace) -> None:
+        """The columns of a subset, and of a design's strata."""
+        self.columns += subset_columns(args.subset)
+        self.numbers += filter(None, [args.fpc])
+        self.labels += [name for name in (args.strata, args.psu) if name and name not in self.columns]
 
     def add_variables(self, encoder: Encoder) -> None:
         """The columns that a fitted model needs, with the types and levels that it knows."""

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 import covastats as cs
-from covastats.cli import inputs
+from covastats.cli import inputs, survey
 from covastats.cli.inputs import SEARCH, TreeChoice
 from covastats.design.dialects import advice
 from covastats.design.formula import formula_variables, parse_response, subtracted_columns
 from covastats.errors import CovastatsError, DataError
 from covastats.results.results import Results
+from covastats.sample.sample import SampleRequest
+from covastats.sample.survey_design import SurveyDesign
 from covastats.tree import Tree
 
 ON_A_TREE = ("cova", "lcova")
@@ -44,6 +46,8 @@ class ModelBuilder:
     args: Namespace
     data: Any
     not_in_dot: tuple[str, ...]
+    design: SurveyDesign | None
+    subset: Any
 
     @classmethod
     def read(
@@ -59,11 +63,13 @@ class ModelBuilder:
                 raise CovastatsError(f"--order needs a response that is a column, not {response.text}.")
         texts = [*formulas, *(terms for _, terms in getattr(args, "stage_formula", ()))]
         request.columns += _variables(texts)
-        if any(map(_has_dot, texts)):
-            request.others = partial(_variables, texts)
+        design = survey.read_design(args)
+        if any(map(_has_dot, texts)) or args.replicates:
+            request.others = partial(_chosen_columns, texts, design)
         request.copy += _left_out(texts)
         request.add_weights(args)
         request.labels += labels
+        request.add_survey(args)
         for tree in trees:
             tree.add_to(request)
         not_in_dot = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]
@@ -72,21 +78,23 @@ class ModelBuilder:
         for name in request.levels:
             # Only so can a model tell an order that was asked for from one that the reader sorted.
             data[name] = data[name].cat.as_ordered()
-        return cls(args, data, tuple(dict.fromkeys(not_in_dot)))
+        return cls(
+            args, data, tuple(dict.fromkeys(not_in_dot)), design, survey.read_subset(args.subset, data)
+        )
 
     def plain_cova(self, formula: str, choice: TreeChoice | None = None) -> "cs.COVA":
-        """COVA with no options but the weights."""
+        """COVA with no options but those of its sample."""
         tree = None if choice is None else self._tree(formula, choice)
-        return cs.COVA.from_formula(self._narrowed(formula), self.data, tree, **self._weights)
+        return cs.COVA.from_formula(self._narrowed(formula), self.data, tree, **self._sampling)
 
     def model(self, kind: str, formula: str, choice: TreeChoice) -> Any:
         """A model of this kind, with the flags that apply to it."""
         args, terms = self.args, self._narrowed(formula)
         if kind not in ON_A_TREE:
-            return (cs.OVA if kind == "ova" else cs.Softmax).from_formula(terms, self.data, **self._weights)
+            return (cs.OVA if kind == "ova" else cs.Softmax).from_formula(terms, self.data, **self._sampling)
         tree = self._tree(formula, choice)
         if kind == "lcova":
-            return cs.LCOVA.from_formula(terms, self.data, tree, width=args.width or 1, **self._weights)
+            return cs.LCOVA.from_formula(terms, self.data, tree, width=args.width or 1, **self._sampling)
         own = _by_stage("--stage-formula", args.stage_formula, tree)
         return cs.COVA.from_formula(
             terms,
@@ -94,7 +102,7 @@ class ModelBuilder:
             tree,
             parallel=args.parallel_terms or args.parallel,
             stage_formulas={stage: self._narrowed(text) for stage, text in own.items()},
-            **self._weights,
+            **self._sampling,
         )
 
     def fit(self, model: Any, cov_type: str | None = None, draws: int | None = None) -> Results:
@@ -113,8 +121,9 @@ class ModelBuilder:
         )
 
     @property
-    def _weights(self) -> dict[str, Any]:
-        return {"freq_weights": self.args.freq_weights, "sampling_weights": self.args.sampling_weights}
+    def _sampling(self) -> dict[str, Any]:
+        weights = self.args.sampling_weights if self.design is None else None
+        return vars(SampleRequest(self.args.freq_weights, weights, self.design, self.subset))
 
     def _tree(self, formula: str, choice: TreeChoice) -> Tree | None:
         if choice.text == "chain":
@@ -122,7 +131,10 @@ class ModelBuilder:
         if choice.text == SEARCH:
             inputs.require_file(self.args, "--tree search")
             return cs.search_tree(self.plain_cova(formula), groups=self.args.groups, rng=self.args.seed).tree
-        return choice.build(self.data, parse_response(formula).text, lambda: self.plain_cova(formula).classes)
+        # A taxonomy is that of the classes in the subset.
+        inside = self.data[self.subset].astype(float) == 1 if isinstance(self.subset, str) else self.subset
+        rows = self.data if inside is None or not choice.ranks else self.data[inside]
+        return choice.build(rows, parse_response(formula).text, lambda: self.plain_cova(formula).classes)
 
     def _strength(self, tree: Tree) -> Any:
         """One strength for all stages, or a mapping in which a stage's own overrides it."""
@@ -152,6 +164,11 @@ def _read(args: Namespace, request: inputs.ColumnRequest) -> Any:
 def _variables(formulas: Sequence[str], header: Sequence[str] | None = None) -> list[str]:
     """The columns that the formulas name, and those of the ``header`` that a ``.`` stands for."""
     return [name for formula in formulas for side in formula_variables(formula, header) for name in side]
+
+
+def _chosen_columns(formulas: Sequence[str], design: SurveyDesign | None, header: Sequence[str]) -> list[str]:
+    """The columns that only the ``header`` can name: those of a ``.``, and replicate weights."""
+    return [*_variables(formulas, header), *survey.replicates_in(design, header)]
 
 
 def _left_out(formulas: Sequence[str]) -> list[str]:

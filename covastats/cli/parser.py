@@ -75,6 +75,7 @@ def _fit(commands: Any) -> None:
         'women.csv "work ~ income + children" --tree "(none,(part,full)working)"',
         'women.xlsx "work ~ ." --report work.pdf --save work.json --table work.csv',
         'school.dta "grade ~ sex + age" --order low,mid,high --parallel --groups school',
+        'health.csv "smoking ~ age" --sampling-weights wt --strata stratum --psu psu --subset "age >= 18"',
         'plants.csv "species ~ length" --tree columns:family,genus --anova --effects',
         'digits.parquet "digit ~ ." --model lcova --l2 cv --width 4',
     ]
@@ -110,6 +111,9 @@ def _fit(commands: Any) -> None:
     )
     shown.add_argument("--effects", action="store_true", help="average marginal effects on each class")
     shown.add_argument("--parallel-test", action="store_true", help="test whether the stages share slopes")
+    shown.add_argument(
+        "--design-effects", action="store_true", help="each coefficient's, under a survey design"
+    )
     flags.add_alpha(shown)
     flags.add_nonestimable(shown)
     output = flags.add_outputs(parser, "the coefficients")
@@ -204,6 +208,7 @@ def _search(commands: Any) -> None:
     flags.add_folds(group)
     flags.add_tree(group, ". The report sets this tree against the best")
     flags.add_weights(group)
+    flags.add_survey(parser)
     output = flags.add_outputs(parser, "the ranking")
     output.add_argument("--save-tree", metavar="OUT", help="write the best tree as Newick text, for --tree")
     output.add_argument("--save", metavar="MODEL", help="write the fit on the best tree as JSON")
