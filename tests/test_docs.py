@@ -7,6 +7,7 @@ import inspect
 import os
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import is_dataclass
@@ -44,6 +45,8 @@ def run_console(code):
 def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
+    if page.name == "surveys.md":  # it reads public surveys from the source folder
+        shutil.copytree(ROOT / "tests/reference/surveys", "tests/reference/surveys")
     namespace = {"__name__": "example"}
     for language, code, shown in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "console":
