@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import covastats as cs
@@ -47,7 +47,6 @@ class ModelBuilder:
     data: Any
     not_in_dot: tuple[str, ...]
     design: SurveyDesign | None
-    subset: Any
 
     @classmethod
     def read(
@@ -78,9 +77,7 @@ class ModelBuilder:
         for name in request.levels:
             # Only so can a model tell an order that was asked for from one that the reader sorted.
             data[name] = data[name].cat.as_ordered()
-        return cls(
-            args, data, tuple(dict.fromkeys(not_in_dot)), design, survey.read_subset(args.subset, data)
-        )
+        return cls(args, data, tuple(dict.fromkeys(not_in_dot)), design)
 
     def plain_cova(self, formula: str, choice: TreeChoice | None = None) -> "cs.COVA":
         """COVA with no options but those of its sample."""
@@ -119,6 +116,11 @@ class ModelBuilder:
             rng=args.seed,
             **extra,
         )
+
+    @cached_property
+    def subset(self) -> Any:
+        """The column that ``--subset`` names, or whether each row of the data meets its condition."""
+        return survey.read_subset(self.args.subset, self.data)
 
     @property
     def _sampling(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 
 import covastats as cs
 from support.commands import refusal, run
-from support.surveys import FOLDER, survey_table
+from support.surveys import FOLDER, NHANES, survey_table
 
 FIT = 'fit nhanes.csv "race ~ age + sex" --tree "(W,(H,B))"'
 DESIGN = "--sampling-weights wt --strata stratum --psu psu"
@@ -59,6 +59,18 @@ def test_replicate_weights(nhanes):
 def test_a_row_that_lacks_a_value_of_the_condition_is_outside(nhanes):
     out = run(f"{FIT} --subset 'chol != 1'").out
     assert f"The subset has {(nhanes['chol'] == 0).sum()} of 860 rows." in out
+
+
+def test_each_imputation_has_its_own_subset(nhanes):
+    sets = [nhanes.assign(m=m, age=nhanes["age"].mask(nhanes.index % 9 == m, 30)) for m in (1, 2)]
+    pd.concat(sets).to_csv("nhanes.csv", index=False)
+    run(f'{FIT} {DESIGN} --imputations m --subset "age >= 18" --table out.csv')
+    models = [
+        cs.COVA.from_formula("race ~ age + sex", each, "(W,(H,B))", survey=NHANES, subset=each["age"] >= 18)
+        for each in sets
+    ]
+    expected = cs.pool([model.fit() for model in models]).tidy()
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, check_dtype=False, rtol=1e-8)
 
 
 def test_the_dot_leaves_out_the_design(nhanes):
