@@ -18,6 +18,8 @@ from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 
 # As in R's survey, a replicate adds to the rank if the earlier ones leave over 1e-5 of its length.
 _DEPENDENT = 1e-10
+# These drop no PSU, so no refit fails where one PSU alone determines something, yet none sees its noise.
+_NEVER_ZERO = ("Fay", "SDR")
 
 
 class ReplicateVariance(Variance):
@@ -46,13 +48,16 @@ class ReplicateVariance(Variance):
         return equations.sums_of_squares(deviations * np.sqrt(design.scale * rscales)[:, None])
 
     def unseen(self, equations: Equations) -> list[Array] | None:
-        """Whatever any replicate cannot estimate, and all of a problem whose rows the replicates only scale."""
+        """Whatever any replicate cannot estimate, and whatever rests on rows that the replicates only scale."""
         lost: list[list[Array]] = [[] for _ in equations.sizes]
         for each in equations.refits().undetermined:
             if self._design.rscales[each.replicate] > 0:
                 lost[each.problem].extend(each.directions)
         for problem in _only_scaled(equations):
             lost[problem].extend(np.eye(len(equations.breads[problem])))
+        if self._design.method in _NEVER_ZERO and self.sampling.n_clusters is not None:
+            for directions, alone in zip(lost, equations.information.unseen(), strict=True):
+                directions.extend(alone[alone.any(axis=1)])
         if not any(lost):
             return None
         return list(map(unknown_variance, lost, self.covariances(equations), equations.breads))

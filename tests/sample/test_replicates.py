@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import hadamard
 
 import covastats as cs
 from covastats.errors import CovastatsWarning
@@ -95,3 +96,12 @@ def test_a_separated_replicate(data):
     assert (
         "In 1 of 8 replicates, stage 'b vs c' was separated, and had Firth's estimates." in by_default.notes
     )
+
+
+def test_fays_replicates_cannot_see_what_one_psu_determines(data):
+    stratum, side = np.divmod(data["psu"].to_numpy(), 2)
+    signs = hadamard(8)[1:][stratum] * (1 - 2 * side[:, None])
+    survey = design((1 + signs / 2) * data[["wt"]].to_numpy(), method="Fay", rho=0.5)
+    results = cs.COVA.from_formula("y ~ x + I(psu == 0)", data, TREE, survey=survey).fit()
+    with pytest.warns(CovastatsWarning, match="The replicates cannot measure"):
+        assert results.bse.isna().all(axis=1).tolist() == [False, False, True]
