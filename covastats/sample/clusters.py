@@ -25,8 +25,10 @@ from covastats.sample.variance import DegreesOfFreedom, Equations
 from covastats.threads import row_slices
 
 # Multiplications for one set of contrasts, which limit how many clusters are treated exactly.
-_WORK, _QUICK_WORK = 2e9, 1e6
-_ENTRIES_AT_ONCE = 2**20
+_WORK = 2e9
+# For a quick answer: at most so many, and only those with a share of this much in some direction.
+_QUICK_CLUSTERS, _QUICK_SHARE = 32, 0.02
+_ENTRIES_AT_ONCE = 2**17
 
 
 class _FewUnits(Robust):
@@ -129,7 +131,7 @@ class Satterthwaite(DegreesOfFreedom):
 
     information: Information
     is_adjusted: bool
-    _parts: dict[tuple[int, int], _Part] = field(default_factory=dict)
+    _parts: dict[tuple[int, int, float], _Part] = field(default_factory=dict)
 
     by_contrast = True
 
@@ -141,12 +143,13 @@ class Satterthwaite(DegreesOfFreedom):
         if q > 1:
             contrasts = self._orthonormal(contrasts)
         rank = sum(self.information.problems[p].root.shape[1] for p in contrasts)
-        work = (_QUICK_WORK if quick else _WORK) / (q**2 * max(rank, 1))
-        n_exact = 2 ** int(np.log2(max(np.sqrt(work), work / max(rank, 1) if q == 1 and not quick else 1)))
-        parts = [self._part(p, n_exact) for p in contrasts]
+        work = _WORK / (q**2 * max(rank, 1))
+        n_exact = 2 ** int(np.log2(max(np.sqrt(work), work / max(rank, 1) if q == 1 else 1)))
+        limits = (min(n_exact, _QUICK_CLUSTERS), _QUICK_SHARE) if quick else (n_exact, 0.0)
+        parts = [self._part(p, *limits) for p in contrasts]
         problems = [self.information.problems[p] for p in contrasts]
         keys = np.unique(np.concatenate([part.keys for part in parts]))
-        size = max(_ENTRIES_AT_ONCE // max(q**2 * max(len(keys), rank) * min(len(keys), rank), 1), 1)
+        size = max(_ENTRIES_AT_ONCE // (q**2 * max(len(keys), 1) * max(rank, 1)), 1)
         return np.concatenate(
             [
                 _wishart_df(keys, problems, parts, [each[sets] for each in contrasts.values()])
@@ -173,13 +176,13 @@ class Satterthwaite(DegreesOfFreedom):
             {p: turn @ each for p, each in contrasts.items()} if turn.shape[1] == turn.shape[2] else contrasts
         )
 
-    def _part(self, p: int, n_exact: int) -> _Part:
-        if (p, n_exact) not in self._parts:
+    def _part(self, p: int, n_exact: int, least: float) -> _Part:
+        if (key := (p, n_exact, least)) not in self._parts:
             shares = self.information.shares[p]
-            exact = np.zeros(len(shares.keys), dtype=bool)
-            exact[np.argsort(-shares.values.sum(axis=1), kind="stable")[:n_exact]] = True
-            self._parts[p, n_exact] = self._with_exact(self.information.problems[p], shares, exact)
-        return self._parts[p, n_exact]
+            largest = shares.values.max(axis=1, initial=0)
+            exact = (np.argsort(np.argsort(-largest, kind="stable")) < n_exact) & (largest >= least)
+            self._parts[key] = self._with_exact(self.information.problems[p], shares, exact)
+        return self._parts[key]
 
     def _with_exact(self, problem: Problem, shares: Shares, exact: Array) -> _Part:
         squares = shares.light_squares + shares.copies[~exact] @ shares.parts[~exact] ** 2
@@ -224,13 +227,16 @@ def _wishart_df(
             )
     pull = np.concatenate(pulls, axis=3)
     cross = _squares(pull)
-    sizes, axes = np.linalg.eigh(np.sum(copies * (own - cross), axis=1) + rest)
+    expected = np.sum(copies * (own - cross), axis=1) + rest
+    sizes, axes = np.linalg.eigh(expected) if q > 1 else (expected[:, 0], np.ones_like(expected))
     is_regular = sizes[:, 0] > 1e-12 * sizes[:, -1]
     turn = axes / np.sqrt(np.where(is_regular[:, None], sizes, 1.0))[:, None]
-    own, cross = (turn.mT[:, None] @ each @ turn[:, None] for each in (own, cross))
-    rest = turn.mT @ rest @ turn
+    # Products of matrices of order one are slow.
+    times = np.multiply if q == 1 else np.matmul
+    own, cross = (times(times(turn.mT[:, None], each), turn[:, None]) for each in (own, cross))
+    rest = times(times(turn.mT, rest), turn)
     variance = _moment(own, own - 2 * cross) @ copies.ravel()
-    variance += _cross_moment(turn.mT[:, None] @ pull * np.sqrt(copies))
+    variance += _cross_moment(times(turn.mT[:, None] * np.sqrt(copies), pull))
     variance += _moment(rest, rest) * concentration / nonzero(loading)
     with np.errstate(divide="ignore"):
         return np.where(is_regular, q * (q + 1) / np.maximum(variance, 0), np.nan)

@@ -57,6 +57,11 @@ class Problem:
         kept = values > 1e-14 * len(values)
         return scale[:, None] * axes[:, kept] * np.sqrt(values[kept])
 
+    @cached_property
+    def positive_bread(self) -> Array:
+        """L L'. A head's own may have negative eigenvalues, which would hide a large share from its trace."""
+        return self.root @ self.root.T
+
     def coefficients(self, stage: slice) -> slice:
         """Where a stage's coefficients are among the problem's."""
         d = len(self.bread) // (self.vectors.stop - self.vectors.start)
@@ -104,7 +109,7 @@ class Information:
 
     @cached_property
     def _units(self) -> Rows:
-        return self.rows.by_cluster().mapped(_as_units)
+        return self.rows.by_cluster()
 
     @cached_property
     def _ranks(self) -> Array:
@@ -214,25 +219,30 @@ class _StageRows:
             traces += np.bincount(self.cluster[rows], np.einsum("vnvd,nd->n", own, z), self.n_clusters)
             parts += self.sums(np.ones(len(z)), np.einsum("vnc,vnc->nc", logits, weighted), rows)
 
-    def information(self, cluster: int) -> Array:
-        """One cluster's, on the stage's coefficients."""
-        first, second = pairs(len(self.prob))
-        grams = np.zeros((len(first), self.z.shape[1], self.z.shape[1]))
-        start, stop = np.searchsorted(self.cluster, [cluster, cluster + 1])
-        size = max(_ENTRIES_AT_ONCE // len(first), 256)
-        for rows in (slice(at, min(at + size, stop)) for at in range(start, stop, size)):
-            unit = np.broadcast_to(
-                np.eye(len(self.prob))[:, None], (*self.prob[:, rows].shape, len(self.prob))
-            )
-            curvatures = self.times_weights(unit, rows)[first, :, second]
-            add_grams(self.z[rows], np.ascontiguousarray(curvatures), np.arange(len(first)), grams)
-        return block_matrix(symmetrise(grams), len(self.prob))
+    def informations(self, clusters: Array) -> Array:
+        """Those of some clusters, on the stage's coefficients."""
+        n_vectors, d = len(self.prob), self.z.shape[1]
+        first, second = pairs(n_vectors)
+        grams = np.zeros((len(clusters), len(first), d, d))
+        starts, stops = np.searchsorted(self.cluster, [clusters, clusters + 1])
+        size = max(_ENTRIES_AT_ONCE // n_vectors**2, 256)
+        for at in range(starts[0], stops[-1], size):
+            rows = slice(at, at + size)
+            unit = np.broadcast_to(np.eye(n_vectors)[:, None], (*self.prob[:, rows].shape, n_vectors))
+            z, curvatures = self.z[rows], self.times_weights(unit, rows)[first, :, second]
+            bounds = np.clip([starts - at, stops - at], 0, size).T.tolist()
+            for own, (start, stop) in zip(grams, bounds, strict=True):
+                if start < stop:
+                    weights = np.ascontiguousarray(curvatures[:, start:stop])
+                    add_grams(z[start:stop], weights, np.arange(len(first)), own)
+        symmetrise(grams.reshape(-1, d, d))
+        return np.array([block_matrix(own, n_vectors) for own in grams]) if n_vectors > 1 else grams[:, 0]
 
 
 def _whole_clusters(blocks: Iterator[Block]) -> Iterator[Block]:
     """The blocks, joined where a cluster runs on from one to the next."""
     waiting: list[Block] = []
-    for block in blocks:
+    for block in map(_as_units, blocks):
         groups = block.groups
         assert groups is not None
         if waiting and groups[0] == waiting[-1].groups[-1]:  # type: ignore[index]
@@ -289,15 +299,13 @@ def _shares(
     traces, parts = np.zeros(len(keys)), np.zeros((len(keys), len(root)))
     for stage in stages:
         if least_trace:
-            stage.add_parts(problem.bread, traces, parts)
+            stage.add_parts(problem.positive_bread, traces, parts)
         else:
             traces[stage.cluster] = 1.0
     heavy = np.flatnonzero(traces > least_trace)
     matrices = np.zeros((len(heavy), root.shape[1], root.shape[1]))
     for stage in stages if len(heavy) else ():
-        matrices += (
-            root[stage.own].T @ np.array(list(map(stage.information, heavy.tolist()))) @ root[stage.own]
-        )
+        matrices += root[stage.own].T @ stage.informations(heavy) @ root[stage.own]
     values, axes = np.linalg.eigh(matrices)
     parts[heavy] = 0.0
     own = np.vecdot(root @ matrices, root)

@@ -232,3 +232,30 @@ def test_cr2_beyond_its_limit_is_refused_and_the_plain_sandwich_still_works(monk
     table = cs.COVA(y, x).fit(groups=g, cov_type="cluster").tidy()
     assert_allclose(table["std_err"], expected["std_err"])
     assert_allclose(table["df"][1::3], expected["df"][1::3], rtol=0.1)
+
+
+@pytest.mark.parametrize("few_clusters", [0, 3000])
+def test_hc2_is_cr2_on_single_observations(few_clusters, monkeypatch):
+    y, x, _ = schools(5, 400)
+    counts = 1 + np.arange(400) % 3
+    expected = (
+        cs.Softmax(y.repeat(counts), x.repeat(counts, axis=0)).fit(groups=np.arange(counts.sum())).tidy()
+    )
+    monkeypatch.setattr(leverage, "_FEW_CLUSTERS", few_clusters)
+    table = cs.Softmax(y, x, freq_weights=counts).fit(cov_type="HC2").tidy()
+    assert_allclose(table["std_err"], expected["std_err"], rtol=1e-6)
+    assert_allclose(table["df"][1::3], expected["df"][1::3], rtol=1e-6 if few_clusters else 0.03)
+
+
+def test_lcova_is_corrected_on_few_rows_and_has_softmaxs_df_at_infinite_strength():
+    y, x, _ = schools(5, 300)
+    model, softmax = cs.LCOVA(y, x), cs.Softmax(y, x).fit(cov_type="HC2")
+    for strength in (np.inf, 1e9):
+        found = model.fit(strength=strength).get_prediction(x[:3]).summary_frame()
+        expected = softmax.get_prediction(x[:3]).summary_frame()
+        assert_allclose(found["std_err"], expected["std_err"], rtol=1e-5)
+        # Small shares enter a prediction's df roughly, and in each model's own coordinates.
+        assert_allclose(found["conf_low"], expected["conf_low"], rtol=2e-3)
+        assert (found["df"] < 300).all()
+    corrected, plain = (model.fit(strength=2, cov_type=kind).get_prediction(x).se for kind in (None, "HC0"))
+    assert 1.01 < (corrected / plain).mean(axis=None) < 1.1
