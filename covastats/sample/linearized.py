@@ -14,7 +14,7 @@ from scipy import sparse
 from covastats.arrays import Array
 from covastats.formatting import count
 from covastats.linalg import dense, nonzero
-from covastats.rows import Block, pilot_sample, stage_grams
+from covastats.rows import Block, Rows, pilot_sample, stage_grams
 from covastats.sample.sandwich import Robust, unit_meats
 from covastats.sample.survey import Strata, StrataSummary
 from covastats.sample.variance import DegreesOfFreedom, Equations, Residuals
@@ -24,6 +24,10 @@ _MOST_TOTALS = 2**21
 # Columns of unit length are clearly independent if their Gram matrix has no eigenvalue below this.
 _INDEPENDENT = 1e-6
 _LONELY = {"adjust": "measured from the grand mean", "certainty": "taken to add no variance"}
+_CENSUS = (
+    "By the fpc, every PSU of every stratum was sampled. A census has no sampling error, so the errors are 0 and "
+    "the p-values say nothing. To generalise beyond this population, leave out the fpc."
+)
 
 
 class Linearized(Robust):
@@ -56,17 +60,8 @@ class Linearized(Robust):
         return unseen if any(each.any() for each in unseen) else None
 
     def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
-        """The PSUs less the strata, among the rows of a stage, or of all the stages that share slopes."""
-        rows, sizes = equations.rows, equations.sizes
-        strata: Strata = rows.survey
-        member = equations.members_by_set
-        (has_code,) = rows.total(partial(_presence_pass, (member.shape[1], len(strata.of_cell))))
-        df = []
-        for codes in member:
-            cells = has_code[codes].any(axis=0)
-            n_psus = cells.sum() if strata.has_psus else rows.totals.rows[codes].sum()
-            df.append(n_psus - len(np.unique(strata.of_cell[cells])))
-        return DegreesOfFreedom(np.repeat(df, sizes).astype(float))
+        """The PSUs less the strata, among the rows of a coefficient's stage, or of all that share it."""
+        return equations.degrees_by_rows(partial(_psus_less_strata, equations.rows))
 
     @property
     def _design(self) -> StrataSummary:
@@ -80,10 +75,31 @@ class Linearized(Robust):
     @property
     def notes(self) -> list[str]:
         design = self._design
-        if not design.n_lonely:
-            return []
-        strata = count(design.n_lonely, "stratum", "strata")
-        return [f"In {strata} there is only one PSU, which is {_LONELY[design.lonely]}."]
+        notes = []
+        if design.n_lonely:
+            strata = count(design.n_lonely, "stratum", "strata")
+            notes.append(f"In {strata} there is only one PSU, which is {_LONELY[design.lonely]}.")
+        if design.is_census:
+            notes.append(_CENSUS)
+        elif design.n_census:
+            strata = count(design.n_census, "stratum", "strata")
+            notes.append(
+                f"By the fpc, every PSU was sampled in {strata}. Those PSUs add no variance, so whatever rests "
+                "on them alone has an error of 0."
+            )
+        return notes
+
+
+def _psus_less_strata(rows: Rows, masks: Array) -> Array:
+    """One number for the rows of each mask of codes."""
+    strata: Strata = rows.survey
+    (has_code,) = rows.total(partial(_presence_pass, (masks.shape[1], len(strata.of_cell))))
+    df = []
+    for codes in masks:
+        cells = has_code[codes].any(axis=0)
+        n_psus = cells.sum() if strata.has_psus else rows.totals.rows[codes].sum()
+        df.append(n_psus - len(np.unique(strata.of_cell[cells])))
+    return np.array(df)
 
 
 def _presence_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:

@@ -63,9 +63,9 @@ class ReplicateVariance(Variance):
         return list(map(unknown_variance, lost, self.covariances(equations), equations.breads))
 
     def degrees_of_freedom(self, equations: Equations) -> DegreesOfFreedom:
-        """The rank of the replicate weights less one, on the rows of a stage, or of all that share slopes."""
-        ranks = _ranks(equations, len(self._design.rscales))
-        return DegreesOfFreedom(np.repeat(np.maximum(ranks - 1.0, 0), equations.sizes))
+        """The rank of the replicate weights less one, on the rows of a coefficient's stage, or of all that share it."""
+        ranks = partial(_ranks, equations.rows, enough=len(self._design.rscales))
+        return equations.degrees_by_rows(lambda masks: np.maximum(ranks(masks) - 1, 0))
 
     def refit_report(self, equations: Equations, problems: Sequence[str]) -> RefitReport:
         notes = equations.refits().notes(problems, "replicates")
@@ -82,13 +82,13 @@ class ReplicateVariance(Variance):
 
 def _only_scaled(equations: Equations) -> list[int]:
     """The problems in none of whose stages the replicates differ but by a factor."""
-    return np.flatnonzero(_ranks(equations, 2) < 2).tolist()
+    return np.flatnonzero(_ranks(equations.rows, equations.members_by_set, 2) < 2).tolist()
 
 
-def _ranks(equations: Equations, enough: int) -> Array:
-    """For each set of equations, the rank of the replicate weights on its rows, counted up to ``enough``."""
-    rows, sample = equations.rows, pilot_sample(equations.rows)
-    distinct, of_set = np.unique(equations.members_by_set, axis=0, return_inverse=True)
+def _ranks(rows: Rows, masks: Array, enough: int) -> Array:
+    """For each mask of codes, the rank of the replicate weights on its rows, counted up to ``enough``."""
+    sample = pilot_sample(rows)
+    distinct, of_mask = np.unique(masks, axis=0, return_inverse=True)
     ranks = []
     for codes in distinct:
         rank = _rank(sample, rows.survey.matrix, codes)
@@ -96,7 +96,7 @@ def _ranks(equations: Equations, enough: int) -> Array:
         if rank < enough and sample is not rows:
             rank = _rank(rows, rows.survey.matrix, codes)
         ranks.append(rank)
-    return np.minimum(ranks, enough)[of_set]
+    return np.minimum(ranks, enough)[of_mask]
 
 
 def _rank(rows: Rows, weights: Array, codes: Array) -> int:

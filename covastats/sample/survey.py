@@ -36,6 +36,7 @@ class StrataSummary:
     """The size of a design of strata and PSUs, of which ``n_lonely`` strata have one PSU, treated as ``lonely`` says.
 
     ``columns`` has an entry for each of strata, psu and fpc that was given: its column, or None for an array.
+    In ``n_census`` strata, every PSU of the population was sampled.
     """
 
     columns: Mapping[str, str | None]
@@ -43,6 +44,12 @@ class StrataSummary:
     n_psus: int
     lonely: Lonely
     n_lonely: int
+    n_census: int
+
+    @property
+    def is_census(self) -> bool:
+        """Whether the whole population was sampled."""
+        return self.n_census == self.n_strata
 
     @property
     def psu_name(self) -> str:
@@ -210,7 +217,8 @@ def lay_out(
     factors = (1 - fractions) * sizes / np.maximum(sizes - 1, 1)
     if lonely == "certainty":
         factors[is_lonely] = 0.0
-    summary = StrataSummary(columns, len(sizes), int(sizes.sum()), lonely, int(is_lonely.sum()))
+    n_census = int(np.count_nonzero(fractions == 1))
+    summary = StrataSummary(columns, len(sizes), int(sizes.sum()), lonely, int(is_lonely.sum()), n_census)
     return summary, Strata(of_cell, sizes, factors, placement.psu is not None), cells
 
 

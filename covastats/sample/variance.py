@@ -79,6 +79,29 @@ class Equations:
         """Sets by codes: whether such rows enter any of its equations."""
         return np.logical_or.reduceat(self.members, np.cumsum(self.sizes) - self.sizes)
 
+    @property
+    def shared(self) -> Array:
+        """Which columns have one slope in all the stages, whose bread then repeats its row for each of them."""
+        problem, d = self.information.problems[0], self.rows.n_columns
+        if len(problem.stages) == 1:
+            return np.zeros(d, dtype=bool)
+        by_vector = problem.bread.reshape(-1, d, len(problem.bread))
+        return (by_vector == by_vector[0]).all(axis=(0, 2)) & by_vector[0].any(axis=1)
+
+    def degrees_by_rows(self, count: Callable[[Array], Array]) -> "DegreesOfFreedom":
+        """Each coefficient's, from the rows of its stage, or of all the stages that share it.
+
+        ``count`` takes masks of codes, and gives the degrees of freedom of the rows of each.
+        """
+        members, shared = self.members, self.shared
+        stages = [stage for problem in self.information.problems for stage in problem.stages]
+        masks = [members[stage].any(axis=0) for stage in stages]
+        if shared.any():
+            masks.append(members.any(axis=0))
+        df = count(np.array(masks)).astype(float)
+        own = np.repeat(df[: len(stages)], [stage.stop - stage.start for stage in stages])
+        return CoefficientDegrees.of(np.where(shared, df[-1], own[:, None]))
+
     def sums_of_squares(self, table: Array) -> list[Array]:
         """X'X for each set's columns X of a table, whose columns are all the coefficients."""
         starts = np.cumsum(self.sizes)[:-1] * self.rows.n_columns
@@ -118,6 +141,25 @@ class DegreesOfFreedom:
 
     def warn_if_approximate(self) -> None:
         """Say so, where intervals are about to use other degrees of freedom than the fit's own."""
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientDegrees(DegreesOfFreedom):
+    """The ``coefficients`` each have a number, and a contrast has the least among those that it uses."""
+
+    coefficients: Array
+
+    @classmethod
+    def of(cls, coefficients: Array) -> Self:
+        """From vectors by columns."""
+        return cls(coefficients.min(axis=1), coefficients)
+
+    def of_sets(self, gradients: Array, vectors: Array, *, quick: bool = False) -> Array:
+        used = np.where(gradients.any(axis=1), self.coefficients[vectors], np.inf)
+        return used.min(axis=(1, 2), initial=np.inf)
+
+    def of_coefficients(self, coordinates: Coordinates) -> Array:
+        return self.coefficients
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, why_no_errors
 from covastats.rows import Coordinates
 from covastats.sample.reweighting import RefitReport
-from covastats.sample.variance import DegreesOfFreedom
+from covastats.sample.variance import CoefficientDegrees, DegreesOfFreedom
 
 # About 107 MB of file.
 MOST_NUMBERS = 10_000_000
@@ -35,17 +35,16 @@ class Omitted(Struct, frozen=True, tag="omitted"):
 
 @dataclass(frozen=True, eq=False)
 class StoredDegrees(DegreesOfFreedom):
-    """The ``coefficients``' own. If other contrasts had theirs too, a ``note`` says what stands for those."""
+    """The ``coefficients``' own. Other contrasts had theirs too, and a ``note`` says what stands for those."""
 
     coefficients: Array
-    note: str | None
+    note: str
 
     def of_coefficients(self, coordinates: Coordinates) -> Array:
         return self.coefficients
 
     def warn_if_approximate(self) -> None:
-        if self.note:
-            warn(self.note, CovastatsWarning)
+        warn(self.note, CovastatsWarning)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,18 +170,18 @@ class SavedDegrees(Struct, tag="t"):
         law = fitted.covariance.degrees_of_freedom
         if np.isinf(law.by_vector).all() and not law.by_contrast:
             return None
-        by_contrast = law.by_contrast or (isinstance(law, StoredDegrees) and law.note is not None)
+        by_contrast = law.by_contrast or isinstance(law, StoredDegrees)
         df = law.of_coefficients(fitted.fit.columns.coordinates)
         if by_contrast:
             df = fitted.coefficients.df_column["df"]
         return cls([[None if isnan(each) else each for each in row] for row in df.tolist()], by_contrast)
 
-    def restore(self, shape: tuple[int, ...]) -> StoredDegrees:
+    def restore(self, shape: tuple[int, ...]) -> DegreesOfFreedom:
         df = np.array(self.coefficients, dtype=float)
         if df.shape != shape or (df < 0).any():
             raise ValueError("degrees_of_freedom must have a positive number for each coefficient")
         if not self.by_contrast:
-            return StoredDegrees(np.fmin.reduce(df, axis=1), df, None)
+            return CoefficientDegrees.of(df)
         smallest = np.fmin.reduce(df, axis=None)
         return StoredDegrees(np.full(len(df), smallest), df, _SMALLEST_DF.format(smallest))
 

@@ -171,13 +171,38 @@ def test_a_domain_with_one_psu_in_each_stratum_has_no_degrees_of_freedom(data):
 @pytest.mark.parametrize(
     "design", [NHANES, cs.SurveyDesign("wt", replicates="jk*", method="JKn", rscales=0.5)]
 )
-def test_shared_slopes_have_the_degrees_of_freedom_of_all_their_rows(data, design):
+def test_only_shared_slopes_have_the_degrees_of_freedom_of_all_their_rows(data, design, tmp_path):
     data.loc[data["stratum"] < 80, "race"] = "W"
-    for parallel in (False, True):
-        results = cs.COVA.from_formula(FORMULA, data, TREE, survey=design, parallel=parallel).fit()
-        df = results.tidy().groupby("stage", sort=False)["df"].first()
-        assert df.iloc[0] == 15
-        assert (df.iloc[1] == 15) == parallel
+    apart = cs.COVA.from_formula(FORMULA, data, TREE, survey=design).fit()
+    first, second = apart.tidy().groupby("stage", sort=False)["df"].first()
+    assert second < first == 15
+    fitted = cs.COVA.from_formula(FORMULA, data, TREE, survey=design, parallel=["age"]).fit()
+    fitted.save(tmp_path / "model.json")
+    for results in (fitted, cs.load(tmp_path / "model.json"), cs.load(tmp_path / "model.json", data)):
+        tidy = results.tidy()
+        has_all_rows = (tidy["term"] == "age") | (tidy["stage"] == tidy["stage"].iloc[0])
+        assert tidy["df"].tolist() == np.where(has_all_rows, first, second).tolist()
+        assert results.wald_test("age", stages=1)["df_denom"] == first
+        assert results.wald_test("sex", stages=1)["df_denom"] == second
+        assert results.wald_test(["age", "sex"], stages=1)["df_denom"] == second - 1
+        assert sorted(results.get_prediction(data[:1]).summary_frame()["df"].to_numpy().ravel()) == [
+            second,
+            second,
+            first,
+        ]
+    assert set(fitted.get_margeff().summary_frame()["df"]) == {first, second}
+
+
+def test_a_census_says_why_its_errors_are_zero(data):
+    def fit(fractions):
+        design = cs.SurveyDesign("wt", strata="stratum", psu="psu", fpc="f")
+        return cs.COVA.from_formula(FORMULA, data.assign(f=fractions), TREE, survey=design).fit()
+
+    census, partly = fit(1.0), fit(np.where(data["stratum"] == data["stratum"].min(), 1, 0.5))
+    assert (census.tidy()["std_err"] == 0).all()
+    assert any("A census has no sampling error" in note for note in census.notes)
+    assert any("every PSU was sampled in 1 stratum" in note for note in partly.notes)
+    assert not any("fpc" in note for note in fit(0.5).notes)
 
 
 def test_nested_fits_need_the_same_design(data):

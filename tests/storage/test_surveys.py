@@ -38,6 +38,7 @@ def test_the_file_has_only_the_size_of_the_design(path):
         "n_psus": 31,
         "lonely": "error",
         "n_lonely": 0,
+        "n_census": 0,
     }
 
 
