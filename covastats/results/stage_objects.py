@@ -7,30 +7,36 @@ get wrong for that reason is replaced by our figure, or refused.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
+from statsmodels.stats.contrast import ContrastResults
 
 from covastats.arrays import Array, as_count
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import NotAvailableError
+from covastats.inference.estimates import Diagonal, Estimates
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues
+from covastats.inference.hypotheses.wald import UntestableError
 from covastats.linalg import dense
 from covastats.results.layout import StatsmodelsSummary, StatsmodelsSummary2
+from covastats.results.stage_tests import StageTests, read_restrictions
 from covastats.solver.solve import MaximumLikelihood, StageFit
 from covastats.structure import LOGIT, Stage, null_loglik
 
 _CRITERIA = ("aic", "bic", "bic_llf", "bic_deviance", "info_criteria")
 _WALD_TESTS = ("t_test", "f_test", "wald_test", "wald_test_terms", "t_test_pairwise")
+_T_HEADINGS = {"z": "t", "P>|z|": "P>|t|", "Pr(>|z|)": "Pr(>|t|)"}
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,36 @@ class _Corrected:
 
 
 class StageMargins(DiscreteMargins):
-    """statsmodels' marginal effects of a stage."""
+    """statsmodels' marginal effects of a stage, on the least degrees of freedom among its coefficients."""
+
+    @property
+    def _estimates(self) -> Estimates:
+        return Estimates(self.margeff, Diagonal(self.margeff_se), self.results.inference.least_df)
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided p-values."""
+        return self._estimates.pvalues if self.results.use_t else super().pvalues
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """1 - alpha intervals: columns by limits (by branches)."""
+        if not self.results.use_t:
+            return super().conf_int(alpha)
+        return self._estimates.conf_int(alpha).swapaxes(0, 1)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """statsmodels' table, whose headings name the law."""
+        table = super().summary_frame(alpha)
+        return table.rename(columns=_T_HEADINGS) if self.results.use_t else table
 
     def summary(self, alpha: float = 0.05) -> StatsmodelsSummary:
         """statsmodels' summary, with the branches' names."""
         summary = super().summary(alpha)
+        headers = [row for row in summary.tables[1] if row.datatype == "header"]
+        if self.results.use_t:
+            for cell in (cell for header in headers for cell in header):
+                cell.data = _T_HEADINGS.get(cell.data, cell.data)
         if isinstance(self.results, MultinomialStageResults):
-            headers = [row for row in summary.tables[1] if row.datatype == "header"]
             for header, name in zip(headers, self.results.branch_headings, strict=True):
                 header[0].data = name
         return StatsmodelsSummary(summary)
@@ -68,7 +97,8 @@ class StageMargins(DiscreteMargins):
 class _StageInference:
     """One stage's share of the whole model's p-values and limits, vectors by estimated columns.
 
-    Only profiles need the whole model, which holds the user's table, and so is left out of a pickle.
+    Only profiles and tests on finite degrees of freedom need the whole model, which holds the user's table,
+    and so is left out of a pickle.
     """
 
     def __init__(self, fitted: Fitted, stage: int) -> None:
@@ -80,9 +110,22 @@ class _StageInference:
         self._is_profiled = fitted.profiles is not None and bool(fitted.profiles.wanted[self._own].any())
         self._fitted = fitted if self._is_profiled else None
         self._limits: dict[float, Array] = {}
+        df, has_error = np.asarray(self._wald.df), ~np.isnan(self._wald.std_err)
+        self.least_df = float(np.fmin.reduce(df[has_error] if has_error.any() else df, axis=None))
+        self.is_normal = bool(np.isinf(df).all())
+        self._tests = None if self.is_normal else StageTests(fitted, stage)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fitted": None, "pvalues": self.pvalues, "_limits": {0.05: self.limits(0.05)}}
+        kept = {"pvalues": self.pvalues, "_limits": {0.05: self.limits(0.05)}}
+        return vars(self) | kept | {"_fitted": None, "_tests": None}
+
+    @property
+    def tests(self) -> StageTests:
+        if self._tests is None:
+            raise NotAvailableError(
+                "A pickle of a stage lacks the degrees of freedom of its tests. Use the whole result's wald_test()."
+            )
+        return self._tests
 
     @cached_property
     def pvalues(self) -> Array:
@@ -103,6 +146,8 @@ class _StageResults(_Corrected):
 
     inference: _StageInference
     params: Array
+    model: Any
+    use_t: bool
 
     @property
     def pvalues(self) -> Array:
@@ -112,6 +157,54 @@ class _StageResults(_Corrected):
     def conf_int(self, alpha: float = 0.05) -> Array:
         """1 - alpha intervals, as the whole model has them: (vectors by) columns by limits."""
         return np.moveaxis(self.inference.limits(alpha), 0, -1).reshape(*self.params.T.shape, 2)
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+        """statsmodels' test of each restriction, on the degrees of freedom that the whole model gives it."""
+        if self.inference.is_normal or cov_p is not None or use_t is False:
+            return LikelihoodModelResults.t_test(self, r_matrix, cov_p, use_t)
+        return self.inference.tests.t_test(*read_restrictions(self, r_matrix))
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> ContrastResults:
+        """statsmodels' joint test. On finite degrees of freedom it is the whole model's F test."""
+        is_custom = use_f is False or any(each is not None for each in (cov_p, invcov, df_constraints))
+        if self.inference.is_normal or is_custom:
+            return LikelihoodModelResults.wald_test(
+                self, r_matrix, cov_p, invcov, use_f, df_constraints, *args, **options
+            )
+        return self.inference.tests.f_test(*read_restrictions(self, r_matrix))
+
+    def wald_test_terms(self, *args: Any, **options: Any) -> Any:
+        """statsmodels' table of tests, with NaN for those that the whole model cannot make."""
+
+        def test_or_nan(restrictions: Any, scalar: bool) -> ContrastResults:
+            try:
+                return self.wald_test(restrictions, scalar=scalar)
+            except UntestableError as error:
+                return ContrastResults(F=np.nan, df_num=error.df, df_denom=np.nan)
+
+        lenient = SimpleNamespace(
+            model=self.model, params=self.params, use_t=self.use_t, wald_test=test_or_nan
+        )
+        return LikelihoodModelResults.wald_test_terms(lenient, *args, **options)
+
+    def get_prediction(self, *args: Any, **options: Any) -> Any:
+        """statsmodels' predictions, on the least degrees of freedom among the stage's coefficients."""
+        prediction = super().get_prediction(*args, **options)  # type: ignore[misc]
+        if self.use_t:
+            df = self.inference.least_df
+            for part in (prediction, getattr(prediction, "linpred", None)):
+                if hasattr(part, "dist"):
+                    vars(part).update(df=df, dist=stats.t, dist_args=(df,))
+        return prediction
 
     def get_margeff(
         self,
@@ -227,6 +320,9 @@ class _StageView:
         coordinates, estimate = self.fit.columns.coordinates, self.estimate
         kept = np.tile(estimate.estimated, len(estimate.coef))
         covariance = self.fitted.covariance.blocks[self.index].matrix(coordinates)[np.ix_(kept, kept)]
+        std_err = self.fitted.coefficients.std_err[self.fit.structure.vectors[self.index]]
+        lacking = np.isnan(std_err).ravel()[kept]
+        covariance[lacking] = covariance[:, lacking] = np.nan
         return coordinates.to_raw(estimate.coef)[:, estimate.estimated].T, covariance
 
     def as_glm(self) -> GLMResultsWrapper:
@@ -273,6 +369,9 @@ class _StageView:
         method = "ML" if estimate.estimator == MaximumLikelihood.name else estimate.estimator.capitalize()
         results.method = method if self.fit.structure.is_separable else f"{method}, shared slopes"
         results.inference = _StageInference(self.fitted, self.index)
+        results.use_t = not results.inference.is_normal
+        if results.use_t:
+            results.df_resid_inference = results.inference.least_df
         results.cov_type = self.fit.variance.name
         results.cov_kwds = {"description": f"The {results.cov_type} covariance of the whole model."}
         results.corrections = {
@@ -314,6 +413,13 @@ class _StageView:
             refuse(
                 [*_WALD_TESTS, "get_margeff"], "the penalty biases the estimates, so there are no p-values."
             )
+        unseen = self.fitted.covariance.blocks[self.index].unseen
+        if unseen is not None and unseen.any():
+            for name in ("get_prediction", "get_margeff"):
+                refuse(
+                    [name],
+                    f"statsmodels cannot tell which of its errors are NaN. Use the whole result's {name}().",
+                )
         if _loses_digits(results.model.exog):
             refuse(
                 [*_WALD_TESTS, "get_prediction", "get_margeff", "get_influence", "score_test"],

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 from statsmodels.discrete.discrete_model import MultinomialResultsWrapper
 from statsmodels.genmod.generalized_linear_model import GLMResultsWrapper
 
@@ -204,3 +205,76 @@ def test_a_pickled_stage_keeps_its_intervals_and_none_of_the_users_table(formula
     assert b"a private name" not in pickled
     again = pickle.loads(pickled)
     assert again.conf_int().equals(stage.conf_int()) and again.pvalues.equals(stage.pvalues)
+
+
+CLUSTERED = DATA.assign(c=np.arange(len(DATA)) ** 2 % 23)
+FINITE_DF = [
+    ({"groups": "c"}, {}),
+    ({"cov_type": "HC2"}, {}),
+    ({"groups": "c", "cov_type": "bootstrap", "draws": 50, "rng": 0}, {}),
+    ({}, {"survey": cs.SurveyDesign(psu="c")}),
+    ({}, {"survey": cs.SurveyDesign(psu="c"), "parallel": ["x"], "tree": "(0,(1,(2,3)))"}),
+]
+
+
+@pytest.mark.parametrize(("options", "shape"), FINITE_DF)
+@pytest.mark.parametrize("index", [0, 1])
+def test_tests_on_finite_degrees_of_freedom_are_the_whole_models(options, shape, index):
+    results = fit(options, CLUSTERED, **shape)
+    stage = results.stages[index]
+    unit = np.eye(stage.params.size)
+    each = stage.t_test(unit)
+    assert_matches(each.pvalue, np.ravel(stage.pvalues, order="F"))
+    assert_matches(each.conf_int(), np.reshape(stage.conf_int(), (-1, 2)))
+    whole = results.wald_test("g", stages=index)
+    of_g = unit[np.arange(len(unit)) % 4 >= 2]
+    for test in (stage.wald_test(of_g), stage.f_test(of_g)):
+        assert_matches(
+            [test.pvalue, test.df_num, test.df_denom], whole[["pvalue", "df", "df_denom"]].tolist()
+        )
+    for summary in (stage.summary(), stage.summary2(), each, stage.t_test(unit[1])):
+        assert "P>|t|" in str(summary) and "P>|z|" not in str(summary)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_effects_take_the_least_degrees_of_freedom(index):
+    results = fit({"groups": "c"}, CLUSTERED)
+    df = results.tidy().groupby("stage", sort=False)["df"].min().iloc[index]
+    effects = results.stages[index].get_margeff()
+    table = effects.summary_frame()
+    assert_matches(table["Pr(>|t|)"], 2 * stats.t.sf(table["t"].abs(), df))
+    assert_matches(table.iloc[:, -1], table["dy/dx"] + stats.t.ppf(0.975, df) * table["Std. Err."])
+    assert "P>|t|" in str(effects.summary()) and "P>|z|" not in str(effects.summary())
+
+
+def test_predictions_and_named_restrictions_follow_t():
+    results = fit({"groups": "c"}, CLUSTERED)
+    stage, critical = results.stages[0], stats.t.ppf(0.975, results.tidy()["df"][:4].min())
+    linear = stage.get_prediction(which="linear")
+    upper = linear.predicted + critical * linear.se
+    assert_matches(linear.conf_int()[:, 1], upper)
+    for prediction in (stage.get_prediction(), stage.get_prediction(which="mean")):
+        assert_matches(prediction.conf_int()[:, 1], stats.logistic.cdf(upper))
+    mean = stage.get_prediction(which="mean", average=True)
+    assert_matches(mean.conf_int()[:, 1], mean.predicted + critical * mean.se)
+    assert_matches(stage.wald_test_terms().table["pvalue"].astype(float), stage.pvalues)
+    at_limit = f"x = {stage.conf_int().loc['x', 1]:.15f}"
+    assert_matches([float(stage.t_test(at_limit).pvalue), float(stage.f_test(at_limit).pvalue)], [0.05, 0.05])
+    with pytest.raises(NotAvailableError, match="whole result's wald_test"):
+        pickle.loads(pickle.dumps(stage)).t_test("x = 0")
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
+def test_what_one_cluster_determines_has_no_error():
+    results = fit({"groups": "c"}, CLUSTERED.assign(g=np.where(CLUSTERED["c"] == 1, "b", "a")))
+    stage = results.stages[0]
+    assert stage.bse.isna().tolist() == [False, False, True]
+    assert_matches(stage.cov_params().to_numpy(), results.cov_params().to_numpy()[:3, :3])
+    assert_matches(stage.t_test(np.eye(3)).pvalue, stage.pvalues.to_numpy())
+    assert_matches(stage.wald_test_terms().table["pvalue"].astype(float), stage.pvalues)
+    assert "nan" in str(stage.summary())
+    with pytest.raises(NotAvailableError, match="no Wald test"):
+        stage.wald_test(np.eye(3)[2])
+    for name in ("get_prediction", "get_margeff"):
+        with pytest.raises(NotAvailableError, match=f"whole result's {name}"):
+            getattr(stage, name)()
