@@ -80,7 +80,7 @@ def pooled_report(results: PooledResults) -> Document:
             _missing_information(results),
             overview.diagnostics(analysis),
         ]
-    document = model_document(analysis.fit, sections)
+    document = model_document(analysis, sections)
     return replace(document, subtitle=f"{document.subtitle}; {results.n_imputations} imputations")
 
 
@@ -99,8 +99,8 @@ def _tests(analysis: PooledAnalysis) -> tuple[Section, pd.Series]:
     except TooLargeError as reason:
         return Section([heading, Note(str(reason)), Export(analysis.results.anova)]), untested
     shown = term_tests.tests_table(analysis.fit, table, table, _TEST_COLUMNS)
-    totals = table[table["stage"] == "total"].set_index("term")["pvalue"]
-    return Section([heading, shown], methods=[f"{term_tests.TYPE_TWO} {term_tests.UNADJUSTED}"]), totals
+    methods = [term_tests.TYPE_TWO, *term_tests.bound_methods(table), term_tests.UNADJUSTED]
+    return Section([heading, shown], methods=[" ".join(methods)]), term_tests.term_pvalues(table)
 
 
 def _missing_information(results: PooledResults) -> Section:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
-from covastats.inference.fit import Fit
 from covastats.report import common
 from covastats.report.common import Section
 from covastats.report.content import Bullets, Document, Export, Heading, Note
@@ -21,16 +20,17 @@ def model_report(results: Results) -> Document:
     # The report itself states whatever these would warn of.
     with silenced(CovastatsWarning):
         sections = _sections(analysis)
-    return model_document(analysis.fit, sections)
+    return model_document(analysis, sections)
 
 
-def model_document(fit: Fit, sections: Sequence[Section]) -> Document:
+def model_document(analysis: Analysis, sections: Sequence[Section]) -> Document:
     """Some sections on a fit, between their findings and their methods."""
+    fit = analysis.fit
     blocks = [
         Heading("Findings"),
         *overview.order_notes(fit),
         Bullets([finding for section in sections for finding in section.findings]),
-        *overview.cautions(fit),
+        *overview.cautions(analysis),
         *(block for section in sections for block in section.blocks),
         *common.methods_section((text for section in sections for text in section.methods), _LIBRARIES),
     ]

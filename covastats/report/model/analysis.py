@@ -50,6 +50,11 @@ class Analysis:
         return float(self.fit.totals.rows.sum())
 
     @property
+    def uses_t(self) -> bool:
+        """Whether the coefficients' errors have finite degrees of freedom."""
+        return bool(self.fitted.coefficients.df_column)
+
+    @property
     def slow_stages(self) -> Array:
         """Which stages are separated, or have a penalty that needs their information."""
         slow = [name for name, penalty in self.fit.estimators.items() if penalty.needs_information]

@@ -1,6 +1,8 @@
 """The coefficients, as a plot and a table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -9,8 +11,10 @@ import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
-from covastats.formatting import count, odds_ratio
+from covastats.formatting import Format, count, odds_ratio, rounded
 from covastats.inference.fit import Fit
+from covastats.inference.hypotheses.wald import restricted_df
+from covastats.inference.imputation.fit import PooledFitted
 from covastats.report import common
 from covastats.report.common import ALPHA, Section, grouped_table, in_words
 from covastats.report.content import Figure, Heading, Paragraph, Table
@@ -23,6 +27,7 @@ _COLUMNS = {
     "term": "Term",
     "estimate": "Estimate",
     "std_err": "Standard error",
+    "df": "df",
     "conf_low": "95% from",
     "conf_high": "to",
     "odds_ratio": "Odds ratio",
@@ -81,7 +86,12 @@ def _figures(fit: Fit, tidy: pd.DataFrame) -> list[Figure]:
 
 def _table(fit: Fit, tidy: pd.DataFrame) -> Table:
     shown = _chosen(fit, tidy, _TABLE_ROWS, intercept=True)
-    columns, formats = dict(_COLUMNS), {"odds_ratio": odds_ratio}
+    columns = dict(_COLUMNS)
+    formats: dict[str, Format] = {"odds_ratio": odds_ratio}
+    if np.isfinite(shown["df"]).any():
+        formats["df"] = partial(rounded, decimals=1)
+    else:
+        del columns["df"]
     if fit.structure.has_heads:
         del columns["odds_ratio"]
     caption = "Coefficients on the log-odds scale." + _left_out(len(shown), len(tidy))
@@ -200,6 +210,9 @@ def _many_way_slopes(analysis: Analysis) -> Iterator[_Slope]:
         jacobian = np.zeros(fit.params.shape)
         jacobian[vectors, column] = signs[1:]
         gap = analysis.fitted.estimates.map(np.array([signs @ slopes]), jacobian.reshape(1, -1))
+        # Pooled estimates come with their own degrees of freedom.
+        if analysis.uses_t and not isinstance(analysis.fitted, PooledFitted):
+            gap = replace(gap, df=restricted_df(analysis.fitted, jacobian.reshape(1, -1)))
         if gap.std_err[0] > 0:
             low, high = gap.conf_int(ALPHA)[:, 0]
             yield _Slope(term, names[top], names[bottom], gap.value[0], low, high, gap.statistic[0])

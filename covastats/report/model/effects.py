@@ -198,6 +198,8 @@ def _findings(
     term_pvalue = {name: _pvalue(fit, name, pvalues) for name in order}
     unclear = [name for name in order if _is_unclear(by_name[name], term_pvalue[name])]
     clear = [name for name in order if name not in unclear]
+    untested = [name for name in unclear if np.isnan([term_pvalue[name], by_name[name].least_pvalue]).all()]
+    unclear = [name for name in unclear if name not in untested]
     findings = []
     for name in clear[:_MOST_FINDINGS]:
         change = by_name[name]
@@ -215,6 +217,11 @@ def _findings(
         ]
         findings.append(
             f"There is no clear evidence of an effect of {in_words(names)}, which does not show that there is none."
+        )
+    if untested:
+        names = [f"“{name}”" for name in untested]
+        findings.append(
+            f"The effects of {in_words(names)} have no standard errors, so they could not be tested."
         )
     if clear:
         findings.append(

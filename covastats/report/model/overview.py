@@ -65,9 +65,11 @@ def section(analysis: Analysis) -> Section:
     )
     blocks = [heading, Paragraph(_specification(fit)), *drawing, _stage_table(fit, stages)]
     if not isinstance(results, LCOVAResults):
-        return Section(blocks, methods=[_methods(fit)])
+        return Section(blocks, methods=[_methods(analysis)])
     return Section(
-        [*blocks, _leverage_table(results.leverage)], [_leverage_finding(results.leverage)], [_methods(fit)]
+        [*blocks, _leverage_table(results.leverage)],
+        [_leverage_finding(results.leverage)],
+        [_methods(analysis)],
     )
 
 
@@ -84,8 +86,10 @@ def _stage_table(fit: Fit, stages: pd.DataFrame) -> Table:
     return replace(common.stage_table(shown, caption, columns, stages["rows"]), data=stages)
 
 
-def _methods(fit: Fit) -> str:
-    text = f"{_MODELS[fit.kind]} Standard errors are {fit.variance.description}. Intervals are 95% Wald intervals."
+def _methods(analysis: Analysis) -> str:
+    fit = analysis.fit
+    text = f"{_MODELS[fit.kind]} Standard errors are {fit.variance.description}. Intervals are 95% Wald intervals"
+    text += " from Student's t, each on its own degrees of freedom (df)." if analysis.uses_t else "."
     if fit.needs_profiles:
         text += " A separated stage's coefficients have intervals and p-values from the penalised profile likelihood."
     return text
@@ -133,8 +137,9 @@ def order_notes(fit: Fit) -> list[Block]:
     return [Note(text, "warning") for text in order_cautions(fit, how)]
 
 
-def cautions(fit: Fit) -> list[Block]:
+def cautions(analysis: Analysis) -> list[Block]:
     """A warning to stand under the findings, if they rest on a fit that is not an ordinary one."""
+    fit = analysis.fit
     fits, sample = fit.solution.fits, fit.sample
     troubles = {
         "did not converge": [not stage.converged for stage in fits],
@@ -145,17 +150,32 @@ def cautions(fit: Fit) -> list[Block]:
         "had coefficients that cannot be estimated (aliasing)": [
             stage in fit.solution.aliased_stages for stage in range(len(fits))
         ],
+        "had coefficients whose errors cannot be estimated, and so have no tests or intervals": _lack_errors(
+            analysis
+        ),
     }
     texts = [
         f"Stage{'s' * (len(stages) > 1)} {common.stage_list(stages)} {trouble}."
         for trouble, mask in troubles.items()
         if len(stages := np.flatnonzero(mask))
     ]
+    if sample.strata is not None and sample.strata.is_census:
+        texts.append("By the fpc the sample is a census, so the errors are 0 and the p-values say nothing.")
     if sample.n_dropped:
         texts.append(f"Missing values removed {count(sample.n_dropped)} of {count(sample.n_inside, 'row')}.")
     if fit.structure.is_searched:
         texts.append("These data chose the tree, which p-values and intervals ignore.")
     return [Note(" ".join([*texts, "See Diagnostics."]), "warning")] if texts else []
+
+
+def _lack_errors(analysis: Analysis) -> list[bool]:
+    """For each stage, whether too few clusters leave a finite coefficient without an error or degrees of freedom."""
+    fit = analysis.fit
+    if fit.variance.is_normal:
+        return []
+    coefficients = analysis.fitted.coefficients
+    lacking = np.isfinite(fit.params) & (np.isnan(coefficients.std_err) | (coefficients.df == 0))
+    return [bool(lacking[vectors].any()) for vectors in fit.structure.vectors]
 
 
 def diagnostics(analysis: Analysis) -> Section:

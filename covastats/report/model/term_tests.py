@@ -24,12 +24,27 @@ _BUDGET = 3e10
 _MOST_WALD_TESTS = 100
 _MOST_FITS = 1_500
 _MOST_RESTRICTIONS = 600
-_COLUMNS = {"label": "Stage", "statistic": "χ²", "df": "df", "pvalue": "p", "test": "Test"}
+_COLUMNS = {
+    "label": "Stage",
+    "statistic": "χ²",
+    "df": "df",
+    "df_denom": "Denominator df",
+    "pvalue": "p",
+    "test": "Test",
+}
 TYPE_TWO = "Tests are of type II: each term is dropped from the model that lacks the terms containing it."
 _MARGINAL = (
     "Wald tests ask whether all of a term's coefficients are zero; terms within an interaction have none."
 )
-UNADJUSTED = "No p-value or interval is adjusted for the number of comparisons."
+_F_TESTS = (
+    "A Wald statistic χ² on q df is referred to F on q and m denominator df, as χ² m / (q (m + q − 1)). "
+    "That is {}."
+)
+_BOUND = (
+    "Where a term's test over all stages is missing or rests on few clusters, the findings judge it by its "
+    "stages' least p-value, times their number (Bonferroni's bound)."
+)
+UNADJUSTED = "No p-value or interval in a table is adjusted for the number of comparisons."
 
 
 def section(analysis: Analysis) -> tuple[Section, pd.Series]:
@@ -46,16 +61,39 @@ def section(analysis: Analysis) -> tuple[Section, pd.Series]:
         blocks.append(tests_table(analysis.fit, table, export if notes else table))
     elif notes:
         blocks.append(export)
-    methods = f"{_MARGINAL if notes else TYPE_TWO} {UNADJUSTED}"
-    return Section(blocks, methods=[methods]), _term_pvalues(table)
+    methods = [
+        _MARGINAL if notes else TYPE_TWO,
+        *_f_methods(analysis.fit, table),
+        *bound_methods(table),
+        UNADJUSTED,
+    ]
+    return Section(blocks, methods=[" ".join(methods)]), term_pvalues(table)
 
 
-def _term_pvalues(table: pd.DataFrame) -> pd.Series:
-    """Each term's p-value. With few clusters the total has little power, so the stages' Bonferroni bound serves."""
+def _f_methods(fit: Fit, table: pd.DataFrame) -> list[str]:
+    if not (table["test"] == WALD_F).any():
+        return []
+    htz = "the approximate Hotelling's T² test (HTZ)"
+    return [_F_TESTS.format("the adjusted Wald test" if fit.variance.follows_design else htz)]
+
+
+def term_pvalues(table: pd.DataFrame) -> pd.Series:
+    """Each term's p-value over all stages."""
+    totals = table[table["stage"] == "total"].set_index("term")["pvalue"]
+    return _bounds(table).reindex(totals.index).fillna(totals)
+
+
+def bound_methods(table: pd.DataFrame) -> list[str]:
+    """The sentence that says so, if any of those p-values is a bound from several stages."""
+    return [_BOUND] if table["stage"].nunique() > 2 and len(_bounds(table)) else []
+
+
+def _bounds(table: pd.DataFrame) -> pd.Series:
+    """The stages' Bonferroni bound, for terms whose total is missing, or has little power for lack of clusters."""
     is_total = table["stage"] == "total"
     totals, stages = table[is_total].set_index("term"), table[~is_total].groupby("term")["pvalue"]
-    bound = (stages.min() * stages.count()).clip(upper=1).reindex(totals.index)
-    return totals["pvalue"].mask((totals["test"] == WALD_F) & bound.notna(), bound)
+    bounds = (stages.min() * stages.count()).clip(upper=1).reindex(totals.index)
+    return bounds[(totals["test"] == WALD_F) | totals["pvalue"].isna()].dropna()
 
 
 def _tests(analysis: Analysis) -> tuple[pd.DataFrame, list[str]]:
@@ -120,12 +158,13 @@ def _terms_to_test(fit: Fit) -> list[str]:
 def _wald_tests(analysis: Analysis, names: list[str], most_restrictions: int) -> pd.DataFrame:
     terms = analysis.fit.encoder.terms
     rows = [
-        (name, "total", test.statistic, test.df, test.pvalue, test.test)
+        (name, "total", test.statistic, test.df, test.df_denom, test.pvalue, test.test)
         for name in names
         if not any(other.factors > terms[name].factors for other in terms.values())
         and (test := _wald(analysis, name, most_restrictions)) is not None
     ]
-    return pd.DataFrame(rows, columns=["term", "stage", "statistic", "df", "pvalue", "test"])
+    table = pd.DataFrame(rows, columns=["term", "stage", "statistic", "df", "df_denom", "pvalue", "test"])
+    return table if (table["test"] == WALD_F).any() else table.drop(columns="df_denom")
 
 
 def _wald(analysis: Analysis, term: str, most_restrictions: int) -> ChiSquare | None:
@@ -157,6 +196,8 @@ def tests_table(
     by_stage = len(fit.stages) > 1 and len(table) <= _TABLE_ROWS and (table["stage"] != "total").any()
     kinds = table["test"].unique()
     columns = {name: header for name, header in headers.items() if name != "test" or len(kinds) > 1}
+    if "df_denom" not in table or table["pvalue"].isna().all():
+        del columns["df_denom"]
     caption = "Tests that a term has no effect" + (f" ({kinds[0]})." if len(kinds) == 1 else ".")
     if by_stage:
         names = {
@@ -171,6 +212,8 @@ def tests_table(
         columns["label"] = "Term"
         caption += " Each covers all stages." * (len(fit.stages) > 1)
         caption += common.left_out(len(shown), len(totals), "terms")
+    if "df_denom" in columns:
+        shown = shown.assign(df_denom=shown["df_denom"].where(shown["pvalue"].notna()))
     formats: dict[str, Format] = {"statistic": at_least(2), "df_denom": partial(rounded, decimals=1)}
     return grouped_table(
         data, shown, caption, columns, {name: formats[name] for name in formats.keys() & columns}

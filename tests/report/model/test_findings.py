@@ -7,7 +7,7 @@ import pytest
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.report import Bullets, Table
-from covastats.report.model import changes, term_tests
+from covastats.report.model import changes, coefficients, term_tests
 from covastats.report.model.analysis import Analysis
 from support.data import dosed
 from support.documents import outline_of, prose
@@ -80,3 +80,50 @@ def test_a_weighted_report_weighs_shares_quartiles_effects_and_held_out_figures(
     assert [
         phrase for phrase in [*phrases, f"for {shares.max():.1%}."] if phrase not in prose(document)
     ] == []
+
+
+def one_cluster_below():
+    """The last stage has the rows of a single cluster, while x has a clear effect at the first."""
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=900), np.arange(900) % 12
+    y = np.where(x + rng.logistic(size=900) > 0, 0, np.where(g == 0, rng.integers(1, 4, 900), 1))
+    return pd.DataFrame({"y": y, "x": x, "g": g})
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
+def test_a_missing_total_does_not_hide_clear_stages():
+    results = cs.COVA.from_formula("y ~ x", one_cluster_below()).fit(groups="g")
+    *stages, total = results.anova()["pvalue"]
+    assert np.isnan(total)
+    bound = np.nanmin(stages) * np.isfinite(stages).sum()
+    assert term_tests.section(Analysis.of(results))[1]["x"] == pytest.approx(bound)
+    text = prose(outline_of(results))
+    assert "no clear evidence" not in text
+    assert "had coefficients whose errors cannot be estimated" in text
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "test"),
+    [({}, {"groups": "c"}, "(HTZ)"), ({"survey": cs.SurveyDesign(psu="c")}, {}, "adjusted Wald test")],
+)
+def test_finite_degrees_of_freedom_are_shown_and_named(shape, options, test):
+    data = DATA.assign(c=np.arange(len(DATA)) % 20)
+    results = cs.COVA.from_formula("vote ~ age", data, **shape).fit(**options)
+    document = outline_of(results)
+    cells = {
+        (block.header[-2], header): cell
+        for block in document.blocks
+        if isinstance(block, Table)
+        for header, cell in zip(block.header, block.rows[-1], strict=True)
+    }
+    df = pytest.approx(results.tidy()["df"].iloc[-1], abs=0.05)
+    assert float(cells["Odds ratio", "df"]) == df
+    assert float(cells["Denominator df", "Denominator df"]) == df
+    assert "Student's t" in prose(document) and test in prose(document)
+
+
+def test_slopes_of_a_many_way_stage_follow_t():
+    data = DATA.assign(c=np.arange(len(DATA)) % 6)
+    results = cs.Softmax.from_formula("party ~ ideology", data, survey=cs.SurveyDesign(psu="c")).fit()
+    (slope,) = coefficients._many_way_slopes(Analysis.of(results))
+    assert (slope.high - slope.estimate) * slope.z / slope.estimate == pytest.approx(2.570582)
