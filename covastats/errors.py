@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -84,7 +84,7 @@ def without_repeats() -> Iterator[None]:
 
 
 def warn(message: str, category: type[CovastatsWarning]) -> None:
-    """Warn, pointing at the nearest caller outside the package."""
+    """Warn, pointing at the nearest caller outside the package and the cached properties within it."""
     if issubclass(category, _silenced.get()):
         return
     if (given := _given.get()) is not None:
@@ -92,7 +92,7 @@ def warn(message: str, category: type[CovastatsWarning]) -> None:
             return
         given.add(words)
     frame, level = currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("covastats."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("covastats.", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -102,6 +102,13 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     shown = [repr(str(value)) if isinstance(value, str) else str(value) for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
+
+
+def classes_that(labels: Collection[object], singular: str, plural: str) -> str:
+    """The start of a sentence, whose verb agrees: "Class 'a' lies", or "Classes 'a', 'b' lie"."""
+    return (
+        f"Class {listing(labels)} {singular}" if len(labels) == 1 else f"Classes {listing(labels)} {plural}"
+    )
 
 
 def check_option(name: str, value: object, options: tuple[object, ...]) -> None:

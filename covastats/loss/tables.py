@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import DataError, TreeError, listing
+from covastats.errors import DataError, TreeError, classes_that, listing
 from covastats.formatting import as_typed
 from covastats.frames import Frame, as_pandas, decoded, is_frame, is_series
 from covastats.kernels.divergence import Cells
@@ -160,7 +160,7 @@ def distinct(labels: Iterable[Hashable], source: str) -> Labels:
     values = tuple(leaf(label).label for label in as_pandas(labels))
     if len(set(values)) < len(values):
         repeated = {label: None for label in values if values.count(label) > 1}
-        raise DataError(f"Class {listing(repeated)} appears more than once in {source}.")
+        raise DataError(f"{classes_that(repeated, 'appears', 'appear')} more than once in {source}.")
     return values
 
 
@@ -330,7 +330,7 @@ def _vertices(seen: list[Any], tree: Tree) -> Array:
     found = [places.get(label, vertex) for label, vertex in zip(seen, by_text, strict=True)]
     if unknown := [label for label, vertex in zip(seen, found, strict=True) if vertex < 0]:
         raise TreeError(
-            f"Class {listing(unknown)} of y has no column of probabilities and names no node of the tree. "
+            f"{classes_that(unknown, 'of y has', 'of y have')} no column of probabilities, and no node in the tree. "
             f"The classes are {listing(tree.leaves)}."
         )
     return np.array(found, dtype=np.intp)

@@ -395,7 +395,7 @@ class Results:
         """
         if not isinstance(other, Results):
             raise CovastatsError(
-                f"lr_test() takes the results of another fit(), not a {type(other).__name__}."
+                f"lr_test() takes the results of another fit(), but got {type(other).__name__}."
             )
         return hypotheses.as_series(nested_test(self._testable("lr_test()"), other._testable("lr_test()")))
 

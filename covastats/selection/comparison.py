@@ -11,7 +11,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
-from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, listing
+from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, classes_that, listing
 from covastats.formatting import count, degrees_of_freedom, fixed, plain_table
 from covastats.hooks import Reportable
 from covastats.inference.fit import Fit
@@ -350,8 +350,8 @@ def _row_notes(model: Model, folds: Folds, most: int) -> Iterator[str]:
     alone = [dataset.labels[code] for code in np.flatnonzero(occurs.sum(axis=1) == 1)]
     if alone := [label for label in alone if label in model.classes]:
         yield (
-            f"Class {listing(alone)} lies wholly in one fold. The fits without that fold gave it half an "
-            "observation, spread over the other rows' predictors, so that its loss is finite."
+            f"{classes_that(alone, 'lies', 'each lie')} wholly in one fold. The fits without that fold gave the "
+            "class half an observation, spread over the other rows' predictors, so that its loss is finite."
         )
 
 

@@ -133,7 +133,7 @@ def _as_json(saved: SavedModel | SavedPool) -> Any:
 def _python_scalar(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    raise ModelFileError(f"it cannot hold a {type(value).__name__}.")
+    raise ModelFileError(f"it cannot hold a value of type {type(value).__name__}.")
 
 
 def _fault(error: Exception) -> str:

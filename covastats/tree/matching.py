@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from covastats.errors import TreeError, listing
+from covastats.errors import TreeError, classes_that, listing
 from covastats.tree.newick import is_placeholder, with_spaces
 from covastats.tree.notations import Close, Leaf, Token
 
@@ -30,9 +30,9 @@ def mismatch(lacking: Sequence[Any], extra: Sequence[Any], source: str) -> TreeE
     """The error for a tree that is ``lacking`` some classes of a ``source``, or has ``extra`` ones."""
     parts = []
     if lacking:
-        parts.append(f"The tree lacks class {listing(lacking)} of {source}.")
+        parts.append(f"The tree lacks class{'es' * (len(lacking) > 1)} {listing(lacking)} of {source}.")
     if extra:
-        parts.append(f"Class {listing(extra)} is in the tree but not in {source}.")
+        parts.append(f"{classes_that(extra, 'is', 'are')} in the tree but not in {source}.")
     parts.append("Each class must be in both, once.")
     if not extra and is_placeholder(str(lacking[0])):
         parts.append(f"If it names a node in Newick text, quote it there, as in (a,b)'{lacking[0]}'.")

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from covastats.errors import TooLargeError, TreeError, listing
+from covastats.errors import TooLargeError, TreeError, classes_that, listing
 from covastats.limits import MAX_CLASSES
 
 Lineage = tuple[Any, ...]
@@ -94,7 +94,7 @@ def checked_tree(source: Iterable[Token]) -> tuple[tuple[Token, ...], tuple[Any,
         raise TreeError(f"A tree needs two or more classes, but got {listing(leaves) or 'none'}.")
     for keys in (leaves, [str(label) for label in leaves]):
         if repeated := [label for label, uses in Counter(keys).items() if uses > 1]:
-            raise TreeError(f"Class {listing(repeated)} appears more than once in the tree.")
+            raise TreeError(f"{classes_that(repeated, 'appears', 'appear')} more than once in the tree.")
     names = [node.name for node in nodes.values() if node.name is not None]
     if repeated := [name for name, uses in Counter([*names, *map(str, leaves)]).items() if uses > 1]:
         raise TreeError(f"The node name {listing(repeated)} is also that of another node or of a class.")

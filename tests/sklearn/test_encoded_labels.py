@@ -128,5 +128,5 @@ def test_numerals_that_sort_two_ways_are_refused(first):
 def test_a_misspelt_class_is_still_an_error_and_the_models_take_no_codes():
     with pytest.raises(TreeError, match="lacks class 'bee'"):
         COVAClassifier(tree=("cat", (("dog", "ant"), "bea"))).fit(X, WORDS)
-    with pytest.raises(TreeError, match="lacks class 0, 1, 2, 3"):
+    with pytest.raises(TreeError, match="lacks classes 0, 1, 2, 3"):
         cs.COVA(CODES, DESIGN, TREE)

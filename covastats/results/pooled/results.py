@@ -67,7 +67,7 @@ def pool(fits: Iterable[Results] | Mapping[Any, Results]) -> "PooledResults":
         if not isinstance(each, Results) or isinstance(each, PooledResults):
             advice = "Call its fit() first." if hasattr(each, "fit") else "Fit the model to each set first."
             raise CovastatsError(
-                f"pool() takes a list with one fit for each completed data set, not a {type(each).__name__}. "
+                f"pool() takes a list with one fit for each completed data set, but got {type(each).__name__}. "
                 + ("Give its fits." if isinstance(each, PooledResults) else advice)
             )
     sets = list(map(fitted_of, given))

@@ -95,7 +95,7 @@ def test_what_is_not_several_unshrunken_fits_is_refused():
         ([], "two or more"),
         (fits[:1], "two or more"),
         (fits[0], "two or more"),
-        ([FIRST, SECOND], "not a DataFrame"),
+        ([FIRST, SECOND], "but got DataFrame"),
         ([cs.COVA.from_formula(FORMULA, FIRST)] * 2, r"Call its fit\(\) first"),
         ([cs.pool(fits)] * 2, "Give its fits"),
         (fits_of([FIRST, SECOND], l2=1.0), "ridge penalty cannot be pooled"),
