@@ -1,8 +1,9 @@
-"""The part of the coverage study for few and unequal clusters, and for LCOVA on few rows.
+"""Coverage with few and unequal clusters, and of LCOVA on few rows: ``python reports/cluster_coverage.py``.
 
 The outcomes of a cluster are tied by a Gaussian copula, which leaves each row's own law that of the chain below.
 """
 
+import argparse
 from dataclasses import dataclass
 
 import numpy as np
@@ -142,3 +143,9 @@ def cluster_coverage(replicates, seed=0):
                     )
             bar.update()
     return pd.DataFrame(records, columns=["study", "quantity", "rate", "lowest", "highest", "nan_share"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--replicates", type=int, default=2000)
+    print(cluster_coverage(parser.parse_args().replicates).round(3).to_string(index=False))
