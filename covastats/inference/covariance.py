@@ -19,7 +19,8 @@ from covastats.errors import CovastatsWarning, NotAvailableError, warn
 from covastats.inference.estimates import Covariance, Factored, unless_unseen
 from covastats.linalg import check_matrices, dense, logit_covariances
 from covastats.rows import Block, Coordinates, Rows
-from covastats.sample.leverage import Information, Problem
+from covastats.sample.cluster_blocks import Problem
+from covastats.sample.leverage import Information
 from covastats.sample.reweighting import RefitReport, Refits
 from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 from covastats.solver.likelihood import Pooled, batches
@@ -410,7 +411,14 @@ class FittedCovariance(CoefficientCovariance):
     def _information(self) -> Information:
         vectors = self.structure.vectors
         problems = [
-            Problem([vectors[s] for s in stages], bases[0], bread)
+            Problem(
+                [vectors[s] for s in stages],
+                bases[0],
+                bread,
+                None,
+                self.penalty.shrinks,
+                not self.structure.has_joint_likelihood,
+            )
             for stages, bases, bread in zip(self.structure.problems, self._bases, self._breads, strict=True)
         ]
         return information_of(self.rows, self._pooled, self.solution.coef, problems, self.variance)

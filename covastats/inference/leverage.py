@@ -20,7 +20,7 @@ from covastats.inference.covariance import (
 from covastats.inference.fit import Fit, Fitted
 from covastats.linalg import check_matrices
 from covastats.rows import Rows, intercept_first
-from covastats.sample.leverage import Problem
+from covastats.sample.cluster_blocks import Problem
 from covastats.sample.variance import DegreesOfFreedom, Equations
 from covastats.solver.likelihood import Likelihood, Pooled
 from covastats.solver.objective import Objective, Penalty, Quadratic
@@ -171,7 +171,7 @@ class StackedCovariance(CoefficientCovariance):
             sides = [None, *(fit.stages[s].branching.branch_of_free for s in moved)]
             runs = pairwise(accumulate(map(len, coefs), initial=0))
             problems = [
-                Problem([slice(*run)], None, bread, own)
+                Problem([slice(*run)], None, bread, own, own is None and start.penalty.shrinks)
                 for run, bread, own in zip(runs, breads, sides, strict=True)
             ]
             self._known_equations[moved] = Equations(

@@ -259,3 +259,46 @@ def test_lcova_is_corrected_on_few_rows_and_has_softmaxs_df_at_infinite_strength
         assert (found["df"] < 300).all()
     corrected, plain = (model.fit(strength=2, cov_type=kind).get_prediction(x).se for kind in (None, "HC0"))
     assert 1.01 < (corrected / plain).mean(axis=None) < 1.1
+
+
+@pytest.mark.parametrize("kind", [cs.Softmax, cs.OVA, cs.COVA])
+@pytest.mark.parametrize("n_holders", [1, 2, 4])
+def test_classes_that_few_clusters_hold_give_no_false_certainty(kind, n_holders):
+    rejected = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        g, x = np.arange(720) % 12, np.c_[np.ones(720), rng.normal(size=720)]
+        y = np.where(g < n_holders, rng.integers(4, size=720), rng.integers(2, size=720))
+        results = kind(y, x).fit(groups=g)
+        try:
+            rejected.append(
+                results.wald_test("x1", stages=list(results.params.columns[-2:]), equal=True)["pvalue"] < 0.05
+            )
+        except NotAvailableError:
+            rejected.append(False)
+    assert np.mean(rejected) < 0.13
+    assert np.isnan(results.bse.iloc[1, -1]) == (n_holders == 1)
+
+
+@pytest.mark.parametrize("n_clusters", [300, 5000])
+def test_the_df_of_a_prediction_do_not_depend_on_the_reference_level(n_clusters):
+    rng = np.random.default_rng(0)
+    g, y, x = np.arange(20_000) % n_clusters, rng.integers(2, size=20_000), rng.normal(size=20_000)
+    for n_untreated in (20, 100):
+        treated = g >= n_untreated
+        for dummy, at in ((treated, 1), (~treated, 0)):
+            found = cs.COVA(y, np.c_[np.ones(20_000), x, dummy]).fit(groups=g).get_prediction([[1, 0, at]])
+            assert 0.3 < found.summary_frame()["df"].iloc[0] / (n_clusters - n_untreated) < 1.5
+
+
+@pytest.mark.parametrize("l2", [0.001, 0.01, 1])
+@pytest.mark.parametrize("n_clusters", [12, 3100])
+def test_a_ridge_does_not_hide_a_clusters_own_dummy(l2, n_clusters):
+    y, x, g = schools(n_clusters, 4000)
+    x[:, 2] = (g := np.where(np.arange(4000) < 60, -1, g)) == -1
+    results = cs.COVA(y, x).fit(groups=g, l2=l2)
+    assert results.bse.isna().all(axis="columns").tolist() == [False, False, True]
+    assert results.get_prediction([[1, 0, 1], [1, 0, 0]]).se.isna().all(axis="columns").tolist() == [
+        True,
+        False,
+    ]
