@@ -401,7 +401,9 @@ class FittedCovariance(CoefficientCovariance):
     def _equations(self, sizes: list[int], breads: Sequence[Any]) -> Equations:
         residuals = partial(self._pooled.residuals, self.solution.coef)
         bases = list(chain.from_iterable(self._bases))
-        return Equations(self.rows, residuals, bases, sizes, breads, self._information, self._refits)
+        return Equations(
+            self.rows, residuals, bases, sizes, breads, self._information, self._refits, self.structure.shared
+        )
 
     @cached_property
     def _pooled(self) -> Pooled:

@@ -21,7 +21,8 @@ from covastats.errors import (
 from covastats.inference.fit import Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
 from covastats.limits import check_heads
-from covastats.models.model import Softmax, TreeModel, read_formula
+from covastats.models.logits import Softmax
+from covastats.models.model import TreeModel, read_formula
 from covastats.progress import progress_bar
 from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import warn_about

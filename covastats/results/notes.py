@@ -228,8 +228,8 @@ def _no_degrees_of_freedom(fitted: Fitted) -> list[str]:
         return []
     df = fitted.covariance.degrees_of_freedom.by_vector
     return [
-        f"No stratum has rows of stage {stage.name!r} in two PSUs, so it has no degrees of freedom, and its "
-        "p-values and intervals are NaN."
+        f"No stratum has rows of stage {stage.name!r} in two PSUs, so it has no degrees of freedom, and the "
+        "p-values and intervals of its own coefficients are NaN."
         for stage, vectors in zip(fit.stages, fit.structure.vectors, strict=True)
         if df[vectors.start] == 0
     ]

@@ -52,7 +52,7 @@ class Equations:
     the vectors that it touches (a mask) and their residuals. A vector with a basis has the score r z basis.
     A bread is a matrix, or anything else that can multiply one with ``@``. The ``information``
     costs nothing until it is asked for its shares. ``refits`` solves the equations again, once, under the
-    variance's ``reweighting``.
+    variance's ``reweighting``. The ``shared`` columns have one slope in all the stages.
     """
 
     rows: Rows
@@ -62,6 +62,7 @@ class Equations:
     breads: Sequence[Any]
     information: Information
     refits: Callable[[], Refits] = _no_refits
+    shared: Array | None = None
 
     @property
     def members(self) -> Array:
@@ -79,21 +80,13 @@ class Equations:
         """Sets by codes: whether such rows enter any of its equations."""
         return np.logical_or.reduceat(self.members, np.cumsum(self.sizes) - self.sizes)
 
-    @property
-    def shared(self) -> Array:
-        """Which columns have one slope in all the stages, whose bread then repeats its row for each of them."""
-        problem, d = self.information.problems[0], self.rows.n_columns
-        if len(problem.stages) == 1:
-            return np.zeros(d, dtype=bool)
-        by_vector = problem.bread.reshape(-1, d, len(problem.bread))
-        return (by_vector == by_vector[0]).all(axis=(0, 2)) & by_vector[0].any(axis=1)
-
     def degrees_by_rows(self, count: Callable[[Array], Array]) -> "DegreesOfFreedom":
         """Each coefficient's, from the rows of its stage, or of all the stages that share it.
 
         ``count`` takes masks of codes, and gives the degrees of freedom of the rows of each.
         """
-        members, shared = self.members, self.shared
+        members = self.members
+        shared = np.zeros(self.rows.n_columns, dtype=bool) if self.shared is None else self.shared
         stages = [stage for problem in self.information.problems for stage in problem.stages]
         masks = [members[stage].any(axis=0) for stage in stages]
         if shared.any():
