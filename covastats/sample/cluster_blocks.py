@@ -50,6 +50,11 @@ class Problem:
         """L L'. A head's own may have negative eigenvalues, which would hide a large share from its trace."""
         return self.root @ self.root.T
 
+    @property
+    def power(self) -> float:
+        """A score is divided by I - A_g to this power. A head's loss bends, so it takes the jackknife's."""
+        return 0.5 if self.sides is None else 1.0
+
     def span(self, directions: Array) -> Array:
         """Orthonormal whitened columns, for those columns of ``directions`` in which the coefficients can move."""
         scale = nonzero(np.sqrt(np.diagonal(self.positive_bread)))[:, None]

@@ -95,9 +95,11 @@ class Shares:
         return values > np.maximum(_NEARLY_ALL * np.sum(whole @ axes * axes, axis=1), _SINGULAR)
 
     @property
-    def inverse_roots(self) -> Array:
-        """The eigenvalues of (I - A_g)^(-1/2), with zero where there is none."""
-        return np.where(self.is_singular, 0.0, np.maximum(1 - self.heavy.values, _SINGULAR) ** -0.5)
+    def factors(self) -> Array:
+        """The eigenvalues of I - A_g to minus the problem's power, with zero where there is none."""
+        return np.where(
+            self.is_singular, 0.0, np.maximum(1 - self.heavy.values, _SINGULAR) ** -self.problem.power
+        )
 
     @cached_property
     def concentrated(self) -> list[Concentrated]:
@@ -260,14 +262,14 @@ def _influences(keys: Array, problem: Problem, shares: Shares, stages: Sequence[
         scores += stage.scores(stage.residuals) @ root[stage.own]
     axes = shares.heavy.axes
     _, heavy, places = np.intersect1d(keys, shares.heavy.keys, assume_unique=True, return_indices=True)
-    along_axes = (scores[heavy, None] @ axes[places]) * shares.inverse_roots[places, None]
+    along_axes = (scores[heavy, None] @ axes[places]) * shares.factors[places, None]
     scores[heavy] = 0.0
-    # For the light clusters, (I - A)^(-1/2) = I + A / 2 + 3 A^2 / 8 + ...
+    # For the light clusters, (I - A)^-p = I + p A + p (p + 1) A^2 / 2 + ...
     term, order, size = scores, 0, np.linalg.norm(scores)
     while np.linalg.norm(term) > _SERIES_TOLERANCE * size:
         order += 1
         products = (stage.times_information(term @ root[stage.own].T) @ root[stage.own] for stage in stages)
-        term = reduce(np.add, products) * (1 - 0.5 / order)
+        term = reduce(np.add, products) * ((order - 1 + problem.power) / order)
         scores += term
     scores[heavy] = np.vecdot(axes[places], along_axes)
     return scores @ root.T

@@ -113,7 +113,7 @@ class Satterthwaite(DegreesOfFreedom):
         rest = np.maximum(np.vecdot(root, root) - copies[exact] @ parts[exact], 0)
         halves = axes[~exact] * values[~exact, None] * np.sqrt(copies[~exact, None, None])
         bound = np.tensordot(halves, halves, ([0, 2], [0, 2])) + root.T @ shares.sums.by_trace @ root
-        factors = shares.inverse_roots if self.is_adjusted else ~shares.is_singular
+        factors = shares.factors if self.is_adjusted else ~shares.is_singular
         own = (each[exact] for each in (keys, copies, values, factors, axes))
         return _Part._make([shares, *own, rest, np.minimum(squares / nonzero(rest**2), 1), bound])
 
