@@ -24,6 +24,7 @@ from covastats.files.request import Grid, Request, Role
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BLOCK_BYTES = 2**16
 _SAMPLE_LINES = 1000
+_SPARE_FIELDS = 10
 _WORD = re.compile(r"(?!true|false|inf)[^\W\d]", re.IGNORECASE)
 # A quoted value. A mark that follows a letter or digit, as for inches, opens none.
 _QUOTED = re.compile(r'"(?<!\w")[^"]*"')
@@ -53,7 +54,7 @@ def read(path: Path, request: Request) -> Grid:
         lineterminator=line_end,
         encoding=encoding,
         header=None,
-        names=range(max(widths) + (len(widths) >= HEAD_ROWS)),  # a later row may end in a delimiter
+        names=range(max(widths)),
         keep_default_na=False,
         skip_blank_lines=False,
         skipinitialspace=f"{delimiter} " in sample,
@@ -63,7 +64,11 @@ def read(path: Path, request: Request) -> Grid:
     if _has_row_names(head, row, widths, sample):
         head[row] = ["", *head[row][:-1]]
     header = Header.at(row, head, request, None if delimiter == ";" else ".")
-    cells = _body(parse, head, header, request)
+    try:
+        cells = _body(parse, head, header, request)
+    except pd.errors.ParserError:
+        # A later row is wider than the first ones. Given room, it is judged like those.
+        cells = _body(partial(parse, names=range(max(widths) + _SPARE_FIELDS)), head, header, request)
     _check_quotes(cells, open_text, request)
     _check_widths(cells, header, widths, request)
     if all(dtype.kind in "if" for dtype in cells.dtypes) and cells[0].hasnans:
@@ -129,10 +134,10 @@ def _body(parse: Parse, head: Head, header: Header, request: Request) -> pd.Data
     ]
     if not below:
         raise DataError("The table has a header but no rows of data.")
-    texts, absent = {}, dict[int, list[str]]()
+    texts, absent = {}, {at: [""] for at in range(len(header.names) + _SPARE_FIELDS)}
     for at, first in enumerate(map(set, zip(*below, strict=True))):
         filled = {cell for cell in first if cell.lower() not in NO_NUMBER}
-        role, absent[at] = roles.get(at, Role.INFER), [""]
+        role = roles.get(at, Role.INFER)
         if role.may_be_number and filled and all(map(plain.fullmatch, filled)):
             absent[at] = ["", "NA", *first - filled]
         elif role is Role.COPY or (at in roles and not filled) or not all(map(_CODE.fullmatch, first)):

@@ -230,7 +230,7 @@ def test_a_late_cell_may_be_unlike_the_first_ones(read, delimiter, cell, value):
     [
         ("b;1.234", "'1.234' in row 1502"),
         ("b;2;5", "Row 1502 has 3 fields"),
-        ("b;2;5;6", "line 1502"),
+        ("b" + ";2" * 20, "line 1502"),
         ("b;oops", "'oops' in row 1502"),
     ],
 )
@@ -266,7 +266,7 @@ def test_gaps_in_the_header_and_in_the_first_row_shift_nothing(read):
 
 
 def test_a_late_row_may_end_in_a_delimiter(read):
-    assert read("y,x\n" + "a,1\n" * 1500 + "b,2,\n")["x"].iloc[-1] == 2
+    assert read("y,x\n" + "a,1\n" * 1500 + "\nb,2,\n")["x"].iloc[-2:].tolist() == [1, 2]
 
 
 def test_a_long_cell_and_a_long_id_are_read_whole(read):

@@ -30,7 +30,7 @@ def test_sandwich_is_the_infinitesimal_jackknife_of_the_whole_procedure(l2):
 
     influence = jacobian(estimate, np.ones(30), 1e-3)
     expected = influence @ influence.T * 30 / 29
-    results = cs.LCOVA(y, x).fit(groups=groups, **options)
+    results = cs.LCOVA(y, x).fit(groups=groups, cov_type="cluster", **options)
     errors = np.sqrt(np.diag(expected))
     # The refits also vary the whitening, which the sandwich takes as given.
     np.testing.assert_allclose(results.bse.to_numpy().T.ravel(), errors, rtol=0.03)
