@@ -179,7 +179,7 @@ def _check_widths(cells: pd.DataFrame, header: Header, widths: list[int], reques
         for row, cell in cells[at].dropna().items():
             if clean(cell):
                 raise DataError(
-                    f"Row {row} has {at + 1} fields ({listing(map(clean, cells.loc[row]))}), but the header has "
+                    f"Row {row} has {at + 1} fields ({listing(map(clean, cells.loc[row, :at]))}), but the header has "
                     f"{width}. Put quotation marks around any value that holds the delimiter, "
                     f"or pass {request.spell('skip_rows', [row])}."
                 )

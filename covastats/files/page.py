@@ -22,6 +22,8 @@ HEAD_ROWS = 100
 Head = Mapping[int, Sequence[str]]
 # How a footnote starts.
 _MARKED = r"\s*([*†©#]|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
+_SENTENCE = r"(\S+ ){3,}\S+\.$|(\S+ ){7}"
+_WORD = r".*[a-z]{3}"
 _TOTAL = r"\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"
 _MEAN = ("mean", "average")
 _MOST_NOTES = 50
@@ -123,39 +125,44 @@ def _repeats(cells: pd.DataFrame, names: Sequence[str]) -> list[int]:
     if len(named) < 2 or any(cells[at].dtype.kind != "O" for at in named):
         return []
     rows = matching(cells[named[-1]], rf"\s*{re.escape(names[named[-1]])}\s*$")
-    return [row for row in rows if list(map(clean, cells.loc[row])) == list(names)]
+    return [row for row in rows if list(map(clean, cells.loc[row]))[: len(names)] == list(names)]
 
 
 def _notes(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
     """The last rows of one cell, from the first that is set apart from the rows above."""
-    lone: dict[int, tuple[int, str]] = {}
-    for row in cells.index[:0:-1][:_MOST_NOTES] if sum(map(bool, header.names)) > 1 else ():
-        (at, text), *others = [each for each in enumerate(map(clean, cells.loc[row])) if each[1]] or [
-            (0, "NA")
-        ]
-        if marks_that_fit(text) or text in {"NA", *request.classes} or row in request.keep_rows:
-            break
-        if (
-            others
-            and re.match(_MARKED, text, re.IGNORECASE)
-            and len(matching(cells[at], _MARKED)) <= len(lone) + 1
-        ):
-            raise _doubt(row, text, "a note", request)
-        if others or cells[at].eq(cells.at[row, at]).sum() > 1:
-            break
-        lone = {row: (at, text), **lone}
+    lone = _lone_cells(cells, request) if sum(map(bool, header.names)) > 1 else {}
     above = cells.iloc[: len(cells) - len(lone)]
-    # In a file with double spacing, a gap says nothing.
-    gaps_tell = lone and above.index[-1] - above.index[0] < max(2 * len(above) - 2, 1)
     for row, (at, text) in lone.items():
-        is_after_gap = gaps_tell and row - 1 not in cells.index and row - 1 not in request.skip_rows
-        # A mark, a sentence, or words among numbers: whichever it has, no cell above may have.
-        forms = [_MARKED, r"(\S+ ){3,}\S+\.$", r"(\S+ ){7}", *[r".*[a-z]{3}"] * (" " in text)]
-        if is_after_gap or any(
-            re.match(form, text, re.IGNORECASE) and not matching(above[at], form) for form in forms
-        ):
+        is_after_gap = row - 1 not in cells.index and row - 1 not in request.skip_rows
+        is_double_spaced = above.index[-1] - above.index[0] >= max(2 * len(above) - 2, 1)
+        if (is_after_gap and not is_double_spaced) or _is_unlike(text, above[at]):
             return [number for number in lone if number >= row]
     return []
+
+
+def _lone_cells(cells: pd.DataFrame, request: Request) -> dict[int, tuple[int, str]]:
+    """By row, the column and text of the last rows that hold one text, which no other row has."""
+    lone: dict[int, tuple[int, str]] = {}
+    for row in cells.index[:0:-1][:_MOST_NOTES]:
+        filled = [(at, text) for at, text in enumerate(map(clean, cells.loc[row])) if text]
+        if not filled or row in request.keep_rows:
+            break
+        at, text = filled[0]
+        if marks_that_fit(text) or text in {"NA", *request.classes}:
+            break
+        is_marked = re.match(_MARKED, text, re.IGNORECASE)
+        if len(filled) > 1 and is_marked and len(matching(cells[at], _MARKED)) <= len(lone) + 1:
+            raise _doubt(row, text, "a note", request)
+        if len(filled) > 1 or cells[at].eq(cells.at[row, at]).sum() > 1:
+            break
+        lone = {row: (at, text), **lone}
+    return lone
+
+
+def _is_unlike(text: str, column: pd.Series) -> bool:
+    """Whether the text has a form that no cell of the column has. A single word could be an id."""
+    forms = [_MARKED, _SENTENCE, _WORD] if " " in text else [_MARKED]
+    return any(re.match(form, text, re.IGNORECASE) and not matching(column, form) for form in forms)
 
 
 def _doubt(row: int, text: str, kind: str, request: Request) -> DataError:
