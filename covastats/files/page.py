@@ -21,7 +21,7 @@ HEAD_ROWS = 100
 # The cleaned cells of a file's first rows, by row number.
 Head = Mapping[int, Sequence[str]]
 # How a footnote starts.
-_MARKED = r"\s*([*†©#]|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
+_MARKED = r"\s*([*†©#]|```|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
 _SENTENCE = r"(\S+ ){3,}\S+\.$|(\S+ ){7}"
 _WORD = r".*[a-z]{3}"
 _TOTAL = r"\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"

@@ -46,6 +46,7 @@ SAME = {
     "old Mac": (CLEAN.replace("\n", "\r"), None),
     "old Mac, with a title": (("Survey\n\n" + CLEAN).replace("\n", "\r"), "header is row 3"),
     "many comments": ("# a comment\n" * 60 + CLEAN, "header is row 61"),
+    "a code fence": ("```csv\n" + CLEAN + "```\n", ("header is row 2", "notes below")),
     "a sentence": (CLEAN + "The fares are in euros.,,\n", "notes below"),
     "spaces": (CLEAN.replace(",", " , "), None),
     "minus sign": (CLEAN.replace("-", "\u2212"), None),
