@@ -14,10 +14,9 @@ from covastats.report.common import Section, grouped_table
 from covastats.report.content import Document, Export, Heading, Note
 from covastats.report.model import (
     coefficients,
-    effects,
+    effects_section,
     model_document,
     overview,
-    section_or_reason,
     term_tests,
 )
 from covastats.report.model.analysis import Analysis
@@ -71,12 +70,7 @@ def pooled_report(results: PooledResults) -> Document:
             overview.section(analysis),
             coefficients.section(analysis),
             tests,
-            section_or_reason(
-                "Effects",
-                build=lambda: effects.section(analysis, pvalues),
-                instead=lambda: coefficients.slope_findings(analysis),
-                exports=[effects.export(results)],
-            ),
+            effects_section(analysis, pvalues),
             _missing_information(results),
             overview.diagnostics(analysis),
         ]

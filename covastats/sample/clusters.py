@@ -11,7 +11,7 @@ from covastats.errors import TooLargeError
 from covastats.linalg import check_matrices
 from covastats.sample.sandwich import Robust, small_sample_factor, unit_meats
 from covastats.sample.satterthwaite import Satterthwaite
-from covastats.sample.variance import DegreesOfFreedom, Equations
+from covastats.sample.variance import DegreesOfFreedom, Equations, squares_by_set
 
 
 class _FewUnits(Robust):
@@ -85,6 +85,6 @@ class Clustered(_FewUnits):
 def _sums_of_squares(sizes: Array, tables: Iterator[Array]) -> tuple[Array, ...]:
     sums = tuple(np.zeros((size, size)) for size in sizes)
     for table in tables:
-        for total, own in zip(sums, np.split(table, np.cumsum(sizes)[:-1], axis=1), strict=True):
-            total += own.T @ own
+        for total, own in zip(sums, squares_by_set(sizes, table), strict=True):
+            total += own
     return sums

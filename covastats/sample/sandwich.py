@@ -20,7 +20,7 @@ from covastats.linalg import (
     symmetrise,
 )
 from covastats.rows import Block, Rows
-from covastats.sample.variance import Equations, Residuals, Variance
+from covastats.sample.variance import Equations, Residuals, Variance, squares_by_set
 from covastats.threads import row_slices
 
 
@@ -113,9 +113,9 @@ def _unit_pass(
         for vector, basis in enumerate(bases):
             if basis is not None:
                 scores[:, vector] = scores[:, vector] @ basis
-        for meat, own in zip(meats, np.split(scores, np.cumsum(sizes)[:-1], axis=1), strict=True):
-            flat = own.reshape(len(own), len(meat))
-            meat += flat.T @ flat
+        table = scores.reshape(len(scores), len(bases) * d)
+        for meat, own in zip(meats, squares_by_set(np.multiply(sizes, d), table), strict=True):
+            meat += own
     return meats
 
 

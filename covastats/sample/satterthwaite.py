@@ -123,10 +123,10 @@ def _wishart_df(keys: Array, parts: Sequence[_Part], contrasts: Sequence[Array])
     n_sets, q = contrasts[0].shape[:2]
     own, rest = np.zeros((n_sets, len(keys), q, q)), np.zeros((n_sets, q, q))
     copies = np.ones((len(keys), 1, 1))
-    pulls, by_problem = (
-        [],
-        [contrast @ part.shares.problem.root for part, contrast in zip(parts, contrasts, strict=True)],
-    )
+    by_problem = [
+        contrast @ part.shares.problem.root for part, contrast in zip(parts, contrasts, strict=True)
+    ]
+    pulls = []
     for part, whitened in zip(parts, by_problem, strict=True):
         places = np.searchsorted(keys, part.keys)
         n_exact, rank = part.values.shape

@@ -97,8 +97,12 @@ class Equations:
 
     def sums_of_squares(self, table: Array) -> list[Array]:
         """X'X for each set's columns X of a table, whose columns are all the coefficients."""
-        starts = np.cumsum(self.sizes)[:-1] * self.rows.n_columns
-        return [own.T @ own for own in np.split(table, starts, axis=1)]
+        return squares_by_set(np.multiply(self.sizes, self.rows.n_columns), table)
+
+
+def squares_by_set(widths: Array, table: Array) -> list[Array]:
+    """X'X for each run X of so many columns. A pass calls this, since it cannot carry the equations' rows."""
+    return [own.T @ own for own in np.split(table, np.cumsum(widths)[:-1], axis=1)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import pandas as pd
+
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
 from covastats.report import common
 from covastats.report.common import Section
@@ -41,7 +43,7 @@ def _sections(analysis: Analysis) -> list[Section]:
     tests, pvalues = term_tests.section(analysis)
     return [
         overview.section(analysis),
-        section_or_reason(
+        _section_or_reason(
             "Held-out log-loss",
             build=lambda: held_out.section(analysis),
             instead=lambda: held_out.in_sample_findings(analysis),
@@ -49,17 +51,22 @@ def _sections(analysis: Analysis) -> list[Section]:
         ),
         coefficients.section(analysis),
         tests,
-        section_or_reason(
-            "Effects",
-            build=lambda: effects.section(analysis, pvalues),
-            instead=lambda: coefficients.slope_findings(analysis),
-            exports=[effects.export(analysis.results)],
-        ),
+        effects_section(analysis, pvalues),
         overview.diagnostics(analysis),
     ]
 
 
-def section_or_reason(
+def effects_section(analysis: Analysis, pvalues: pd.Series) -> Section:
+    """The effects, or else the reason that there are none, with the slopes' findings in their place."""
+    return _section_or_reason(
+        "Effects",
+        build=lambda: effects.section(analysis, pvalues),
+        instead=lambda: coefficients.slope_findings(analysis),
+        exports=[effects.export(analysis.results)],
+    )
+
+
+def _section_or_reason(
     title: str, build: Callable[[], Section], instead: Callable[[], Sequence[str]], exports: Sequence[Export]
 ) -> Section:
     """A section under its title, or else the reason that there is none, with the findings ``instead``.
