@@ -18,6 +18,13 @@ Others: TypeAlias = Literal["drop", "infer", "copy"] | Callable[[list[str]], Ite
 _OTHERS = {"drop": None, "infer": Role.INFER, "copy": Role.COPY}
 
 
+class _Labels(dict[str, str]):
+    """A dict that is quick to copy deeply, as pandas does with ``attrs`` whenever a column is taken."""
+
+    def __deepcopy__(self, memo: object) -> "_Labels":
+        return _Labels(self)
+
+
 def _warn(note: str) -> None:
     warn(note, CovastatsWarning)
 
@@ -99,7 +106,8 @@ def read_table(
     -------
     DataFrame
         Numbers are ``int64`` or ``float64``, and factors Categoricals. The index, named ``row``, holds the
-        file's own row numbers, as a spreadsheet shows them.
+        file's own row numbers, as a spreadsheet shows them. If a Stata, SPSS or SAS file has variable labels,
+        ``attrs["labels"]`` holds them by column.
 
     Raises
     ------
@@ -150,9 +158,11 @@ def read_table(
     try:
         grid = _load(Path(path), request)
         columns = {name: convert(name, grid, request) for name in grid.cells}
-        return pd.DataFrame(columns, index=grid.rows.rename("row"), copy=False)
     except DataError as error:
         raise DataError(f"{path}: {error}") from error.__cause__
+    frame = pd.DataFrame(columns, index=grid.rows.rename("row"), copy=False)
+    frame.attrs = {"labels": _Labels(grid.labels)} if grid.labels else {}
+    return frame
 
 
 def _many(values: Any) -> list[Any]:

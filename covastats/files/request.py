@@ -100,7 +100,7 @@ class Grid:
     """The wanted columns' cells, indexed by the file's row numbers, with empty cells missing.
 
     ``mark`` is the file's decimal mark, if it shows one. ``value_labels`` maps a column's codes to their labels, in
-    order. ``is_typed`` says that the format stores each column's type.
+    order. ``labels`` has the variable labels. ``is_typed`` says that the format stores each column's type.
     """
 
     cells: Mapping[str, pd.Series]
@@ -108,3 +108,4 @@ class Grid:
     mark: str | None
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     is_typed: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)

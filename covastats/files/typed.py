@@ -4,6 +4,7 @@ Only the wanted columns are loaded, so trouble in another stops nothing.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,9 @@ def _statistical(path: Path, request: Request) -> Grid:
         name: dict(sorted(formats.get(key, {}).items(), key=lambda pair: (isinstance(pair[0], str), pair[0])))
         for name, key in about.variable_to_label.items()
     }
-    return _grid(frame.infer_objects(), stored, labels, request)
+    titles = {name: clean(about.column_names_to_labels[key]) for name, key in stored.items()}
+    grid = _grid(frame.infer_objects(), stored, labels, request)
+    return replace(grid, labels={name: title for name, title in titles.items() if title})
 
 
 def _parquet(path: Path, request: Request) -> Grid:

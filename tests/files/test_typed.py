@@ -42,6 +42,16 @@ def test_value_labels_keep_their_order(labelled):
     assert frame["y"].to_dict() == {1: "high", 2: "low", 3: "mid", 4: "low"}
 
 
+@pytest.mark.parametrize("kind", ["dta", "sav", "xport"])
+def test_variable_labels_come_with_the_columns_that_are_read(tmp_path, kind):
+    path = tmp_path / f"a.{kind.replace('xport', 'xpt')}"
+    getattr(pyreadstat, f"write_{kind}")(
+        CODES, str(path), column_labels={"y": "Grade", "age": "Age in years"}
+    )
+    assert cs.read_table(path, ["AGE", "x"]).attrs == {"labels": {"AGE": "Age in years"}}
+    assert cs.read_table(path, ["x"]).attrs == {}
+
+
 def test_a_code_for_no_answer_is_an_amount_only_if_the_user_says_so(labelled):
     with pytest.raises(DataError, match=r"'refused' in row 2.*missing=\['refused'\].*numbers=\['age'\]"):
         cs.read_table(labelled, ["age"])
