@@ -332,6 +332,14 @@ class Table:
         """The columns of a polars or Arrow table that hold the index of the DataFrame it was made from."""
         return self.data.stored_index if isinstance(self.data, Frame) else ()
 
+    def variable_labels(self, names: Iterable[str]) -> dict[str, str]:
+        """The descriptions that a DataFrame's ``attrs["labels"]`` has for some of these columns."""
+        labels = self.data.attrs.get("labels") if isinstance(self.data, pd.DataFrame) else None
+        if not isinstance(labels, Mapping):
+            return {}
+        found = {name: labels.get(name) for name in names}
+        return {name: label for name, label in found.items() if isinstance(label, str) and label.strip()}
+
     def collect(self, names: Iterable[Any]) -> None:
         """Have a lazy frame give these columns in one run. Whatever is no column's name is ignored."""
         if isinstance(self.data, Frame):

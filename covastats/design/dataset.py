@@ -54,7 +54,7 @@ class Dataset(ABC):
     """A response with these ``labels`` and a design, on the rows of a ``sample``, wherever they are held.
 
     ``stage_keys`` name the stage of each formula after the main one. ``has_stated_order`` says that the response
-    is an ordered Categorical, or lists its levels in the formula.
+    is an ordered Categorical, or lists its levels in the formula. ``variable_labels`` describe some of its columns.
     """
 
     sample: SampleSummary
@@ -63,6 +63,7 @@ class Dataset(ABC):
     encoder: Encoder
     stage_keys: tuple[int | str, ...] = field(default=(), kw_only=True)
     has_stated_order: bool = field(default=False, kw_only=True)
+    variable_labels: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def stage_columns(self) -> tuple[Array, ...]:
@@ -285,6 +286,7 @@ def dataset_from_arrays(endog: Any, exog: Any, **sampling: Any) -> MemoryDataset
         table=table,
         values={},
         has_stated_order=is_ordered(values),
+        variable_labels=table.variable_labels([name, *table.names]),
     )
 
 
@@ -320,6 +322,7 @@ def dataset_from_formula(
         response_name=name,
         table=table.snapshot(),
         has_stated_order=is_ordered(classes),
+        variable_labels=table.variable_labels(values),
     )
 
 

@@ -1,5 +1,6 @@
 """What a fit consists of: its own record, which holds no rows, and the whole that results are a view of."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -63,6 +64,7 @@ class Fit:
     """A fitted model, without its rows. ``totals`` counts those by label.
 
     It ``is_alphabetical_chain`` if it was given neither a tree nor an order, and fell back on sorted text.
+    ``variable_labels`` are the data's own descriptions of its columns, as a Stata or SPSS file has them.
     """
 
     kind: str
@@ -77,6 +79,7 @@ class Fit:
     solution: Solution
     loglik: float
     is_alphabetical_chain: bool = False
+    variable_labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def classes(self) -> tuple[Any, ...]:

@@ -235,6 +235,7 @@ class Model(ABC):
             solution=solution,
             loglik=self.structure.loglik(rows, solution.coef, solution.logliks),
             is_alphabetical_chain=self._is_alphabetical_chain(),
+            variable_labels=dataset.variable_labels,
         )
 
     def _is_alphabetical_chain(self) -> bool:

@@ -11,7 +11,7 @@ from math import inf
 from typing import Annotated, Any, Literal, Self, TypeAlias, cast, get_type_hints
 
 import numpy as np
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, convert, field
 
 from covastats.arrays import Array
 from covastats.errors import ModelFileError
@@ -382,7 +382,7 @@ class SavedVariance(Struct):
 
 def _setting_types(variance: Variance) -> dict[str, Any]:
     own = fields(variance)[len(fields(Variance)) :]
-    return {field.name: get_type_hints(type(variance))[field.name] for field in own}
+    return {each.name: get_type_hints(type(variance))[each.name] for each in own}
 
 
 class SavedModel(Struct):
@@ -399,6 +399,7 @@ class SavedModel(Struct):
     options: Options
     estimates: SavedEstimates
     leverage: SavedLeverage | None
+    variable_labels: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
@@ -418,6 +419,7 @@ class SavedModel(Struct):
             options=fit.options,
             estimates=SavedEstimates.of(fitted),
             leverage=SavedLeverage.of(fitted) if isinstance(fitted, LeveragedFitted) else None,
+            variable_labels=dict(fit.variable_labels),
         )
 
     def restore(self) -> Fitted:
@@ -442,6 +444,7 @@ class SavedModel(Struct):
             solution=Solution((), 0),
             loglik=0.0,
             is_alphabetical_chain=self.tree is not None and self.tree.alphabetical,
+            variable_labels=self.variable_labels,
         )
         return (
             self.leverage.restore(blank, self.estimates) if self.leverage else self.estimates.restore(blank)

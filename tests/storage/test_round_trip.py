@@ -208,3 +208,11 @@ def test_heads_without_errors_give_that_reason_at_any_size(path, monkeypatch):
     monkeypatch.setattr(covariance, "MOST_NUMBERS", 1)
     fitted("LCOVA, wide").save(path)
     assert cs.load(path).notes == fitted("LCOVA, wide").notes
+
+
+def test_the_labels_of_the_variables_in_use_are_kept(tmp_path):
+    data = survey()
+    data.attrs["labels"] = {"y": "Answer", "x": "Dose (mg)", "g": None, "u": "Not in the model"}
+    cs.COVA.from_formula("y ~ x + g", data).fit(groups="site").save(tmp_path / "model.json")
+    kept = fitted_of(cs.load(tmp_path / "model.json")).fit.variable_labels
+    assert kept == {"y": "Answer", "x": "Dose (mg)"}
