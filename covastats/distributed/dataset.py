@@ -108,6 +108,10 @@ class DaskDataset(Dataset):
             sample = sample.counting_clusters(name, clustered.count_clusters())
         return Training(replace(dataset, sample=sample, stage_keys=self.stage_keys), clustered)
 
+    def parts_beside(self, vectors: Mapping[str, Any]) -> Partitions:
+        """The partitions as they were read, with some more columns or vectors under the given keys."""
+        return align(_narrowed(self.reader, {**self.arguments, **vectors}))
+
     def _rows(self) -> DaskRows:
         """The solver's rows, in coordinates chosen from the few rows that would choose them in memory."""
         n = sum(self.sizes)

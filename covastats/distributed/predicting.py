@@ -17,7 +17,8 @@ from covastats.distributed.inputs import Part, align
 from covastats.distributed.partitions import Partitions
 from covastats.distributed.readers import KeptRows, Reader, conformed
 from covastats.distributed.rows import add_copies
-from covastats.inference.effects.cases import Cases, Work
+from covastats.inference.effects.cases import By, Cases, Work
+from covastats.tables import take
 
 
 def lazy_table(table: Callable[[Encoded], Any], encoder: Encoder, source: Any) -> Any:
@@ -66,21 +67,22 @@ class DaskCases:
     cases: Partitions
 
     @classmethod
-    def of_dataset(cls, dataset: DaskDataset) -> "DaskCases":
+    def of_dataset(cls, dataset: DaskDataset, by: By | None = None) -> "DaskCases":
         """As ``Cases.of_dataset``."""
-        return cls(
-            dataset.kept.map(
-                partial(_of_kept, dataset.reader, dataset.encoder, dataset.labels, sum(dataset.sizes))
-            )
-        )
+        of_kept = partial(_of_kept, dataset.reader, dataset.encoder, dataset.labels, sum(dataset.sizes))
+        if not by:
+            return cls(dataset.kept.map(of_kept))
+        parts = dataset.parts_beside(_as_arguments(by))
+        return cls(parts.map(partial(_of_divided, dataset.reader, of_kept, tuple(by))))
 
     @classmethod
     def of_table(
-        cls, encoder: Encoder, data: Any, weights: Sequence[Any], response: Response | None
+        cls, encoder: Encoder, data: Any, weights: Sequence[Any], response: Response | None, by: By
     ) -> "DaskCases":
         """As ``Cases.of_table``."""
         named = dict(zip(("weights", "further weights"), weights, strict=False))
-        return cls(align({"data": data, **named}).map(partial(_of_part, encoder, tuple(named), response)))
+        parts = align({"data": data, **named, **_as_arguments(by)})
+        return cls(parts.map(partial(_of_part, encoder, tuple(named), response, tuple(by))))
 
     def total(self, work: Work, width: int = 1) -> tuple[Any, ...]:
         """See ``CaseSource``."""
@@ -97,8 +99,31 @@ def _of_kept(
     return Cases(encoder, matrix, values, rows.index, rows.weights, reader.codes(labels, kept))
 
 
-def _of_part(encoder: Encoder, weights: tuple[str, ...], response: Response | None, part: Part) -> Cases:
-    return Cases.of_table(encoder, part["data"], [part[name] for name in weights], response)
+def _as_arguments(by: By) -> dict[str, Any]:
+    return {f"by {name}": spec for name, spec in by.items()}
+
+
+def _own_columns(names: tuple[str, ...], part: Part) -> By:
+    return {name: part[f"by {name}"] for name in names}
+
+
+def _of_divided(
+    reader: Reader, of_kept: Callable[[KeptRows], Cases | None], by: tuple[str, ...], part: Part
+) -> Cases | None:
+    kept = reader.keep(False, part)
+    if (cases := of_kept(kept)) is None:
+        return None
+    return cases.divided(
+        _own_columns(by, part),
+        lambda spec: take(pd.Series(kept.table.vector(spec, "by")[1]).array, kept.sample.positions),
+    )
+
+
+def _of_part(
+    encoder: Encoder, weights: tuple[str, ...], response: Response | None, by: tuple[str, ...], part: Part
+) -> Cases:
+    own_weights = [part[name] for name in weights]
+    return Cases.of_table(encoder, part["data"], own_weights, response, _own_columns(by, part))
 
 
 def _run(work: Work, width: int, cases: Cases | None) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from covastats import hooks
 from covastats.arrays import as_count
 from covastats.errors import CovastatsError, NotAvailableError, TreeError
 from covastats.formatting import plain, rounded
+from covastats.inference.effects.averager import Comparison
 from covastats.inference.effects.cases import At
 from covastats.inference.estimability import Nonestimable
 from covastats.inference.fit import Fit, Fitted
@@ -555,8 +556,12 @@ class Results:
         *,
         at: At = None,
         variables: Any = None,
+        by: Any = None,
         of: Of = "class",
+        scores: Any = None,
         between: Mapping[str, Sequence[Any]] | None = None,
+        comparison: Comparison = "difference",
+        pairs: bool = False,
         dummy: bool = False,
         weights: Any = None,
         common_rows: bool = False,
@@ -576,10 +581,18 @@ class Results:
             ``"mean"`` sets all numbers, and ``"typical"`` also sets each factor to its commonest level.
         variables : str or list, optional
             Columns of the data. By default, all but dates.
+        by : str, array or list, optional
+            A column of the data, one label for each row, or a list of those. Each subgroup is averaged alone.
         of : {"class", "group", "stage"}
             The probabilities of the classes, of the tree's inner nodes, or of each branch given its node.
+        scores : sequence or dict, optional
+            A number for each class, by label or in class order. The target is then the expected score.
         between : dict, optional
             For some variables, values to compare with the first, as in ``{"age": (30, 60)}``.
+        comparison : {"difference", "ratio", "odds_ratio"}
+            How the average probabilities at two values are compared. For a ratio, a number needs ``between``.
+        pairs : bool
+            Whether to compare each level with every earlier one, and add Holm's p-values.
         dummy : bool
             Whether a number that holds only 0 and 1 gets the change from 0 to 1.
         weights : str, array or False, optional
@@ -592,7 +605,8 @@ class Results:
         Returns
         -------
         EffectTable
-            Print it, or call ``summary_frame()`` for a row for each variable, level and class.
+            Print it, or call ``summary_frame()`` for a row for each variable, level and class. It also has
+            ``contrast``, ``t_test`` and ``cov_params``.
 
         Examples
         --------
@@ -601,8 +615,12 @@ class Results:
         >>> res.get_margeff(variables="ideology").summary_frame()["estimate"].round(3).tolist()
         [-0.103, -0.055, -0.024, -0.003, 0.024, 0.039, 0.123]
         """
-        request = effects.EffectRequest(self._fitted, data, weights, at, nonestimable, of, common_rows)
-        return effects.marginal_effects(request, variables, between, dummy=dummy)
+        request = effects.EffectRequest(
+            self._fitted, data, weights, at, nonestimable, of, common_rows, by, scores
+        )
+        return effects.marginal_effects(
+            request, variables, between, dummy=dummy, comparison=comparison, pairs=pairs
+        )
 
     def decompose_effect(
         self,
@@ -643,8 +661,8 @@ class Results:
         >>> res.decompose_effect("ideology", scores=range(7)).summary_frame()["estimate"].round(2).tolist()
         [0.29, 0.26, 0.2, 0.06, 0.04, 0.06, 0.91]
         """
-        request = effects.EffectRequest(self._fitted, data, weights, at, nonestimable)
-        return effects.effect_by_stage(request, variable, scores, between)
+        request = effects.EffectRequest(self._fitted, data, weights, at, nonestimable, scores=scores)
+        return effects.effect_by_stage(request, variable, between)
 
     def get_curve(
         self,
@@ -653,7 +671,9 @@ class Results:
         *,
         data: Any = None,
         at: At = None,
+        by: Any = None,
         of: Of = "class",
+        scores: Any = None,
         alpha: float = 0.05,
         weights: Any = None,
         common_rows: bool = False,
@@ -668,8 +688,8 @@ class Results:
         values : sequence, optional
             By default a factor's levels, or 41 points over a number's range.
         alpha : float
-            The intervals' level is 1 - alpha. They lie inside [0, 1].
-        data, at, of, weights, common_rows, nonestimable
+            The intervals' level is 1 - alpha. Those of probabilities lie inside [0, 1].
+        data, at, by, of, scores, weights, common_rows, nonestimable
             As in `get_margeff`. ``at="typical"`` takes one row, and so is quicker.
 
         Returns
@@ -684,7 +704,9 @@ class Results:
         >>> res.get_curve("ideology", [1, 4, 7]).query("`class` == 'strong Democrat'")["estimate"].round(2).tolist()
         [0.69, 0.21, 0.03]
         """
-        request = effects.EffectRequest(self._fitted, data, weights, at, nonestimable, of, common_rows)
+        request = effects.EffectRequest(
+            self._fitted, data, weights, at, nonestimable, of, common_rows, by, scores
+        )
         return effects.curve(request, variable, values, alpha)
 
     # Files

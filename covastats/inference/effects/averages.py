@@ -1,25 +1,22 @@
-"""Averages over cases of probabilities, their slopes and their changes, with their variances.
+"""Averages over cases of probabilities and of their slopes, with their gradients.
 
 Each ``add_`` function adds one block to the sums, so memory does not grow with the rows, and sums from
 threads or partitions simply add up. A gradient is held by entry of the targets' Jacobian, and by column.
 """
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from covastats.arrays import Array, Matrix
-from covastats.design.encoder import Encoder, FormulaEncoder
-from covastats.errors import CovastatsWarning, TooLargeError, warn
-from covastats.inference.covariance import CoefficientCovariance, Piece, gradient_df, gradient_variances
+from covastats.errors import TooLargeError
 from covastats.inference.effects.at_risk import AtRisk, TargetWeights
-from covastats.inference.effects.cases import Cases, CaseSource, Settings, check_weight, setting
+from covastats.inference.effects.cases import Cases, Settings, check_weight
 from covastats.inference.effects.slopes import design_slope
-from covastats.inference.estimability import ALIASED, INFINITE, Estimability, warn_infinite, warn_nonestimable
+from covastats.inference.estimability import Estimability
 from covastats.inference.fit import Fit
 from covastats.inference.targets import Targets, TargetValues
 from covastats.linalg import combine, dense, project
@@ -27,15 +24,27 @@ from covastats.tables import Values
 
 # Gradients of one pass, in numbers: what is aimed at, and what is refused. Each thread holds a copy.
 _COMFORTABLE, _MOST = 2**23, 2**27
-_STEPS = re.compile(r"[<>%]|[=!]=|//|\b(floor|ceil|trunc|rint|round|sign|mod|digitize|isin)\(")
 
 
 class Sums(NamedTuple):
-    """For each of some quantities: its value by target, its gradient, and its undetermined rows by kind and stage."""
+    """For each of some quantities: its value by target, its gradient, and its undetermined rows by kind and stage.
+
+    The means that ``average`` gives have a second axis, for the subgroups.
+    """
 
     value: Array
     gradient: Array
     undetermined: Array
+
+    def part(self, quantities: slice) -> "Sums":
+        """Some of the quantities."""
+        return Sums(*(field[quantities] for field in self))
+
+    def less(self, other: "Sums") -> "Sums":
+        """The differences from another's quantities, or from its only one."""
+        return Sums(
+            self.value - other.value, self.gradient - other.gradient, self.undetermined + other.undetermined
+        )
 
     def mixed(self, weights: Array) -> "Sums":
         """Linear combinations of the quantities, one for each row of ``weights``."""
@@ -77,7 +86,7 @@ class Estimand:
 
     @property
     def capacity(self) -> int:
-        """How many quantities one pass should take on."""
+        """How many quantities one pass should take on, with each subgroup's counted."""
         return max(_COMFORTABLE // int(np.prod(self.gradient_shape)), 1)
 
     def locate(self, cases: Cases) -> tuple[Matrix, Array]:
@@ -118,32 +127,35 @@ class _Tally:
 Adder = Callable[[Estimand, Cases, _Tally], None]
 
 
-def average(estimand: Estimand, source: CaseSource, at: Settings, add: Adder, count: int) -> Sums:
-    """The weighted means of ``count`` quantities, with the variables in ``at`` set in every row.
-
-    The means of a target that has no rows are NaN.
-    """
+def check_size(estimand: Estimand, count: int) -> None:
+    """Refuse to hold the gradients of so many quantities at once."""
     if (size := count * int(np.prod(estimand.gradient_shape))) > _MOST:
         raise TooLargeError(
             f"The gradients of these effects would take {size * 8 / 1e9:,.1f} GB; the limit is "
-            f"{_MOST * 8 / 1e9:.1f} GB. Use fewer columns, levels or classes."
+            f"{_MOST * 8 / 1e9:.1f} GB. Use fewer columns, levels, subgroups or classes."
         )
-    work = partial(_pass, estimand, at, add, count)
-    value, gradient, undetermined, weight, weight_gradient = source.total(
-        work, len(estimand.fit.solution.coef)
-    )
-    check_weight(weight.sum())
-    weight[weight == 0] = np.nan
-    means, target, first = value / weight, estimand.target_of_entry, len(estimand.targets.target)
-    gradient[:, first:] -= means[:, target[first:], None] * weight_gradient
-    gradient /= weight[target, None]
-    return Sums(means, gradient, undetermined)
 
 
-def _pass(
-    estimand: Estimand, at: Settings, add: Adder, count: int, blocks: Iterator[Cases]
+def average(estimand: Estimand, totals: Sequence[tuple[Any, ...]]) -> Sums:
+    """Weighted means, from each subgroup's totals of ``sums_pass``. Those of a target that has no rows are NaN."""
+    target, first = estimand.target_of_entry, len(estimand.targets.target)
+    means = []
+    for value, gradient, undetermined, weight, weight_gradient in totals:
+        check_weight(weight.sum())
+        weight[weight == 0] = np.nan
+        value /= weight
+        gradient[:, first:] -= value[:, target[first:], None] * weight_gradient
+        gradient /= weight[target, None]
+        means.append((value, gradient, undetermined))
+    if len(means) == 1:  # a large gradient is not worth copying
+        return Sums(*(field[:, None] for field in means[0]))
+    return Sums(*(np.stack(field, axis=1) for field in zip(*means, strict=True)))
+
+
+def sums_pass(
+    estimand: Estimand, add: Adder, count: int, at: Settings, blocks: Iterator[Cases]
 ) -> tuple[Any, ...]:
-    """The sums; and each target's total weight, with its gradient."""
+    """The sums of ``count`` quantities, with ``at`` set in each row; and each target's weight, with its gradient."""
     shapes = (len(estimand.targets),), estimand.gradient_shape, estimand.estimability.shape
     sums, at_risk = Sums(*(np.zeros((count, *shape)) for shape in shapes)), estimand.at_risk
     weight, weight_gradient = np.zeros(shapes[0]), np.zeros(shapes[1])[len(estimand.targets.target) :].copy()
@@ -283,182 +295,3 @@ def _add_along(
     tally.add_values(quantity, slope)
     for part, values in curvatures:
         tally.sums.gradient[quantity, part] += combine(z, values)
-
-
-class Averages(NamedTuple):
-    """Quantities by targets. ``undetermined`` has a further axis, for aliased and infinite."""
-
-    value: Array
-    variance: Array
-    df: Array
-    undetermined: Array
-
-    @classmethod
-    def join(cls, parts: Sequence["Averages"]) -> "Averages":
-        """The quantities of several, in order."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @classmethod
-    def from_sums(
-        cls, value: Array, variance: Array, df: Array, undetermined: Array, acts: Array
-    ) -> "Averages":
-        """With NaN for what is undetermined, and exact zeros where the model lets nothing act."""
-        undetermined = undetermined & acts[..., None]
-        value = np.where(undetermined[..., ALIASED], np.nan, np.where(acts, value, 0.0))
-        variance = np.where(
-            undetermined.any(axis=-1) | np.isnan(value), np.nan, np.where(acts, variance, 0.0)
-        )
-        return cls(value, variance, np.where(acts & (variance != 0), df, np.inf), undetermined)
-
-    def warn(self, fit: Fit, what: str) -> None:
-        """Give the reasons for any NaN."""
-        aliased = self.undetermined[..., ALIASED]
-        if aliased.any():
-            warn_nonestimable(fit, f"{aliased.sum():,} of the {aliased.size:,} {what}")
-        if (self.undetermined[..., INFINITE] & ~aliased).any():
-            warn_infinite(fit, f"some {what}")
-
-
-@dataclass(frozen=True, eq=False)
-class Averager:
-    """Averages over the rows of ``source()``, with the variables in ``held`` set in each row."""
-
-    estimand: Estimand
-    covariance: CoefficientCovariance
-    source: Callable[[], CaseSource]
-    held: Mapping[str, Any]
-
-    @cached_property
-    def _pieces(self) -> list[Piece] | None:
-        return self.covariance.pieces(self.estimand.entries >= 0)
-
-    def rows(self, varied: Mapping[str, Any] | None = None) -> tuple[CaseSource, Settings]:
-        """The rows, and what to set in them. If every variable is set, one row stands for all."""
-        encoder = self.estimand.fit.encoder
-        values = {**self.held, **(varied or {})}
-        at = {name: setting(encoder, name, [value]) for name, value in values.items()}
-        return (
-            (Cases.of_settings(encoder, at), {}) if len(at) == len(encoder.variables) else (self.source(), at)
-        )
-
-    def mean(self, add: Adder, count: int, varied: Mapping[str, Any] | None = None) -> Sums:
-        """See ``average``."""
-        return average(self.estimand, *self.rows(varied), add, count)
-
-    def using(self, name: str) -> Array:
-        """The stages whose formula has a variable."""
-        fit = self.estimand.fit
-        return np.asarray(fit.structure.allowed[:, list(fit.encoder.variables[name].columns)].any(axis=1))
-
-    def finish(self, sums: Sums, acting: Array) -> Averages:
-        """Averages by target, of quantities that come from the ``acting`` stages (quantities by stages)."""
-        targets = self.estimand.targets
-        undetermined = (sums.undetermined > 0) @ targets.stages.T
-        variance = gradient_variances(sums.gradient, self.estimand.entries, self._pieces)
-        df = gradient_df(sums.gradient, self.estimand.entries, self.covariance.degrees_of_freedom)
-        return Averages.from_sums(
-            sums.value, variance, df, undetermined.swapaxes(1, 2), acting @ targets.stages.T
-        )
-
-    def at_values(self, name: str, values: Sequence[Any], switched: Array) -> Sums:
-        """See ``add_values``."""
-        add = partial(add_values, name, setting(self.estimand.fit.encoder, name, values), switched)
-        return self.mean(add, 1 + (len(values) - 1) * len(switched), {name: values[0]})
-
-    def _in_batches(self, name: str, values: Sequence[Any]) -> Iterator[Sums]:
-        """The means at the first value and at some later ones, until all are done."""
-        every = np.ones((1, len(self.estimand.fit.solution.coef)), dtype=bool)
-        for start in range(1, max(len(values), 2), self.estimand.capacity):
-            yield self.at_values(name, [values[0], *values[start : start + self.estimand.capacity]], every)
-
-    def probabilities(self, name: str, values: Sequence[Any]) -> Averages:
-        """The mean targets, with a variable set to each value in turn."""
-        every = np.ones((1, len(self.estimand.fit.stages)), dtype=bool)
-        found = [self.finish(sums, every) for sums in self._in_batches(name, values)]
-        return Averages.join([found[0], *(Averages(*(field[1:] for field in later)) for later in found[1:])])
-
-    def changes(self, name: str, values: Sequence[Any]) -> Averages:
-        """The mean change in the targets as a variable goes from its first value to each later one."""
-        differences = (
-            Sums(value[1:] - value[0], gradient[1:] - gradient[0], undetermined[1:] + undetermined[0])
-            for value, gradient, undetermined in self._in_batches(name, values)
-        )
-        return Averages.join([self.finish(sums, self.using(name)[None]) for sums in differences])
-
-    def slopes(self, names: Sequence[str]) -> dict[str, Averages]:
-        """The mean derivative of the targets in each numeric variable."""
-        fit, found = self.estimand.fit, {}
-        linear = {
-            name: column for name in names if (column := fit.encoder.variables[name].own_column) is not None
-        }
-        if linear:
-            columns = np.array(list(linear.values()))
-            batches = self._column_slopes(columns)
-            joined = Averages.join(
-                [self.finish(sums, fit.structure.allowed[:, part].T) for part, sums in batches]
-            )
-            found = {name: Averages(*(field[i : i + 1] for field in joined)) for i, name in enumerate(linear)}
-        every = np.ones((1, len(fit.solution.coef)), dtype=bool)
-        for name in names:
-            if name not in linear:
-                found[name] = self.finish(self.slope(name, every), self.using(name)[None])
-        return found
-
-    def slope(self, name: str, acting: Array) -> Sums:
-        """See ``add_slope``. It is NaN, with a warning, where a derivative would mislead."""
-        sums = self.mean(partial(add_slope, name, acting), len(acting))
-        has_steps = _has_steps(self.estimand.fit.encoder, name)
-        if np.isnan(sums.value[:, 0] if self.estimand.at_risk else sums.value).any():
-            finding = "is NaN: one of its terms has an infinite slope in some row"
-        elif has_steps and not sums.gradient.any() and name not in self.held:
-            finding = "is NaN: it acts only by steps, which have no slope"
-            sums.value[:] = np.nan
-        elif has_steps:
-            finding = "is a derivative, which leaves out any steps in its terms"
-        else:
-            return sums
-        warn(
-            f"The effect of {name!r} {finding}. For the change from one value to another, use between=.",
-            CovastatsWarning,
-        )
-        return sums
-
-    def _column_slopes(self, columns: Array) -> Iterator[tuple[Array, Sums]]:
-        """Batches of columns with their sums.
-
-        A column's slope is the slopes in the logits times its coefficients. Where there are fewer logits
-        than columns, one pass for the logits therefore serves all the columns.
-        """
-        estimand, estimability = self.estimand, self.estimand.estimability
-        n_vectors = len(estimand.fit.solution.coef)
-        by_logit = self._logit_slopes() if n_vectors <= min(len(columns), estimand.capacity) else None
-        for start in range(0, len(columns), estimand.capacity):
-            part = columns[start : start + estimand.capacity]
-            if by_logit is None:
-                sums = self.mean(partial(add_column_slopes, part), len(part))
-            else:
-                sums = by_logit.mixed(estimand.fit.solution.coef[:, part].T)
-                sums.undetermined[:] = by_logit.undetermined[0]
-                direct = by_logit.value[estimand.targets.vector, estimand.targets.target]
-                sums.gradient[np.arange(len(part)), : len(direct), part] += direct
-            sums.undetermined[:, estimability.kinds, estimability.stages] += (
-                estimability.directions[:, part].T != 0
-            )
-            yield part, sums
-
-    def _logit_slopes(self) -> Sums:
-        targets = self.estimand.targets
-        sums = self.mean(add_logit_slopes, targets.sides.shape[1])
-        for vector, own in enumerate(targets.entries.T):
-            later = np.flatnonzero((targets.vector > vector) & (own[targets.target] >= 0))
-            sums.gradient[vector, later] = sums.gradient[targets.vector[later], own[targets.target[later]]]
-        return sums
-
-
-def _has_steps(encoder: Encoder, name: str) -> bool:
-    """Whether a numeric variable enters a categorical factor, or one written with a comparison or rounding."""
-    return isinstance(encoder, FormulaEncoder) and any(
-        name in factor.expression.columns and (factor.coding or _STEPS.search(factor.expression.text))
-        for factor in encoder.factors.values()
-        if not factor.expression.is_column
-    )

@@ -5,8 +5,8 @@ Cases keep their original variables, so that those can be set or varied.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
+from itertools import pairwise
 from numbers import Real
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -30,13 +30,22 @@ from covastats.threads import map_shares, row_slices
 Settings: TypeAlias = Mapping[str, Values]
 Work: TypeAlias = Callable[[Iterator["Cases"]], tuple[Any, ...]]
 At: TypeAlias = Literal["mean", "typical"] | Mapping[str, Any] | None
+# For each name, a column's name or one value for each row.
+By: TypeAlias = Mapping[str, Any]
+
+MOST_SUBGROUPS = 1000
+# A column of fractions with more distinct values than this is taken for a measurement.
+_MOST_FRACTIONS = 20
 
 
 class CaseSource(Protocol):
     """Where cases come from. Partitions can each run ``Cases.total``, and ``add_up`` the results."""
 
     def total(self, work: Work, width: int = 1) -> tuple[Any, ...]:
-        """Run ``work``, which is picklable and holds about ``width`` numbers a row, and add up its results."""
+        """Run ``work``, which is picklable and holds about ``width`` numbers a row, and add up its results.
+
+        No block holds rows of two subgroups.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +53,8 @@ class Cases:
     """Complete rows: the design ``x`` in its own columns and, for a formula, the ``values`` behind it.
 
     ``codes`` has each row's position among the fit's labels, or -1 if that is unknown. It is None for
-    the one row that stands for all when every variable is set.
+    the one row that stands for all when every variable is set. ``by`` has the columns that divide the rows into
+    subgroups, with the label None where a value is missing.
     """
 
     encoder: Encoder
@@ -53,11 +63,12 @@ class Cases:
     index: pd.Index
     weights: Array
     codes: Array | None = None
+    by: tuple[Labels, ...] = ()
 
     @classmethod
-    def of_dataset(cls, dataset: MemoryDataset) -> "Cases":
+    def of_dataset(cls, dataset: MemoryDataset, by: By | None = None) -> "Cases":
         """The rows of a fit, with their frequency and sampling weights."""
-        return cls(
+        cases = cls(
             dataset.encoder,
             dataset.matrix,
             dataset.values,
@@ -65,10 +76,16 @@ class Cases:
             dataset.sample.weights,
             dataset.codes,
         )
+        return cases.divided(by, lambda spec: dataset.column(spec, "by")[1])
 
     @classmethod
     def of_table(
-        cls, encoder: Encoder, data: Any, weights: Sequence[Any] = (), response: Response | None = None
+        cls,
+        encoder: Encoder,
+        data: Any,
+        weights: Sequence[Any] = (),
+        response: Response | None = None,
+        by: By | None = None,
     ) -> "Cases":
         """The complete rows of new data that have weight, with their labels if a ``response`` is given.
 
@@ -88,9 +105,10 @@ class Cases:
                 )
         cases = cls(encoder, encoded.matrix, values, index, weight[encoded.complete], np.full(len(index), -1))
         cases = cases if cases.weights.all() else cases.take(np.flatnonzero(cases.weights))
-        if response is None:
-            return cases
-        return replace(cases, codes=response.codes(table, encoded.complete & (weight > 0)))
+        kept = encoded.complete & (weight > 0)
+        if response is not None:
+            cases = replace(cases, codes=response.codes(table, kept))
+        return cases.divided(by, lambda spec: table.vector(spec, "by")[1][kept])
 
     @classmethod
     def of_settings(cls, encoder: Encoder, settings: Settings) -> "Cases":
@@ -103,17 +121,52 @@ class Cases:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def divided(self, by: By | None, read: Callable[[Any], Any]) -> "Cases":
+        """The same rows in subgroups. ``read`` gives these rows of any column that the model does not hold."""
+        if not by or not len(self):
+            return self
+        columns = []
+        for name, spec in by.items():
+            if not isinstance(spec, str) or name not in self.encoder.variables:
+                columns.append(_subgroup_labels(name, *read_column(name, read(spec))))
+            elif name in self.values:
+                columns.append(_subgroup_labels(name, self.values[name], None))
+            else:
+                whole = self.take(slice(None))  # the matrix of a fit can only be read by rows
+                columns.append(_subgroup_labels(name, whole.numbers([name])[:, 0], None))
+        return replace(self, by=tuple(columns))
+
+    @property
+    def subgroup(self) -> tuple[Any, ...]:
+        """The labels of a block's subgroup."""
+        return tuple(column.levels[column.codes[0]] for column in self.by)
+
     def total(self, work: Work, width: int = 1) -> tuple[Any, ...]:
         """See ``CaseSource``."""
         size = min(block_rows(self.x.size / max(len(self), 1)), max(2**16 // width, 256))
-        return add_up(map_shares(lambda share: work(map(self.take, share)), row_slices(len(self), size)))
+        if not self.by or not len(self):
+            cases, blocks = self, row_slices(len(self), size)
+        else:
+            cases, bounds = self._by_subgroup
+            blocks = [block for start, stop in pairwise(bounds) for block in _even_slices(start, stop, size)]
+        return add_up(map_shares(lambda share: work(map(cases.take, share)), blocks))
+
+    @cached_property
+    def _by_subgroup(self) -> tuple["Cases", list[int]]:
+        """A copy with each subgroup's rows together, and where each begins and ends."""
+        # Short integers are sorted by counting.
+        order = np.lexsort(
+            [column.codes.astype(np.min_scalar_type(len(column.levels))) for column in self.by]
+        )
+        cases = self.take(order)
+        changes = np.any([np.diff(column.codes) for column in cases.by], axis=0)
+        return cases, [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]
 
     def take(self, rows: slice | Array) -> "Cases":
         """Some of the rows."""
         values = {name: column[rows] for name, column in self.values.items()}
-        return Cases(
-            self.encoder, self.x[rows], values, self.index[rows], self.weights[rows], take(self.codes, rows)
-        )
+        codes, by = take(self.codes, rows), tuple(column[rows] for column in self.by)
+        return Cases(self.encoder, self.x[rows], values, self.index[rows], self.weights[rows], codes, by)
 
     def numbers(self, names: Sequence[str]) -> Array:
         """Rows by some numeric variables."""
@@ -132,6 +185,30 @@ class Cases:
             return replace(self, values=values, x=self.encoder.matrix(ModelFrame(values, self.index)))
         columns = [self.encoder.variables[name].own_column for name in fixed]
         return replace(self, x=_with_columns(self.x, columns, np.column_stack(list(fixed.values()))))
+
+
+def _even_slices(start: int, stop: int, most: int) -> list[slice]:
+    ends = np.linspace(start, stop, -((start - stop) // most) + 1).round().astype(int)
+    return [slice(*pair) for pair in pairwise(ends.tolist())]
+
+
+def _subgroup_labels(name: str, values: Values, missing: Array | None) -> Labels:
+    known = slice(None) if missing is None else ~missing
+    labels = as_labels(values[known])
+    check_subgroups(name, labels.keep(labels.present()).levels)
+    codes = np.full(len(values), len(labels.levels))
+    codes[known] = labels.codes
+    return Labels(codes, (*labels.levels, None), labels.declared)
+
+
+def check_subgroups(name: str, levels: Sequence[Any]) -> None:
+    """Refuse to divide the rows by a measurement or an identifier."""
+    has_fractions = any(isinstance(level, float) and not level.is_integer() for level in levels)
+    if len(levels) > (_MOST_FRACTIONS if has_fractions else MOST_SUBGROUPS):
+        raise DataError(
+            f"by= needs a column of groups, but {name!r} has {len(levels):,} distinct values, like a measurement "
+            "or an identifier. Group it first, as with pandas.qcut, or set a variable of the model with at=."
+        )
 
 
 def table_of(encoder: Encoder, data: Any) -> Table | None:
@@ -209,34 +286,14 @@ def as_list(given: Any, what: str) -> list[Any]:
     return [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in values]
 
 
-def scenarios(encoder: Encoder, source: Callable[[], CaseSource], at: At) -> list[dict[str, Any]]:
-    """Each combination of the values that ``at`` asks for."""
-    if at is None:
-        return [{}]
-    if isinstance(at, str) and at in ("mean", "typical"):
-        numbers = [name for name in encoder.variables if is_number(encoder, name)]
-        held: dict[str, Any] = {name: each.mean for name, each in extents(source(), numbers).items()}
-        if at == "typical":
-            factors = {name: each.levels for name, each in encoder.variables.items() if each.levels}
-            weights = source().total(partial(_level_pass, factors))
-            held |= {
-                name: factors[name][weight.argmax()] for name, weight in zip(factors, weights, strict=True)
-            }
-        return [held]
-    if not isinstance(at, Mapping):
-        raise CovastatsError(
-            f'at must be "mean", "typical" or a dict such as {{"age": [30, 60]}}, not {at!r}.'
-        )
-    given = {check_variables(encoder, key)[0]: as_list(value, repr(key)) for key, value in at.items()}
-    if at_mean := [name for name, values in given.items() if is_number(encoder, name) and "mean" in values]:
-        for name, extent in extents(source(), at_mean).items():
-            given[name] = [extent.mean if value == "mean" else value for value in given[name]]
-    return [dict(zip(given, values, strict=True)) for values in product(*given.values())]
-
-
 def extents(source: CaseSource, names: Sequence[str]) -> dict[str, Extent]:
     """A description of some numeric variables."""
-    weight, sums, others, lows, highs = source.total(partial(_extent_pass, names))
+    return extents_from(names, source.total(partial(extent_pass, names)))
+
+
+def extents_from(names: Sequence[str], totals: tuple[Any, ...]) -> dict[str, Extent]:
+    """The same from the totals of ``extent_pass``."""
+    weight, sums, others, lows, highs = totals
     check_weight(weight)
     fields = sums / weight, np.min(lows, axis=0), np.max(highs, axis=0), others == 0
     return {
@@ -244,7 +301,8 @@ def extents(source: CaseSource, names: Sequence[str]) -> dict[str, Extent]:
     }
 
 
-def _extent_pass(names: Sequence[str], blocks: Iterator[Cases]) -> tuple[Any, ...]:
+def extent_pass(names: Sequence[str], blocks: Iterator[Cases]) -> tuple[Any, ...]:
+    """The total weight; and by variable the sum, the rows that are not 0 or 1, and the range."""
     weight, sums, others = 0.0, np.zeros(len(names)), np.zeros(len(names))
     low, high = np.full(len(names), np.inf), np.full(len(names), -np.inf)
     for cases in blocks:
@@ -254,13 +312,3 @@ def _extent_pass(names: Sequence[str], blocks: Iterator[Cases]) -> tuple[Any, ..
         others += ((x != 0) & (x != 1)).sum(axis=0)
         low, high = np.minimum(low, x.min(axis=0)), np.maximum(high, x.max(axis=0))
     return weight, sums, others, [low], [high]
-
-
-def _level_pass(factors: Mapping[str, tuple[Any, ...]], blocks: Iterator[Cases]) -> tuple[Array, ...]:
-    totals = tuple(np.zeros(len(levels)) for levels in factors.values())
-    for cases in blocks:
-        for total, (name, levels) in zip(totals, factors.items(), strict=True):
-            total += np.bincount(
-                as_labels(cases.values[name]).recode(levels, name), cases.weights, len(levels)
-            )
-    return totals

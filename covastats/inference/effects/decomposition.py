@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.inference.covariance import gradient_df, gradient_variances
-from covastats.inference.effects.averages import Averager, Averages, Estimand, Sums
+from covastats.inference.effects.averager import Averager, Averages
+from covastats.inference.effects.averages import Estimand
 from covastats.inference.effects.cases import Cases, Settings
 from covastats.inference.estimability import ALIASED
 from covastats.kernels.likelihood import add_along_paths
 from covastats.structure import LOGIT, TreeStructure
 
 
-def decompose(averager: Averager, name: str, values: Sequence[Any] | None, scores: Array | None) -> Averages:
+def decompose(averager: Averager, name: str, values: Sequence[Any] | None) -> Averages:
     """The stages' pieces and then their total: of the slope, or of the change to each later value in turn.
 
     The targets are the classes, or else the one expected score.
@@ -29,13 +29,9 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
     n_stages = len(fit.stages)
     with_total = np.vstack([np.eye(n_stages), np.ones(n_stages)])
     acting = (with_total > 0) & averager.using(name)
-
-    def finish(sums: Sums) -> Averages:
-        return averager.finish(sums, acting) if scores is None else _scored(averager, sums, acting, scores)
-
     if values is None:
         own = fit.structure.stage_of_vector == np.arange(n_stages)[:, None]
-        return finish(averager.slope(name, own).mixed(with_total))
+        return averager.finish(averager.slope(name, own).mixed(with_total), acting)
     # After the start come the means with stages 0..s switched, then those with stages s.. switched.
     turns = np.arange(n_stages)[:, None]
     switched = np.vstack([fit.structure.stage_of_vector <= turns, fit.structure.stage_of_vector >= turns])
@@ -48,28 +44,9 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None, score
         means = averager.at_values(name, [values[0], value], switched)
         sums = means.mixed(with_total @ pieces)
         sums.undetermined[:] = means.undetermined.sum(axis=0)
-        return finish(sums)
+        return averager.finish(sums, acting)
 
     return Averages.join([change_to(value) for value in values[1:]])
-
-
-def _scored(averager: Averager, sums: Sums, acting: Array, scores: Array) -> Averages:
-    """The estimates for sum_k score_k P(k). A stage below which all scores are equal plays no part."""
-    targets = averager.estimand.targets
-    below = targets.stages
-    matters = np.array([np.ptp(scores[classes]) > 0 for classes in below.T])
-    acting = acting & matters
-    related = (acting @ below.T @ below) & matters
-    undetermined = ((sums.undetermined > 0) & related[:, None]).any(axis=2)
-    gradient = np.stack(
-        [scores[own >= 0] @ sums.gradient[:, own[own >= 0]] for own in targets.entries.T], axis=1
-    )
-    entries = np.arange(gradient.shape[1])[None]
-    variance = gradient_variances(gradient, entries, averager.covariance.pieces(entries >= 0))
-    df = gradient_df(gradient, entries, averager.covariance.degrees_of_freedom)
-    return Averages.from_sums(
-        sums.value @ scores[:, None], variance, df, undetermined[:, None], acting.any(axis=1)[:, None]
-    )
 
 
 def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) -> dict[str, Array]:
@@ -91,17 +68,14 @@ def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) ->
     )
     if not applies.any():
         return {}
-    source, at = averager.rows()
-    total, reached, spread, n_aliased = source.total(
-        partial(_risk_pass, averager.estimand, at), len(fit.stages)
-    )
+    ((total, reached, spread, n_aliased),) = averager.totals(partial(_risk_pass, averager.estimand))
     below = averager.estimand.targets.stages
     # Stages run depth first, so those that share a class with a stage and precede it lie above it.
     unknown = np.tril(below.T @ below) @ (n_aliased > 0)
     coefficient = fit.solution.coef[[part.start for part in fit.structure.vectors], column]
 
     def by_stage(values: Array, known: Array) -> Array:
-        return np.append(np.where(known, values, np.nan), np.nan)[:, None]
+        return np.append(np.where(known, values, np.nan), np.nan)[:, None, None]
 
     with np.errstate(divide="ignore", invalid="ignore"):
         out = {"coefficient": by_stage(coefficient, applies & ~_aliased_slope(averager.estimand, column))}

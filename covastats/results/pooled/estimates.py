@@ -1,7 +1,7 @@
 """Predictions and effects, each computed in every completed data set and then pooled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from covastats.arrays import Array
+from covastats.arrays import Array, Matrix
 from covastats.design.encoder import Encoded
-from covastats.errors import CovastatsError, DataError, without_repeats
+from covastats.errors import CovastatsError, DataError, listing, without_repeats
 from covastats.inference.effects.cases import At
+from covastats.inference.effects.delta import Combinable
 from covastats.inference.estimability import Nonestimable
 from covastats.inference.estimates import Estimates
 from covastats.inference.fit import Fit, Fitted
-from covastats.inference.imputation.rubin import PooledEstimates, rubin
+from covastats.inference.imputation.rubin import PooledEstimates, mean_and_spread, rubin
 from covastats.inference.prediction import class_probabilities
 from covastats.inference.targets import Of
 from covastats.results import effects, predictions
-from covastats.results.effects import EffectRequest, EffectTable
+from covastats.results.effect_request import EffectRequest
+from covastats.results.effect_table import Contents, EffectTable, contents_of
 from covastats.results.predictions import Prediction, ProbabilityTable
 
 
@@ -160,11 +162,36 @@ def requests(
     nonestimable: Nonestimable,
     of: Of = "class",
     common_rows: bool = False,
+    by: Any = None,
+    scores: Any = None,
 ) -> list[EffectRequest]:
     """The same request of every set."""
     m = len(sets)
     rows = zip(sets, for_each_set(data, m, "data"), vector_for_each_set(weights, m, "weights"), strict=True)
-    return [EffectRequest(*own, at, nonestimable, of, common_rows) for own in rows]
+    return [EffectRequest(*own, at, nonestimable, of, common_rows, by, scores) for own in rows]
+
+
+@dataclass(frozen=True, eq=False)
+class PooledEffects:
+    """The same effects in each set. A combination of them is made in every set, and then pooled."""
+
+    parts: Sequence[Combinable]
+
+    @cached_property
+    def estimates(self) -> PooledEstimates:
+        """By Rubin's rules."""
+        return rubin([part.estimates for part in self.parts])
+
+    def combine(self, weights: Matrix) -> "PooledEffects":
+        """See ``Combinable``."""
+        with without_repeats():
+            return PooledEffects([part.combine(weights) for part in self.parts])
+
+    def covariance(self) -> Array:
+        """Rubin's total covariance."""
+        m = len(self.parts)
+        _, spread = mean_and_spread(np.array([part.estimates.value for part in self.parts]))
+        return sum(part.covariance() for part in self.parts) / m + (1 + 1 / m) * spread.T @ spread
 
 
 def pooled_table(
@@ -173,10 +200,16 @@ def pooled_table(
     """The sets' effects as one table. Where ``at`` held a variable at each set's mean, it shows their mean."""
     with without_repeats():
         tables = list(map(compute, asked))
-    labels, estimates = zip(*map(effects.contents_of, tables), strict=True)
-    frames = list(map(pd.DataFrame, labels))
+    contents = list(map(contents_of, tables))
+    frames = [pd.DataFrame(each.labels.shown) for each in contents]
     held = [name for name in frames[0] if name.startswith("at_")]
     for number, frame in enumerate(frames[1:], 2):
+        if odd := set(asked[0].subgroups.labels) ^ set(asked[number - 1].subgroups.labels):
+            names = listing(sorted(", ".join(map(str, label)) for label in odd))
+            raise DataError(
+                f"Imputations 1 and {number} have different subgroups: only one has {names}. "
+                "Join it to another, so that every set has rows in each."
+            )
         if not frame.drop(columns=held).equals(frames[0].drop(columns=held)):
             raise CovastatsError(
                 f"Imputations 1 and {number} have different effects, as when a variable is 0 or 1 in only some "
@@ -185,7 +218,9 @@ def pooled_table(
     varying = [name for name in held if any(not frame[name].equals(frames[0][name]) for frame in frames)]
     means = {name: np.mean([frame[name] for frame in frames], axis=0) for name in varying}
     description = f"{tables[0].description} Pooled over {len(tables)} imputations."
-    return EffectTable(description, {**labels[0], **means}, rubin(estimates))
+    labels = replace(contents[0].labels, shown={**contents[0].labels.shown, **means})
+    pooled = PooledEffects([each.effects for each in contents])
+    return EffectTable(description, Contents(labels, pooled, contents[0].families))
 
 
 def curve(asked: Sequence[EffectRequest], variable: str, values: Any, alpha: float) -> pd.DataFrame:
@@ -196,4 +231,4 @@ def curve(asked: Sequence[EffectRequest], variable: str, values: Any, alpha: flo
         if any(grid != values for grid in grids):
             values = np.linspace(min(map(min, grids)), max(map(max, grids)), max(map(len, grids)))
     points = pooled_table(asked, lambda request: effects.average_probabilities(request, variable, values))
-    return effects.curve_frame(points, alpha)
+    return effects.curve_frame(asked[0], points, alpha)

@@ -10,6 +10,7 @@ import pandas as pd
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, CovastatsWarning, NotAvailableError, warn
 from covastats.formatting import count, plain_cell, rounded
+from covastats.inference.effects.averager import Comparison
 from covastats.inference.effects.cases import At
 from covastats.inference.estimability import Nonestimable
 from covastats.inference.imputation.agreement import check_poolable
@@ -305,17 +306,26 @@ class PooledResults(Results):
         *,
         at: At = None,
         variables: Any = None,
+        by: Any = None,
         of: Of = "class",
+        scores: Any = None,
         between: Mapping[str, Sequence[Any]] | None = None,
+        comparison: Comparison = "difference",
+        pairs: bool = False,
         dummy: bool = False,
         weights: Any = None,
         common_rows: bool = False,
         nonestimable: Nonestimable = "nan",
     ) -> EffectTable:
         """As `Results.get_margeff`. By default, each set averages over its own completed rows."""
-        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable, of, common_rows)
+        requests = estimates.requests(
+            self._fitted.sets, data, weights, at, nonestimable, of, common_rows, by, scores
+        )
         return estimates.pooled_table(
-            requests, lambda each: effects.marginal_effects(each, variables, between, dummy=dummy)
+            requests,
+            lambda each: effects.marginal_effects(
+                each, variables, between, dummy=dummy, comparison=comparison, pairs=pairs
+            ),
         )
 
     def decompose_effect(
@@ -330,10 +340,8 @@ class PooledResults(Results):
         nonestimable: Nonestimable = "nan",
     ) -> EffectTable:
         """As `Results.decompose_effect`, without the factors of a piece, whose means would not multiply to it."""
-        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable)
-        return estimates.pooled_table(
-            requests, lambda each: effects.effect_by_stage(each, variable, scores, between)
-        )
+        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable, scores=scores)
+        return estimates.pooled_table(requests, lambda each: effects.effect_by_stage(each, variable, between))
 
     def get_curve(
         self,
@@ -342,14 +350,18 @@ class PooledResults(Results):
         *,
         data: Any = None,
         at: At = None,
+        by: Any = None,
         of: Of = "class",
+        scores: Any = None,
         alpha: float = 0.05,
         weights: Any = None,
         common_rows: bool = False,
         nonestimable: Nonestimable = "nan",
     ) -> pd.DataFrame:
         """As `Results.get_curve`. By default, a number runs over its range in all the sets."""
-        requests = estimates.requests(self._fitted.sets, data, weights, at, nonestimable, of, common_rows)
+        requests = estimates.requests(
+            self._fitted.sets, data, weights, at, nonestimable, of, common_rows, by, scores
+        )
         return estimates.curve(requests, variable, values, alpha)
 
 
