@@ -22,6 +22,9 @@ MAX_FIRTH_WORK = 1e12
 MAX_PROFILE_WORK = 3e11
 # The cubes of the orders of the matrices that CR2 may have to diagonalise, each at some ten times that cost.
 MAX_LEVERAGE_WORK = 5e11
+# Multiplications in all the checks of a fit, and the degrees of freedom of one.
+MAX_CHECK_WORK = 3e12
+MAX_CHECK_DF = 100
 # Asking the system takes longer than a prediction for one row, so smaller sizes pass unchecked.
 _SURELY_FITS = 2**27
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -6,6 +6,7 @@ marks stage ``i``, as in ``Tree.draw``. Colours are Okabe and Ito's, and never t
 
 from covastats.plots.curves import probabilities
 from covastats.plots.dendrogram import tree
+from covastats.plots.diagnosis import checks, influence
 from covastats.plots.estimates import coefficients, effect_by_stage, marginal_effects
 from covastats.plots.losses import (
     calibration,
@@ -19,12 +20,14 @@ from covastats.plots.losses import (
 
 __all__ = [
     "calibration",
+    "checks",
     "coefficients",
     "comparison",
     "convergence",
     "decomposition",
     "differences",
     "effect_by_stage",
+    "influence",
     "marginal_effects",
     "ova_bound",
     "probabilities",

@@ -23,6 +23,7 @@ from covastats.inference.hypotheses.nested import nested_test, shared_slopes_tes
 from covastats.inference.hypotheses.profile import default_pvalues
 from covastats.inference.targets import Of
 from covastats.results import effects, hypotheses, predictions, tables
+from covastats.results.diagnosis.diagnosis import Diagnosis, diagnose
 from covastats.results.effects import EffectTable
 from covastats.results.notes import all_notes
 from covastats.results.predictions import Prediction
@@ -449,6 +450,33 @@ class Results:
         """
         fitted = self._testable("wald_test()")
         return hypotheses.as_series(hypotheses.wald_test(fitted, hypothesis, value, stages, equal=equal))
+
+    def diagnose(self, alpha: float = 0.05, *, interactions: bool = True) -> Diagnosis:
+        """Check each stage for a missing curve or interaction and for calibration, and find what sways it most.
+
+        The checks are score tests, which need no refit and follow the fit's weights, clusters or design.
+
+        Parameters
+        ----------
+        alpha : float
+            The chance, at most, of flagging any check of a true model, by Holm's correction.
+        interactions : bool
+            Whether to check every pair of predictors.
+
+        Returns
+        -------
+        Diagnosis
+            Print it, or see its ``findings``, ``table``, ``influence`` and ``shares()``.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> data, tree = cs.datasets.anes96(), cs.datasets.anes96_tree()
+        >>> res = cs.COVA.from_formula("party ~ ideology + age", data, tree).fit()
+        >>> print(res.diagnose().findings[0].advice)
+        Add I(ideology**2): "party ~ ideology + age + I(ideology**2)"
+        """
+        return diagnose(self._fitted, alpha, interactions=interactions)
 
     def _testable(self, purpose: str) -> Fitted:
         require_unshrunken(self._fit, purpose)

@@ -9,13 +9,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from covastats.arrays import Array
 from covastats.formatting import count
 from covastats.linalg import dense, nonzero
-from covastats.rows import Block, Rows, pilot_sample, stage_grams
-from covastats.sample.sandwich import Robust, unit_meats
+from covastats.rows import Block, MemoryRows, Rows, pilot_sample, stage_grams
+from covastats.sample.sandwich import Robust, summation, totals_by, unit_meats
 from covastats.sample.survey import Strata, StrataSummary
 from covastats.sample.variance import DegreesOfFreedom, Equations, Residuals
 
@@ -51,6 +50,16 @@ class Linearized(Robust):
         means *= np.sqrt(strata.sizes * strata.factors)[:, None, None]
         of_means = equations.sums_of_squares(means.reshape(-1, width))
         return list(map(np.subtract, about_zero, of_means))
+
+    def covariance_of_totals(self, rows: MemoryRows, ids: Array, scores: Array) -> Array:
+        strata: Strata = rows.survey
+        cells = np.empty_like(rows.whole.ids)
+        cells[rows.whole.ids] = rows.whole.cells
+        stratum = strata.of_cell[cells[ids]]
+        scaled = scores * np.sqrt(strata.factors)[stratum]
+        # As in the meat, a lonely PSU is measured from zero.
+        means = totals_by(stratum, scaled, len(strata.sizes)) * np.sqrt((strata.sizes > 1) / strata.sizes)
+        return super().covariance_of_totals(rows, ids, scaled) - means @ means.T
 
     def unseen(self, equations: Equations) -> list[Array] | None:
         """The directions that one PSU alone determines, along which every PSU's total is zero."""
@@ -137,7 +146,7 @@ def _half(parity: int, block: Block) -> Block:
 def _psu_deviations(equations: Equations, strata: Strata) -> Array:
     """PSUs by vectors by columns: sqrt(c) (t - m)."""
     totals = _totals(equations, np.arange(len(strata.of_cell)))
-    by_stratum = _summation(strata.of_cell, len(strata.sizes)) @ totals.reshape(len(totals), -1)
+    by_stratum = summation(strata.of_cell, len(strata.sizes)) @ totals.reshape(len(totals), -1)
     totals -= _means(by_stratum.reshape(-1, *totals.shape[1:]), strata)[strata.of_cell]
     return totals * np.sqrt(strata.factors)[strata.of_cell, None, None]
 
@@ -149,12 +158,6 @@ def _means(totals: Array, strata: Strata) -> Array:
 
 def _scaled(by_cell: Array, block: Block) -> Block:
     return replace(block, weights=block.weights * by_cell[block.cells])
-
-
-def _summation(owners: Array, n_owners: int) -> sparse.csc_array:
-    """The matrix, owners by items, whose product gives each owner's sum over its items."""
-    n = len(owners)
-    return sparse.csc_array((np.ones(n), owners, np.arange(n + 1)), shape=(n_owners, n))
 
 
 def _totals(equations: Equations, owner_of_cell: Array) -> Array:
@@ -173,7 +176,7 @@ def _totals_pass(
     totals = np.zeros(shape)
     for block in blocks:
         places, owners = pd.factorize(owner_of_cell[block.cells])
-        summing = _summation(places, len(owners))
+        summing = summation(places, len(owners))
         touched, residuals = residuals_of(block)
         for vector, own in zip(np.flatnonzero(touched), residuals, strict=True):
             summing.data = own

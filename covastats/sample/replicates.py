@@ -13,6 +13,7 @@ from covastats.arrays import Array
 from covastats.linalg import cholesky
 from covastats.rows import Block, MemoryRows, Rows, pilot_sample
 from covastats.sample.reweighting import RefitReport, Reweighting, unknown_variance
+from covastats.sample.sandwich import totals_by
 from covastats.sample.survey import ReplicateSummary
 from covastats.sample.variance import DegreesOfFreedom, Equations, Variance
 
@@ -36,16 +37,23 @@ class ReplicateVariance(Variance):
 
     def reweighting(self, rows: Rows) -> Reweighting:
         assert isinstance(rows, MemoryRows)
-        whole, own = rows.whole, np.empty(len(rows.whole.ids))
-        own[whole.ids] = whole.weights if whole.counts is None else whole.weights / whole.counts
-        return Reweighting(np.divide(rows.survey.matrix, own[:, None], order="C"))
+        return Reweighting(np.divide(rows.survey.matrix, _own_weights(rows)[:, None], order="C"))
 
     def covariances(self, equations: Equations) -> list[Array]:
-        design, deviations = self._design, equations.refits().deviations
+        return equations.sums_of_squares(self._scaled(equations.refits().deviations))
+
+    def covariance_of_totals(self, rows: MemoryRows, ids: Array, scores: Array) -> Array:
+        totals = totals_by(ids, scores, len(rows.whole.ids))
+        deviations = self._scaled(((totals / _own_weights(rows)) @ rows.survey.matrix).T - totals.sum(axis=1))
+        return deviations.T @ deviations
+
+    def _scaled(self, deviations: Array) -> Array:
+        """The replicates' deviations from the full sample, such that their sum of squares is the covariance."""
+        design = self._design
         rscales = np.array(design.rscales)
         if not design.mse:
             deviations = deviations - deviations[rscales > 0].mean(axis=0)
-        return equations.sums_of_squares(deviations * np.sqrt(design.scale * rscales)[:, None])
+        return deviations * np.sqrt(design.scale * rscales)[:, None]
 
     def unseen(self, equations: Equations) -> list[Array] | None:
         """Whatever any replicate cannot estimate, and whatever rests on rows that the replicates only scale."""
@@ -78,6 +86,13 @@ class ReplicateVariance(Variance):
     @property
     def description(self) -> str:
         return "from refits under the survey's replicate weights"
+
+
+def _own_weights(rows: MemoryRows) -> Array:
+    """The full sample's weights, in the order of the rows' ids."""
+    whole, own = rows.whole, np.empty(len(rows.whole.ids))
+    own[whole.ids] = whole.weights if whole.counts is None else whole.weights / whole.counts
+    return own
 
 
 def _only_scaled(equations: Equations) -> list[int]:

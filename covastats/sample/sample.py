@@ -213,6 +213,7 @@ class Sample(SampleSummary):
     """The rows themselves: their ``index``, their ``positions`` in the input (None if all), and their weights.
 
     ``clusters`` has a code for each row. Codes rise in order of first appearance, and need not be consecutive.
+    ``cluster_ids`` has the user's id for each code.
     A survey's ``design`` is that of all the input, and ``cells`` places each row in its strata.
     """
 
@@ -221,6 +222,7 @@ class Sample(SampleSummary):
     freq_weights: Array | None
     sampling_weights: Array | None
     clusters: Array | None = None
+    cluster_ids: pd.Index | None = None
     design: Strata | ReplicateWeights | None = None
     cells: Array | None = None
 
@@ -322,18 +324,22 @@ class Sample(SampleSummary):
         codes, distinct = pd.factorize(ids)
         lacking = codes < 0
         sample = self.without(lacking, {name: int(lacking.sum())}) if lacking.any() else self
-        return replace(sample, clusters=codes[~lacking], cluster_name=name, n_clusters=len(distinct)), lacking
+        named = replace(sample, cluster_name=name, n_clusters=len(distinct), cluster_ids=pd.Index(distinct))
+        return replace(named, clusters=codes[~lacking]), lacking
 
     def without_clusters(self) -> "Sample":
         """The same rows, taken as independent unless a survey design says otherwise."""
         if self.clusters is None or self.survey is not None:
             return self
-        return replace(self, clusters=None, cluster_name=None, n_clusters=None)
+        return replace(self, clusters=None, cluster_ids=None, cluster_name=None, n_clusters=None)
 
     def with_strata(self, summary: StrataSummary, strata: Strata, cells: Array) -> "Sample":
         """The same rows in a design of strata, given the ``cells`` of all the input."""
         sample = replace(self, strata=summary, design=strata, cells=take(cells, self.positions))
-        return sample.with_clusters(summary.psu_name, sample.cells)[0] if strata.has_psus else sample
+        if strata.psu_ids is None:
+            return sample
+        sample, _ = sample.with_clusters(summary.psu_name, sample.cells)
+        return replace(sample, cluster_ids=strata.psu_ids[sample.cluster_ids])
 
     def with_replicates(
         self, summary: ReplicateSummary, replicates: ReplicateWeights, weights: Array
@@ -341,7 +347,9 @@ class Sample(SampleSummary):
         """The same rows with replicate weights, given the full ``weights`` of all the input."""
         sample = replace(self, replicates=summary, design=replicates)
         ids = take(replicate_psus(summary, replicates, weights), self.positions)
-        return sample.with_clusters("psu", ids)[0] if (ids != ids[0]).any() else sample
+        if (ids == ids[0]).all():
+            return sample
+        return replace(sample.with_clusters("psu", ids)[0], cluster_ids=None)
 
     def design_of_rows(self, mean_weight: float) -> Strata | ReplicateWeights | None:
         """The ``survey`` of these rows in blocks, whose weights are divided by ``mean_weight``."""

@@ -19,7 +19,7 @@ from covastats.linalg import (
     pairs,
     symmetrise,
 )
-from covastats.rows import Block, Rows
+from covastats.rows import Block, MemoryRows, Rows
 from covastats.sample.variance import Equations, Residuals, Variance, squares_by_set
 from covastats.threads import row_slices
 
@@ -43,6 +43,15 @@ class Robust(Variance):
             return unit_meats(equations.rows.mapped(_as_own_units), equations)
         return _row_meats(equations)
 
+    def covariance_of_totals(self, rows: MemoryRows, ids: Array, scores: Array) -> Array:
+        if rows.clusters is not None:
+            totals = totals_by(rows.clusters[ids], scores)
+            return totals @ totals.T
+        totals = totals_by(ids, scores, len(rows.whole.ids))
+        if rows.whole.counts is not None:  # a row with a count stands for that many units
+            totals[:, rows.whole.ids] /= np.sqrt(rows.whole.counts)
+        return totals @ totals.T
+
     @property
     def description(self) -> str:
         return f"robust (the {self.name} sandwich)"
@@ -58,6 +67,17 @@ def cluster_summation(groups: Array, weights: Array) -> Matrix:
     n = len(groups)
     bounds = np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [n]])
     return sparse.csr_array((weights, np.arange(n), bounds), shape=(len(bounds) - 1, n))
+
+
+def summation(owners: Array, n_owners: int) -> sparse.csc_array:
+    """The matrix, owners by items, whose product gives each owner's sum over its items."""
+    n = len(owners)
+    return sparse.csc_array((np.ones(n), owners, np.arange(n + 1)), shape=(n_owners, n))
+
+
+def totals_by(owners: Array, values: Array, n_owners: int = 0) -> Array:
+    """Quantities by owners, of which there are at least so many, from quantities by items."""
+    return np.array([np.bincount(owners, each, n_owners) for each in values])
 
 
 def _row_meats(equations: Equations) -> list[Array]:

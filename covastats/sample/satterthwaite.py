@@ -159,6 +159,13 @@ def _wishart_df(keys: Array, parts: Sequence[_Part], contrasts: Sequence[Array])
         return 1 / _with_concentrated(inverse, parts, by_problem)
 
 
+def sandwich_df(own: Array, pull: Array) -> float:
+    """Those of a sandwich with the expectation I, where B_gh = [g = h] ``own``_g - ``pull``_g ``pull``_h'."""
+    q = own.shape[1]
+    variance = _moment(own, own - 2 * _squares(pull)).sum() + _cross_moment(pull[None])[0]
+    return float(q * (q + 1) / variance)
+
+
 def _concentration(
     parts: Sequence[_Part], contrasts: Sequence[Array], whitened: Sequence[Array], rest: Array
 ) -> Array:

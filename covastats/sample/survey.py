@@ -100,13 +100,19 @@ class Strata:
     """What linearised errors need of a design, whose **cells** are its PSUs, or its strata if it lists no PSUs.
 
     For each cell, its stratum. For each stratum, its ``sizes`` n in PSUs, and the ``factors`` of its sum of
-    squares: (1 - f) n / (n - 1), for a sampling fraction f.
+    squares: (1 - f) n / (n - 1), for a sampling fraction f. ``psu_ids`` has the user's id for each PSU, after its
+    stratum's if that is needed to tell it apart.
     """
 
     of_cell: Array
     sizes: Array
     factors: Array
-    has_psus: bool
+    psu_ids: pd.Index | None
+
+    @property
+    def has_psus(self) -> bool:
+        """Whether rows were drawn together."""
+        return self.psu_ids is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,12 +207,15 @@ def lay_out(
 
     if placement.psu is None:
         sizes = np.bincount(stratum, n_rows).astype(np.intp)
-        cells, of_cell = stratum, np.arange(len(sizes))
+        cells, of_cell, psu_ids = stratum, np.arange(len(sizes)), None
     else:
         psu, distinct = pd.factorize(placement.psu)
         cells, pairs = pd.factorize(stratum * len(distinct) + psu)
         of_cell = pairs // len(distinct)
         sizes = np.bincount(of_cell)
+        psu_ids = pd.Index(distinct)[pairs % len(distinct)]
+        if len(pairs) > len(distinct):
+            psu_ids = pd.MultiIndex.from_arrays([pd.Index(ids)[of_cell], psu_ids])
 
     fractions = (
         np.zeros(len(sizes)) if placement.fpc is None else _fractions(placement.fpc, stratum, sizes, name)
@@ -219,7 +228,7 @@ def lay_out(
         factors[is_lonely] = 0.0
     n_census = int(np.count_nonzero(fractions == 1))
     summary = StrataSummary(columns, len(sizes), int(sizes.sum()), lonely, int(is_lonely.sum()), n_census)
-    return summary, Strata(of_cell, sizes, factors, placement.psu is not None), cells
+    return summary, Strata(of_cell, sizes, factors, psu_ids), cells
 
 
 def _fractions(fpc: Array, stratum: Array, sizes: Array, name: Callable[[Array], str]) -> Array:

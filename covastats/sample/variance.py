@@ -13,7 +13,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, NotAvailableError
-from covastats.rows import Block, Coordinates, Rows
+from covastats.rows import Block, Coordinates, MemoryRows, Rows
 from covastats.sample.leverage import Information
 from covastats.sample.reweighting import RefitReport, Refits, Reweighting
 from covastats.sample.survey import ReplicateSummary, StrataSummary
@@ -204,6 +204,15 @@ class Variance(ABC):
     @abstractmethod
     def covariances(self, equations: Equations) -> list[Array]:
         """The covariance of the estimates of each set of equations."""
+
+    def covariance_of_totals(self, rows: MemoryRows, ids: Array, scores: Array) -> Array:
+        """The covariance of the totals of some weighted scores, which are quantities by the rows with these ``ids``.
+
+        An id may repeat, as that of a row in several stages does.
+        """
+        raise NotAvailableError(
+            f"cov_type={self.name!r} takes variances from the model, and not from scores."
+        )
 
     def unseen(self, equations: Equations) -> list[Array] | None:
         """For each problem, the model's covariance along any directions in which this one sees no noise."""

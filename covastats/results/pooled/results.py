@@ -157,6 +157,10 @@ class PooledResults(Results):
         """Not available."""
         _no_likelihood("likelihood ratio", _TEST_INSTEAD)
 
+    def diagnose(self, alpha: float = 0.05, *, interactions: bool = True) -> NoReturn:
+        """Not available."""
+        _no_likelihood("score tests for diagnose()", "Check each set, as with results.fits[0].diagnose().")
+
     # Coefficients
 
     def stage_table(self) -> pd.DataFrame:

@@ -1,0 +1,74 @@
+"""Rao's score tests of many products of two columns at once, from one pass of matrix products.
+
+With 20 predictors a stage has 210 such products. Each needs only some moments of its rows: its score, its own
+information, and its information with the model's columns. Those that need more are left to ``Tester``.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtrc
+
+from covastats.arrays import Array
+from covastats.inference.diagnostics.regression import Regression
+from covastats.inference.diagnostics.scores import TAIL, ScoreTest
+from covastats.linalg import dense, pair_products, pairs
+from covastats.rows import add_up
+from covastats.threads import map_shares, row_slices
+
+# The products of a block stay in cache.
+_ENTRIES_AT_ONCE, _FEWEST_ROWS, _MOST_ROWS = 2**16, 256, 4096
+# A difference of moments keeps its digits if it is at least this share of them.
+_CLEARLY_NEW = 1e-4
+# Chi-square holds in the tail of a score whose excess kurtosis is surely below this.
+_NEARLY_NORMAL = 0.01
+
+
+def screen(
+    regression: Regression, span: slice, columns: Array, first: Array, second: Array
+) -> list[ScoreTest | None]:
+    """The test of each product ``columns[first] * columns[second]`` on a ``span`` of rows, or None if in doubt."""
+    k, root = regression.n_vectors, regression.root
+    size = int(np.clip(_ENTRIES_AT_ONCE // len(first), _FEWEST_ROWS, _MOST_ROWS))
+    work = partial(_moments, regression, span.start, columns, first, second)
+    score, cross, squares, fourths = add_up(map_shares(work, row_slices(columns.shape[1], size)))
+    slot = np.empty((k, k), dtype=np.intp)
+    slot[pairs(k)] = slot.T[pairs(k)] = np.arange(k * (k + 1) // 2)
+    own = squares[:, first, second].T[:, slot]
+    cross = cross.reshape(len(first), len(squares), -1)[:, slot].reshape(len(first), k, -1) @ root
+    # The model's own score is not zero under Firth's penalty.
+    score -= cross @ ((regression.residuals @ regression.z).ravel() @ root)
+    information = own - cross @ cross.mT
+    sizes = np.linalg.trace(own)
+    is_clear = np.linalg.eigvalsh(information)[:, 0] > _CLEARLY_NEW * np.maximum(
+        sizes, regression.weights.mean()
+    )
+    information[~is_clear] = np.eye(k)
+    statistic = np.vecdot(score, np.linalg.solve(information, score[..., None])[..., 0])
+    pvalue = chdtrc(k, statistic)
+    kurtosis = fourths[:, first, second].T / np.diagonal(information, axis1=1, axis2=2) ** 2
+    is_settled = is_clear & ((pvalue >= TAIL) | (kurtosis.max(axis=1) < _NEARLY_NORMAL))
+    tests = zip(statistic.tolist(), pvalue.tolist(), is_settled, strict=True)
+    return [ScoreTest(value, k, p) if settled else None for value, p, settled in tests]
+
+
+def _moments(
+    regression: Regression, start: int, columns: Array, first: Array, second: Array, blocks: Iterator[slice]
+) -> tuple[Array, ...]:
+    """Each product's score and its cross moments with z; and each pair of columns' weighted squares and fourths."""
+    k, d, m = regression.n_vectors, regression.z.shape[1], len(columns)
+    a, b = pairs(k)
+    sums = np.zeros((len(first), k + len(a) * d))
+    squares, fourths = np.zeros((len(a), m, m)), np.zeros((k, m, m))
+    for block in blocks:
+        rows = slice(start + block.start, start + block.stop)
+        x, prob = columns[:, block], regression.prob[:, rows]
+        working = prob[a] * ((a == b)[:, None] - prob[b]) * regression.weights[rows]
+        weighted_z = (working[:, None] * dense(regression.z[rows]).T).reshape(-1, x.shape[1])
+        sums += pair_products(x, first, second) @ np.vstack([regression.residuals[:, rows], weighted_z]).T
+        x = x * x
+        squares += (working[:, None] * x) @ x.T
+        x *= x
+        fourths += (working[a == b, None] * x) @ x.T
+    return sums[:, :k], sums[:, k:], squares, fourths

@@ -1,0 +1,1 @@
+"""What `diagnose` returns: its tables, and findings that say what to change."""
