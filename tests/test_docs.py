@@ -20,6 +20,7 @@ import covastats as cs
 import covastats.loss
 import covastats.report
 import covastats.sklearn
+from covastats.results.diagnosis.diagnosis import Diagnosis
 from covastats.results.effects import EffectTable
 from covastats.results.predictions import Prediction
 
@@ -113,7 +114,7 @@ def test_the_reference_gives_the_arguments_and_defaults_of_the_code():
 
 
 # Users get these back and never build them, so their constructors' parameters are not public.
-RETURNED = (cs.Results, cs.PooledResults, Prediction, EffectTable)
+RETURNED = (cs.Results, cs.PooledResults, Prediction, EffectTable, Diagnosis)
 
 
 def public_objects():

@@ -193,7 +193,7 @@ def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axe
             panels.ax.text(
                 left + 0.02, height + 0.03, labels.wrap(f"{unit} {label}", 26, 1), va="bottom", **_SMALL
             )
-    panels.mark_x(list(ticks / ticks[-1]), [as_typed(tick, 3) for tick in ticks])
+    panels.mark_x([tick / ticks[-1] for tick in ticks], [as_typed(tick, 3) for tick in ticks])
     panels.ax.set_yticks([])
     labels.name_axes(panels.ax, "Cook's distance")
     return labels.add_fallbacks(panels.ax)

@@ -1,4 +1,4 @@
-"""Every check of a fit's stages, and Holm's correction over them."""
+"""Every check of a fit's stages."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,15 +30,6 @@ class Check(NamedTuple):
     stage: int
     candidate: Candidate
     test: ScoreTest
-
-
-def holm(pvalues: Array) -> Array:
-    """Holm's adjusted p-values. Those that are NaN stay so, and do not count."""
-    known = np.flatnonzero(~np.isnan(pvalues))
-    order = known[np.argsort(pvalues[known], kind="stable")]
-    adjusted = np.full(len(pvalues), np.nan)
-    adjusted[order] = np.minimum(np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)), 1)
-    return adjusted
 
 
 @dataclass(frozen=True, eq=False)

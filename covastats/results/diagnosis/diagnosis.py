@@ -13,12 +13,13 @@ from covastats.arrays import as_count
 from covastats.errors import CovastatsError, CovastatsWarning, NotAvailableError, listing, silenced
 from covastats.formatting import as_typed, count, plain, plain_table, rounded
 from covastats.inference.diagnostics.candidates import CALIBRATION, CURVE, Candidate
-from covastats.inference.diagnostics.checks import LINK, Check, Checker, holm
+from covastats.inference.diagnostics.checks import LINK, Check, Checker
 from covastats.inference.diagnostics.influence import Influence, most_influential
 from covastats.inference.diagnostics.scores import NOTHING_NEW, Tester
 from covastats.inference.effects.cases import as_list
 from covastats.inference.fit import Fitted
 from covastats.limits import MAX_CHECK_DF
+from covastats.results.contrasts import holm
 from covastats.results.diagnosis.findings import Finding, finding
 from covastats.results.diagnosis.shares import shares_of
 from covastats.threads import single_threaded_blas
@@ -84,7 +85,7 @@ class Diagnosis:
         self._checker, self._fit = checker, checker.fitted.fit
         self._checks, self._units = checks, units
         self._pvalues = np.array([check.test.pvalue for check in checks])
-        self._adjusted = holm(self._pvalues)
+        self._adjusted = holm(self._pvalues, families=np.zeros(len(checks)))
         self._flagged = [place for place in self._clearest if self._adjusted[place] <= alpha]
 
     def __repr__(self) -> str:
@@ -282,7 +283,7 @@ class Diagnosis:
         >>> data, tree = cs.datasets.anes96(), cs.datasets.anes96_tree()
         >>> checks = cs.COVA.from_formula("party ~ ideology + age", data, tree).fit().diagnose()
         >>> checks.summary().splitlines()[0]
-        "24 checks of 6 stages: 2 flagged, at 0.05 with Holm's correction."
+        "24 checks of 6 stages: 3 flagged, at 0.05 with Holm's correction."
         """
         made = f"{count(len(self._clearest), 'check')} of {count(len(self._fit.stages), 'stage')}"
         parts = [
