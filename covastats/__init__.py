@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from covastats import plots as plots
     from covastats.files.reader import read_table as read_table
     from covastats.files.writer import write_table as write_table
+    from covastats.journal.classes import class_table as class_table
+    from covastats.journal.table import table as table
     from covastats.loss import Audit as Audit
     from covastats.loss import Estimate as Estimate
     from covastats.loss import GaussianClasses as GaussianClasses
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "read_table": "covastats.files.reader",
     "write_table": "covastats.files.writer",
+    "table": "covastats.journal.table",
+    "class_table": "covastats.journal.classes",
     "COVA": "covastats.models",
     "LCOVA": "covastats.models",
     "OVA": "covastats.models",

@@ -143,6 +143,12 @@ def typed_apart(values: Sequence[Any]) -> list[str]:
     return texts
 
 
+def in_words(items: Sequence[str], most: int = 6) -> str:
+    """A list as a sentence has it: "a, b and c"."""
+    shown = [*items[:most], f"{count(len(items) - most)} more"] if len(items) > most + 1 else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
 # Plain text
 
 

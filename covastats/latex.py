@@ -59,6 +59,8 @@ def _spelling(character: str) -> str:
         return "{" + command + "}"
     if character in "\u200b\u200e\u200f\ufeff":
         return ""
+    if character == "\ufffd":
+        return "?"
     return _from_parts(character)
 
 

@@ -20,6 +20,7 @@ SETUP.read(ROOT / "setup.cfg", encoding="utf-8")
 IMPORTED_AS = {
     "scikit-learn": ["sklearn"],
     "python-calamine": ["python_calamine"],
+    "python-docx": ["docx"],
     "dask": ["dask", "distributed"],
 }
 # Where an extra may be imported by a statement. Elsewhere it goes through import_extra.

@@ -16,6 +16,7 @@ from covastats.cli.imputations import pooled_fit
 from covastats.cli.inputs import TreeChoice
 from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags
 from covastats.cli.outputs import Outputs
+from covastats.cli.parser import model_flags_given
 from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.writer import to_csv_text, write_csv_parts
@@ -32,13 +33,7 @@ _DEMO_TITLE = "Party identification in the 1996 American National Election Study
 
 def fit(args: Namespace, outputs: Outputs) -> str:
     """Fit one model, and describe it."""
-    check_flags(args, [args.model])
-    tree = TreeChoice.read(args.tree, searchable=True)
-    if args.imputations:
-        results = pooled_fit(args, tree)
-    else:
-        builder = ModelBuilder.read(args, [args.formula], [tree])
-        results = builder.fit(builder.model(args.model, args.formula, tree), args.cov_type, args.draws)
+    (results,) = _fits(args, [args.formula])
     if path := outputs.draft("save"):
         results.save(path)
     tidy = cache(
@@ -54,6 +49,17 @@ def fit(args: Namespace, outputs: Outputs) -> str:
         )
     outputs.write_report(results, args.title)
     return "\n\n".join(sections)
+
+
+def _fits(args: Namespace, formulas: Sequence[str]) -> list[Results]:
+    """The model that the flags describe, with each of the formulas."""
+    check_flags(args, [args.model])
+    tree = TreeChoice.read(args.tree, searchable=True)
+    if args.imputations:
+        return [pooled_fit(args, formula, tree) for formula in formulas]
+    builder = ModelBuilder.read(args, formulas, [tree])
+    models = [builder.model(args.model, formula, tree) for formula in formulas]
+    return [builder.fit(model, args.cov_type, args.draws) for model in models]
 
 
 def _tests_and_effects(results: Results, args: Namespace, outputs: Outputs) -> Iterator[str]:
@@ -74,6 +80,63 @@ def _tests_as_text(title: str, table: pd.DataFrame) -> str:
         return f"{title}\nThe model has no terms to test."
     filled = table.loc[:, table.fillna("").ne("").any()]
     return f"{title}\n{plain_table(filled, index=False)}"
+
+
+def table(args: Namespace, outputs: Outputs) -> str:
+    """Set fits side by side, or describe the classes of one."""
+    fits = _saved_fits(args) if args.file.lower().endswith(".json") else _fits_to_tabulate(args)
+    for caution in order_cautions(fitted_of(fits[0]).fit, "use --order A,B,C or --tree"):
+        console.say(caution, "warning")
+    options = {
+        "labels": args.labels,
+        "variables": args.variables or None,
+        "digits": args.digits,
+        "title": args.caption,
+    }
+    if args.classes:
+        if len(fits) > 1:
+            raise CovastatsError("--classes describes the rows of one model. Give one formula.")
+        found = cs.class_table(fits[0], medians=args.medians or None, **options)
+    else:
+        if args.medians:
+            raise CovastatsError("--medians is for the table of --classes.")
+        shown = [each.get_margeff() for each in fits] if args.effects else fits
+        cells = {
+            name: getattr(args, name) for name in ("odds_ratios", "intervals", "stars", "intercept", "alpha")
+        }
+        found = cs.table(_by_name(shown, args.names), **cells, **options)
+    if path := outputs.draft("journal_table"):
+        found.save(path)
+    return str(found)
+
+
+def _fits_to_tabulate(args: Namespace) -> list[Results]:
+    if not args.formulas:
+        raise CovastatsError(f"Give a formula after {args.file}, or in its place a model saved as .json.")
+    return _fits(args, args.formulas)
+
+
+def _saved_fits(args: Namespace) -> list[Results]:
+    if args.classes or args.effects:
+        flag = "--classes" if args.classes else "--effects"
+        raise CovastatsError(
+            f"{flag} needs the rows, which a saved model lacks. Give the file and a formula."
+        )
+    if given := model_flags_given(args):
+        raise CovastatsError(f"A saved model is already fitted. Leave {given[0]} out.")
+    return [cs.load(path) for path in (args.file, *args.formulas)]
+
+
+def _by_name(models: Sequence[Any], names: Sequence[str]) -> Any:
+    """The models as ``cs.table`` takes them."""
+    if not names:
+        return models if len(models) > 1 else models[0]
+    if len(names) != len(models):
+        raise CovastatsError(f"--names has {count(len(names), 'name')} for {count(len(models), 'model')}.")
+    named: dict[str, list[Any]] = {}
+    for name, model in zip(names, models, strict=True):
+        named.setdefault(name, []).append(model)
+    return named
 
 
 def predict(args: Namespace, outputs: Outputs) -> str:
@@ -258,4 +321,4 @@ def demo(args: Namespace, outputs: Outputs) -> str:
     return f"{_DEMO_TITLE}\n\n{results.summary()}"
 
 
-COMMANDS = {command.__name__: command for command in (fit, predict, compare, search, audit, demo)}
+COMMANDS = {command.__name__: command for command in (fit, table, predict, compare, search, audit, demo)}

@@ -113,6 +113,19 @@ def add_alpha(group: Any) -> None:
     group.add_argument("--alpha", type=alpha, default=0.05, help="for 1 - ALPHA intervals (default: 0.05)")
 
 
+def add_labels(group: Any) -> None:
+    """Readable names."""
+    group.add_argument(
+        "--label",
+        dest="labels",
+        type=label,
+        action="append",
+        default=[],
+        metavar="NAME=TEXT",
+        help="for a variable, level, class or stage; VARIABLE:LEVEL=TEXT for one variable's level (repeatable)",
+    )
+
+
 def add_nonestimable(group: Any) -> None:
     """What to do with aliased coefficients."""
     group.add_argument(
@@ -253,6 +266,14 @@ def strength(text: str) -> tuple[str | None, float]:
     if not _number(value) >= 0:
         raise ArgumentTypeError(f"expected a number from 0 to inf, or STAGE=NUMBER, not {text!r}")
     return stage.strip() or None, float(value)
+
+
+def label(text: str) -> dict[Any, str]:
+    """``NAME=TEXT`` as the library's labels. A name with a colon may also be a variable and one of its levels."""
+    name, _, words = (part.strip() for part in text.partition("="))
+    if not name or not words:
+        raise ArgumentTypeError(f'expected NAME=TEXT, such as "age=Age (years)", not {text!r}')
+    return {name: words} | ({tuple(name.split(":", 1)): words} if ":" in name else {})
 
 
 def cov_type(text: str) -> str:

@@ -20,7 +20,7 @@ _BOOKKEEPING = (".id", "_mi_id", "_mi_miss")
 _ORIGINAL = (0, "0")
 
 
-def pooled_fit(args: Namespace, tree: TreeChoice) -> Results:
+def pooled_fit(args: Namespace, formula: str, tree: TreeChoice) -> Results:
     """The model fitted to each set in the file, and pooled."""
     inputs.require_file(args, "--imputations")
     if tree.text == SEARCH:
@@ -33,7 +33,7 @@ def pooled_fit(args: Namespace, tree: TreeChoice) -> Results:
             f"{flag} shrinks the estimates, so --imputations cannot pool them. Leave one out."
         )
     column = args.imputations
-    whole = ModelBuilder.read(args, [args.formula], [tree], labels=[column])
+    whole = ModelBuilder.read(args, [formula], [tree], labels=[column])
     bookkeeping = [name for name in _BOOKKEEPING if name in whole.data.columns]
     whole = replace(whole, not_in_dot=(*whole.not_in_dot, *bookkeeping))
     sets = _completed_sets(whole.data, column)
@@ -42,7 +42,7 @@ def pooled_fit(args: Namespace, tree: TreeChoice) -> Results:
         for number, rows in sets.items():
             builder = replace(whole, data=rows)
             try:
-                model = builder.model(args.model, args.formula, tree)
+                model = builder.model(args.model, formula, tree)
                 fits[number] = builder.fit(model, args.cov_type, args.draws)
             except CovastatsError as error:
                 raise type(error)(f"Imputation {number}: {error}") from error

@@ -19,12 +19,13 @@ _SUFFIXES = {
     "table": _TABLE,
     "anova_table": _TABLE,
     "effects_table": _TABLE,
+    "journal_table": (".docx", ".tex", ".html", ".htm", ".md", ".csv", ".txt"),
     "save": (),
     "save_tree": (),
 }
 # These are data, whatever else they may be, and a slip of the keys must not turn one into a model.
 _DATA = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".dta", ".sav", ".sas7bdat", ".xpt", ".parquet")
-_INPUTS = ("file", "saved", "baseline", "tree", "trees")
+_INPUTS = ("file", "saved", "baseline", "tree", "trees", "formulas")
 
 
 class Outputs:
@@ -39,7 +40,7 @@ class Outputs:
         inputs = [path for item in sources for path in (item if isinstance(item, list) else [item])]
         taken = {path: "an input" for path in inputs if os.path.exists(path)}
         for name, path in self._targets.items():
-            flag = "--" + name.replace("_", "-")
+            flag = "--output" if name == "journal_table" else "--" + name.replace("_", "-")
             if fault := _clash(path, taken) or _obstacle(path) or _wrong_suffix(path, _SUFFIXES[name]):
                 raise CovastatsError(f"Cannot write {flag} {path or repr(path)}: {fault}.")
             taken[path] = f"the file of {flag}"

@@ -1,7 +1,7 @@
 """The commands, their arguments and their help."""
 
 import textwrap
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -43,7 +43,7 @@ def _build() -> ArgumentParser:
     parser = _Parser(prog="covastats", **_help(about, examples))
     parser.add_argument("--version", action="version", version=f"covastats {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for add in (_fit, _predict, _compare, _search, _audit, _demo):
+    for add in (_fit, _table, _predict, _compare, _search, _audit, _demo):
         add(commands)
     return parser
 
@@ -82,6 +82,28 @@ def _fit(commands: Any) -> None:
     parser = _command(commands, "fit FILE FORMULA", "fit a model", "Prints its summary.", examples)
     parser.add_argument("file", metavar="FILE", help=flags.FILE_OR_FOLDER)
     parser.add_argument("formula", metavar="FORMULA", help=flags.FORMULA)
+    _add_one_model(parser)
+    shown = parser.add_argument_group("what to show")
+    shown.add_argument("--odds-ratios", action="store_true", help="odds ratios and their intervals")
+    shown.add_argument(
+        "--anova", action="store_true", help="type II tests of each term, by stage and in total"
+    )
+    shown.add_argument("--effects", action="store_true", help="average marginal effects on each class")
+    shown.add_argument("--parallel-test", action="store_true", help="test whether the stages share slopes")
+    shown.add_argument(
+        "--design-effects", action="store_true", help="each coefficient's, under a survey design"
+    )
+    flags.add_alpha(shown)
+    flags.add_nonestimable(shown)
+    output = flags.add_outputs(parser, "the coefficients")
+    output.add_argument("--anova-table", metavar="OUT", help="write the tests, likewise")
+    output.add_argument("--effects-table", metavar="OUT", help="write the effects, likewise")
+    output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
+    flags.add_reader(parser)
+
+
+def _add_one_model(parser: ArgumentParser) -> None:
+    """The flags that say which model to fit, and how."""
     model = parser.add_argument_group("model")
     model.add_argument(
         "--model", type=str.lower, choices=flags.MODELS, default="cova", help="(default: cova)"
@@ -104,22 +126,60 @@ def _fit(commands: Any) -> None:
         help="numbers the completed data sets stacked in FILE, whose fits are then pooled",
     )
     flags.add_seed(estimation)
-    shown = parser.add_argument_group("what to show")
-    shown.add_argument("--odds-ratios", action="store_true", help="odds ratios and their intervals")
-    shown.add_argument(
-        "--anova", action="store_true", help="type II tests of each term, by stage and in total"
+
+
+def model_flags_given(args: Namespace) -> list[str]:
+    """Those of the flags of a model to fit that differ from their defaults."""
+    parser = ArgumentParser()
+    _add_one_model(parser)
+    changed = [
+        name for name, default in vars(parser.parse_args([])).items() if getattr(args, name) != default
+    ]
+    return ["--" + name.replace("_", "-") for name in changed]
+
+
+def _table(commands: Any) -> None:
+    examples = [
+        'women.dta "work ~ income + children" --classes -o table1.docx',
+        'women.dta "work ~ income" "work ~ income + children" --names Crude,Adjusted --odds-ratios -o table2.tex',
+        'work.json --label "income=Income (thousands)" --label children:present=Yes',
+    ]
+    details = "Fits each formula, or reads models that fit --save wrote, and prints them side by side."
+    usage = "table FILE FORMULA [FORMULA ...] | MODEL [MODEL ...]"
+    parser = _command(commands, usage, "make the table that a journal prints", details, examples)
+    parser.add_argument("file", metavar="FILE", help=f"{flags.FILE_OR_FOLDER}; or a saved model, as .json")
+    parser.add_argument(
+        "formulas", nargs="*", metavar="FORMULA", help=f"{flags.FORMULA}; or further saved models"
     )
-    shown.add_argument("--effects", action="store_true", help="average marginal effects on each class")
-    shown.add_argument("--parallel-test", action="store_true", help="test whether the stages share slopes")
+    _add_one_model(parser)
+    shown = parser.add_argument_group("what to show (default: coefficients, with errors and stars)")
+    kind = shown.add_mutually_exclusive_group()
+    kind.add_argument("--odds-ratios", action="store_true", help="odds ratios and their intervals")
+    kind.add_argument("--effects", action="store_true", help="average marginal effects on each class")
+    kind.add_argument("--classes", action="store_true", help="each predictor by class, on one model's rows")
+    flags.add_names(shown, "--names", "A,B,...", "one for each model; models of one name share their columns")
+    flags.add_names(shown, "--variables", "COLUMNS", "show only these")
+    flags.add_names(shown, "--medians", "COLUMNS", "with --classes, numbers to give medians and quartiles of")
+    flags.add_labels(shown)
+    for name, text in (
+        ("intervals", "intervals in place of standard errors"),
+        ("stars", "stars for small p-values"),
+        ("intercept", "the intercepts"),
+    ):
+        shown.add_argument(f"--{name}", action=BooleanOptionalAction, help=text)
     shown.add_argument(
-        "--design-effects", action="store_true", help="each coefficient's, under a survey design"
+        "--digits", type=flags.whole_number(0), metavar="N", help="decimals (default: as needed)"
     )
     flags.add_alpha(shown)
-    flags.add_nonestimable(shown)
-    output = flags.add_outputs(parser, "the coefficients")
-    output.add_argument("--anova-table", metavar="OUT", help="write the tests, likewise")
-    output.add_argument("--effects-table", metavar="OUT", help="write the effects, likewise")
-    output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
+    output = parser.add_argument_group("output")
+    output.add_argument("--title", dest="caption", default="", metavar="TEXT", help="the table's caption")
+    output.add_argument(
+        "-o",
+        "--output",
+        dest="journal_table",
+        metavar="OUT",
+        help="write .docx, .tex, .html, .md, .csv or .txt",
+    )
     flags.add_reader(parser)
 
 

@@ -43,7 +43,7 @@ def write_table(frame: Any, path: str | os.PathLike[str], *, index: bool | None 
     if suffix == ".tex":
         text = to_latex_text(frame, index=index)
     elif suffix in _DELIMITERS:
-        text = _marked(to_csv_text(frame, index=index, delimiter=_DELIMITERS[suffix]))
+        text = with_byte_order_mark(to_csv_text(frame, index=index, delimiter=_DELIMITERS[suffix]))
     else:
         raise CovastatsError(
             f"Cannot write {path}: its suffix must be one of {listing(['.csv', '.tsv', '.tex'])}."
@@ -61,11 +61,11 @@ def write_csv_parts(parts: Iterable[pd.DataFrame], path: Path) -> None:
             text = to_csv_text(
                 part, index=False, delimiter=_DELIMITERS[path.suffix.lower()], header=not number
             )
-            stream.write(text if number else _marked(text))
+            stream.write(text if number else with_byte_order_mark(text))
 
 
-def _marked(text: str) -> str:
-    # Without a byte-order mark, Excel takes UTF-8 for the local code page.
+def with_byte_order_mark(text: str) -> str:
+    """The text of a CSV file, marked if it is beyond ASCII, or Excel takes UTF-8 for the local code page."""
     return text if text.isascii() else f"\ufeff{text}"
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import Format, count, p_value, percent, shared_format
+from covastats.formatting import Format, count, in_words, p_value, percent, shared_format
 from covastats.plots.forest import LABEL_WIDTH, two_errors
 from covastats.report.content import Block, Export, Figure, Heading, Note, Paragraph, Table
 from covastats.tree import Tree
@@ -162,12 +162,6 @@ def is_clear(difference: Any, std_err: Any, df: float = np.inf) -> Any:
     """Whether a difference, or each of several, is infinite or has a bar in the figures that misses zero."""
     bar = two_errors(difference, std_err, df)
     return np.isinf(bar["estimate"]) | (bar["conf_low"] > 0) | (bar["conf_high"] < 0)
-
-
-def in_words(items: Sequence[str], most: int = 6) -> str:
-    """A list as a sentence has it: "a, b and c"."""
-    shown = [*items[:most], f"{count(len(items) - most)} more"] if len(items) > most + 1 else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def stage_list(positions: Iterable[int]) -> str:

@@ -1,14 +1,12 @@
 """What a report holds, apart from any format. Every string is plain text, never markup."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-import pandas as pd
-
 from covastats.errors import CovastatsError, check_option, listing
-from covastats.formatting import Format, count, format_column, holds_numbers
-from covastats.frames import as_pandas
+from covastats.journal.content import Export as Export
+from covastats.journal.content import Table as Table
 
 _DEEPEST_HEADING = 4
 
@@ -105,118 +103,6 @@ class Note:
 
     def __post_init__(self) -> None:
         check_option("kind", self.kind, ("note", "warning"))
-
-
-@dataclass(frozen=True)
-class Export:
-    """A table that only ``write_tables`` computes, since it is more than a document has time or room for."""
-
-    compute: Callable[[], pd.DataFrame]
-
-
-@dataclass(frozen=True)
-class Table:
-    """Formatted cells under a header. Most are made with `from_frame`.
-
-    Parameters
-    ----------
-    header : sequence of str
-        The columns' names.
-    rows : sequence of sequences of str
-        A cell for each column, in each row.
-    numeric : sequence of bool
-        Which columns are aligned right and never wrap.
-    caption : str
-        The text after the table's number.
-    groups : sequence of str, optional
-        For each row, the heading that it stands under.
-    data : pandas.DataFrame, optional
-        What `write_tables` writes in place of the cells: all the rows, unrounded.
-
-    Examples
-    --------
-    >>> from covastats.report import Table
-    >>> Table(["Wave", "Rows"], [["First", 944], ["Second", 870]], [False, True], "The samples.").rows
-    (('First', '944'), ('Second', '870'))
-    """
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numeric: Sequence[bool]
-    caption: str = ""
-    groups: Sequence[str] = ()
-    data: pd.DataFrame | Export | None = field(default=None, compare=False, repr=False)
-
-    def __post_init__(self) -> None:
-        if len(self.groups) not in (0, len(self.rows)):
-            raise CovastatsError("A table's groups must name one group for each row.")
-        if not self.header or any(len(row) != len(self.header) for row in (self.numeric, *self.rows)):
-            raise CovastatsError("A table needs a header, and one cell in each row for each of its columns.")
-        object.__setattr__(self, "header", tuple(map(str, self.header)))
-        object.__setattr__(self, "rows", tuple(tuple(map(str, row)) for row in self.rows))
-        object.__setattr__(self, "numeric", tuple(map(bool, self.numeric)))
-        object.__setattr__(self, "groups", tuple(map(str, self.groups)))
-
-    @classmethod
-    def from_frame(
-        cls,
-        frame: Any,
-        caption: str = "",
-        *,
-        columns: Mapping[Any, str] | None = None,
-        formats: Mapping[Any, Format] | None = None,
-        max_rows: int = 300,
-    ) -> "Table":
-        """A DataFrame as a table.
-
-        Parameters
-        ----------
-        frame : pandas, polars or Arrow table
-            Its index is shown if it has a name or is not made of integers.
-        caption : str
-            The text after the table's number.
-        columns : dict, optional
-            The columns to show, each with its header. By default, all under their own names.
-        formats : dict, optional
-            For some columns, a format such as ``".1%"``, or a function. Other numbers share decimals down
-            their column.
-        max_rows : int
-            Later rows are left out, and the caption says so.
-
-        Returns
-        -------
-        Table
-            It keeps the whole frame as its ``data``.
-
-        Examples
-        --------
-        >>> import pandas as pd
-        >>> from covastats.report import Table
-        >>> frame = pd.DataFrame({"n": [1204, 87], "share": [0.933, 0.067]}, ["yes", "no"])
-        >>> Table.from_frame(frame, "Answers.", formats={"share": ".0%"}).rows
-        (('yes', '1,204', '93%'), ('no', '87', '7%'))
-        """
-        frame = as_pandas(frame)
-        if unknown := [name for name in (*(columns or ()), *(formats or ())) if name not in frame]:
-            raise CovastatsError(
-                f"The table has no column {listing(unknown)}; it has {listing(frame.columns)}."
-            )
-        data = frame
-        if len(frame) > max_rows:
-            caption = f"{caption} The first {count(max_rows)} of {count(len(frame))} rows are shown.".strip()
-            frame = frame.iloc[:max_rows]
-        header, cells, numeric = [], [], []
-        if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
-            for level, name in enumerate(frame.index.names):
-                header.append("" if name is None else str(name))
-                cells.append([str(label) for label in frame.index.get_level_values(level)])
-                numeric.append(False)
-        for name, values in (frame if columns is None else frame[list(columns)]).items():
-            plain = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-            header.append(plain if columns is None else columns[name])
-            cells.append(format_column(values, (formats or {}).get(name)))
-            numeric.append(holds_numbers(values))
-        return cls(header, list(zip(*cells, strict=True)), numeric, caption, data=data)
 
 
 @dataclass(frozen=True)

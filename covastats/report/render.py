@@ -6,29 +6,24 @@ Users' text reaches the templates as data, never as markup.
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import jinja2
 import matplotlib
-import numpy as np
 
-from covastats.arrays import Array
-from covastats.plots.labels import text_width
+from covastats.journal import html
+from covastats.journal.content import grid_of
+from covastats.journal.grid import Part, fit_to_page
 from covastats.report import svg
 from covastats.report.content import Document, Export, Figure, Heading, Table
 from covastats.version import __version__
 
 _FEWEST_IN_CONTENTS = 2
-_LONGEST_BESIDE_NUMBERS = 70
-# In points, as in the template: the text's width, a table's typical character, a cell's padding.
+# In points, as in the template: the text's width, and a digit of a table.
 _TEXT_WIDTH = 476.0
-_CHARACTER = 4.7
-_PADDING = 9.0
-_NARROWEST_TEXT = 20
+_DIGIT = 4.25
 
 
 def _outline(document: Document) -> dict[str, Any]:
@@ -51,8 +46,9 @@ def _outline(document: Document) -> dict[str, Any]:
             seen[kind] += 1
             data["number"] = f"{kind} {seen[kind]}"
         if isinstance(block, Table):
-            del data["data"]
-            data |= {"own_line": _own_lines(block), "opens": _openings(block)}
+            data = {key: data[key] for key in ("type", "number", "caption", "notes")} | {
+                "grid": grid_of(block)
+            }
         blocks.append(data)
     contents = [block for block in blocks if block["type"] == "heading" and block["level"] <= 2]
     return {
@@ -62,18 +58,6 @@ def _outline(document: Document) -> dict[str, Any]:
         "contents": contents if len(contents) >= _FEWEST_IN_CONTENTS else [],
         "blocks": blocks,
     }
-
-
-def _own_lines(table: Table) -> list[bool]:
-    """Which rows have so long a name that it goes above their numbers, across the whole table."""
-    crowded = not table.numeric[0] and sum(table.numeric) >= 3
-    return [crowded and len(row[0]) > _LONGEST_BESIDE_NUMBERS for row in table.rows]
-
-
-def _openings(table: Table) -> list[str]:
-    """For each row, the heading of the group that it opens, if it opens one."""
-    groups = table.groups or [""] * len(table.rows)
-    return [group if group != before else "" for before, group in pairwise(["", *groups])]
 
 
 def as_html(document: Document) -> str:
@@ -86,7 +70,8 @@ def as_html(document: Document) -> str:
         lstrip_blocks=True,
     )
     environment.filters["inline_svg"] = _inline_svg
-    return environment.get_template("report.html.jinja").render(_outline(document))
+    environment.filters["table_element"] = html.as_element
+    return environment.get_template("report.html.jinja").render(_outline(document), table_style=html.STYLE)
 
 
 def _inline_svg(source: str, name: str) -> str:
@@ -108,7 +93,7 @@ def as_pdf(document: Document) -> bytes:
     data = _outline(document)
     for block in data["blocks"]:
         if block["type"] == "table":
-            block["parts"] = list(_parts(block))
+            block["parts"] = list(map(_part, fit_to_page(block.pop("grid"), _TEXT_WIDTH / _DIGIT)))
         elif block["type"] == "figure":
             block |= _drawing(block["svg"])
     pdf = typst.compile(
@@ -152,37 +137,16 @@ def _label(line: ElementTree.Element) -> dict[str, Any]:
     }
 
 
-def _parts(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Columns and their widths. A table too wide for the page goes on in parts, which repeat its labels."""
-    least, wanted = _widths(table)
-    labels = [*table["numeric"], True].index(True)
-    repeated = [column for column in range(labels) if least[: column + 1].sum() < _TEXT_WIDTH * 0.6]
-    columns = list(repeated)
-    for column in range(len(repeated), len(least)):
-        if least[[*columns, column]].sum() > _TEXT_WIDTH and columns != repeated:
-            yield _filled(columns, least, wanted)
-            columns = list(repeated)
-        columns.append(column)
-    yield _filled(columns, least, wanted)
-
-
-def _widths(table: dict[str, Any]) -> tuple[Array, Array]:
-    """For each column the least width that reads well, and the width at which nothing wraps."""
-    least, wanted = [], []
-    for column, (header, numeric) in enumerate(zip(table["header"], table["numeric"], strict=True)):
-        rows = zip(table["rows"], table["own_line"], strict=True)
-        cell = max((text_width(row[column]) for row, own_line in rows if column or not own_line), default=1)
-        word = min(max(map(len, header.split()), default=0) * 1.05 + 1, _NARROWEST_TEXT)
-        least.append(max(word, cell if numeric else min(cell + 1, _NARROWEST_TEXT)))
-        wanted.append(max(least[-1], cell + 1, 0 if numeric else len(header)))
-    return np.array(least) * _CHARACTER + _PADDING, np.array(wanted) * _CHARACTER + _PADDING
-
-
-def _filled(columns: list[int], least: Array, wanted: Array) -> dict[str, Any]:
-    """Spare room goes first to the columns that would wrap, then to all alike."""
-    short = (wanted - least)[columns]
-    widths = least[columns] + short * np.clip(
-        (_TEXT_WIDTH - least[columns].sum()) / max(short.sum(), 1), 0, 1
-    )
-    widths += (_TEXT_WIDTH - widths.sum()) / len(columns)
-    return {"columns": columns, "widths": widths.tolist()}
+def _part(part: Part) -> dict[str, Any]:
+    """Columns as the template takes them, stretched to the text's width."""
+    grid = part.grid
+    widths = part.widths * _DIGIT
+    widths += (_TEXT_WIDTH - widths.sum()) / len(widths)
+    return {
+        "spans": grid.spans,
+        "header": grid.header,
+        "aligns": grid.aligns,
+        "lines": grid.lines,
+        "first_footer": grid.first_footer,
+        "widths": widths.tolist(),
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,21 @@ from covastats.arrays import Array
 from covastats.errors import CovastatsError
 from covastats.formatting import as_typed, plain_table
 from covastats.inference.effects.delta import Combinable
+from covastats.inference.fit import Fit
 from covastats.results.contrasts import Labelling, differences, holm, read_weights
 
 _ROWS_SHOWN = 60
+
+
+class Origin(NamedTuple):
+    """The ``fit`` behind some effects, for tables that put them in words.
+
+    ``compared`` has each variable's values, with the reference first, or None for a derivative.
+    """
+
+    fit: Fit
+    compared: Mapping[str, list[Any] | None]
+    is_score: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,7 @@ class Contents:
     effects: Combinable
     families: tuple[str, ...] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
 
     @property
     def are_ratios(self) -> bool:
@@ -232,7 +245,7 @@ class EffectTable:
         relation = "over" if contents.are_ratios else "less"
         return EffectTable(
             f"{self.description} Each row is the effect at its {column} {relation} that at its reference.",
-            Contents(labels, contents.effects.combine(weights), families),
+            Contents(labels, contents.effects.combine(weights), families, origin=contents.origin),
         )
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ from covastats.inference.effects.averager import Comparison
 from covastats.inference.effects.cases import CaseSource, as_list, check_variables, extents, is_number
 from covastats.inference.effects.decomposition import coefficient_times_weight, decompose
 from covastats.results.effect_request import EffectRequest, cases_of
-from covastats.results.effect_table import Contents, EffectTable, contents_of
+from covastats.results.effect_table import Contents, EffectTable, Origin, contents_of
 from covastats.threads import single_threaded_blas
 
 __all__ = [
@@ -77,7 +77,10 @@ def marginal_effects(
     return EffectTable(
         f"{_HEADINGS[comparison]} {request.target_words}, {request.words(len(encoder.variables))}.{bases}{left_out}",
         Contents(
-            request.labels(keys, request.target_labels), effects, ("level", "reference") if pairs else ()
+            request.labels(keys, request.target_labels),
+            effects,
+            ("level", "reference") if pairs else (),
+            origin=Origin(request.fitted.fit, compared, request.scores is not None),
         ),
     )
 
@@ -144,7 +147,7 @@ def effect_by_stage(request: EffectRequest, variable: str, between: Any) -> Effe
     averaging = request.words(len(fit.encoder.variables))
     return EffectTable(
         f"The effect of {name} on {request.target_words}, by stage, {averaging}.{_base_words(compared)}",
-        Contents(labels, effects, extras=extras),
+        Contents(labels, effects, extras=extras, origin=Origin(fit, compared, request.scores is not None)),
     )
 
 

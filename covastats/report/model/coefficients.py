@@ -11,12 +11,12 @@ import pandas as pd
 
 from covastats import plots
 from covastats.arrays import Array
-from covastats.formatting import Format, count, odds_ratio, rounded
+from covastats.formatting import Format, count, in_words, odds_ratio, rounded
 from covastats.inference.fit import Fit
 from covastats.inference.hypotheses.wald import restricted_df
 from covastats.inference.imputation.fit import PooledFitted
 from covastats.report import common
-from covastats.report.common import ALPHA, Section, grouped_table, in_words
+from covastats.report.common import ALPHA, Section, grouped_table
 from covastats.report.content import Figure, Heading, Paragraph, Table
 from covastats.report.model.analysis import Analysis
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import count, from_to, p_value, percentage
+from covastats.formatting import count, from_to, in_words, p_value, percentage
 from covastats.inference.fit import Fit
 from covastats.plots.inputs import in_reading_order
 from covastats.report import common
-from covastats.report.common import ALPHA, Section, grouped_table, in_words
+from covastats.report.common import ALPHA, Section, grouped_table
 from covastats.report.content import Block, Export, Note, Paragraph
 from covastats.report.model.analysis import Analysis
 from covastats.report.model.changes import (

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from covastats.errors import NotAvailableError, TooLargeError
-from covastats.formatting import Format, at_least, rounded
+from covastats.formatting import Format, at_least, in_words, rounded
 from covastats.inference.fit import Fit
 from covastats.inference.hypotheses.chi_square import WALD_F, ChiSquare, require_unshrunken
 from covastats.plots.labels import wrap
 from covastats.report import common
-from covastats.report.common import Section, grouped_table, in_words
+from covastats.report.common import Section, grouped_table
 from covastats.report.content import Block, Export, Heading, Note
 from covastats.report.model.analysis import Analysis
 from covastats.report.model.coefficients import column_sizes, stage_numbers

@@ -39,40 +39,47 @@
   #strong(item.number + more + ".") #if more == none { text(fill: soft, typed(item.caption)) }
 ]
 
-#let table-part(item, part) = {
+#let table-part(part) = {
   set text(size: 9pt, number-width: "tabular")
-  set par(leading: 0.45em)
-  let widths = part.widths.map(width => width * 1pt)
-  let sides = part.columns.map(column => if item.numeric.at(column) { right } else { left })
-  let cells(row) = part.columns.zip(widths).map(((column, width)) => {
-    typed(row.at(column), room: width - 9pt)
+  set par(leading: 0.4em)
+  let (inset, widths) = (4pt, part.widths.map(width => width * 1pt))
+  let sides = part.aligns.map(side => (left: left, center: center, right: right).at(side))
+  let cells(row, indent: 0pt) = row.zip(widths).enumerate().map(((column, (cell, width))) => {
+    let before = if column == 0 { indent } else { 0pt }
+    pad(left: before, cell.split("\n").map(line => typed(line, room: width - 2 * inset - before)).join(linebreak()))
   })
-  // A heading or a long name shares one cell with the numbers below, so that no page break can part them.
-  let line(row, own-line, opens) = {
-    let apart = own-line and part.columns.first() == 0
-    if not apart and opens == "" { return cells(row) }
-    table.cell(colspan: part.columns.len(), {
-      let room = text-width - 9pt
-      if opens != "" {
-        block(width: 100%, below: 8pt, outset: (x: 4.5pt, top: 3.7pt, bottom: 4pt), fill: tint, strong(typed(opens, room: room)))
-      }
-      if apart { block(below: 0.6em, typed(row.first(), room: room)) }
-      let rest = if apart { ([],) + cells(row).slice(1) } else { cells(row) }
-      pad(x: -4.5pt, grid(columns: widths, inset: (x: 4.5pt), align: sides, ..rest))
-    })
+  let spanners = part.spans.map(((name, span)) => table.cell(
+    colspan: span, align: center + bottom, inset: (x: inset, top: 3pt, bottom: 0pt),
+    if name != "" { block(width: 100%, inset: (bottom: 3pt), stroke: (bottom: 0.4pt + ink), strong(typed(name, room: 60pt * span))) },
+  ))
+  let (body, headings) = ((), ())
+  for (place, (kind, row)) in part.lines.enumerate() {
+    if kind == "heading" {
+      headings.push(block(below: 6pt, typed(row.first(), room: text-width - 2 * inset)))
+      continue
+    }
+    if place == part.first_footer { body.push(table.hline(stroke: 0.5pt + ink)) }
+    let own = cells(row, indent: if kind == "indented" { 8pt } else { 0pt })
+    // Headings share one cell with the row below, so that no page break can part them.
+    body += if headings == () { own } else {
+      let numbers = pad(x: -inset, grid(columns: widths, inset: (x: inset), align: sides, ..own))
+      (table.cell(colspan: widths.len(), align: left, headings.join() + block(above: 0pt, numbers)),)
+    }
+    headings = ()
   }
   set table.cell(breakable: false)
   table(
     columns: widths,
-    inset: (x: 4.5pt, y: 4pt),
-    align: (x, y) => sides.at(x) + (if y == 0 { bottom } else { top }),
-    stroke: (x, y) => if y > 1 { (top: 0.4pt + rule) },
+    inset: (x: inset, y: 3pt),
+    align: (x, y) => sides.at(x) + top,
+    stroke: none,
     table.header(
       table.hline(stroke: 0.8pt + ink),
-      ..cells(item.header).map(strong),
+      ..spanners,
+      ..cells(part.header).zip(sides).map(((name, side)) => table.cell(align: side + bottom, strong(name))),
       table.hline(stroke: 0.5pt + ink),
     ),
-    ..item.rows.zip(item.own_line, item.opens).map(each => line(..each)).flatten(),
+    ..body,
     table.hline(stroke: 0.8pt + ink),
   )
 }
@@ -106,8 +113,12 @@
   for (index, part) in item.parts.enumerate() {
     block(sticky: true, above: 1.5em, below: 0.7em, caption(item, more: if index > 0 { ", continued" }))
     // A short table is kept on one page.
-    let short = item.rows.len() <= 8 and item.rows.flatten().map(str.len).sum(default: 0) < 1500
-    block(below: 1.5em, breakable: not short, table-part(item, part))
+    let short = part.lines.len() <= 12 and part.lines.flatten().map(str.len).sum(default: 0) < 1500
+    let has-notes = item.notes.len() > 0 and index == item.parts.len() - 1
+    block(below: 1.3em, breakable: not short, {
+      table-part(part)
+      if has-notes { block(above: 0.6em, text(size: 8.5pt, fill: soft, par(leading: 0.45em, typed(item.notes.join(" "))))) }
+    })
   }
 } else if item.type == "figure" {
   let (width, height) = item.size.map(length => length * 1pt)

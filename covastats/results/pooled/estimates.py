@@ -220,7 +220,7 @@ def pooled_table(
     description = f"{tables[0].description} Pooled over {len(tables)} imputations."
     labels = replace(contents[0].labels, shown={**contents[0].labels.shown, **means})
     pooled = PooledEffects([each.effects for each in contents])
-    return EffectTable(description, Contents(labels, pooled, contents[0].families))
+    return EffectTable(description, Contents(labels, pooled, contents[0].families, origin=contents[0].origin))
 
 
 def curve(asked: Sequence[EffectRequest], variable: str, values: Any, alpha: float) -> pd.DataFrame:

@@ -98,7 +98,7 @@ def test_the_demo_page_is_sound(browser, demo, tmp_path, width):
 def test_a_phone_shows_the_whole_heading_of_a_table_that_scrolls(browser, demo, tmp_path):
     page = browser.new_page(viewport={"width": PHONE, "height": 800}, offline=True)
     page.goto(cs.write_report(demo[1], tmp_path / "demo.html").as_uri())
-    edges = page.locator(".group span").evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")
+    edges = page.locator(".heading span").evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")
     assert max(edges) < PHONE
 
 

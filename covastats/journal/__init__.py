@@ -1,0 +1,1 @@
+"""Tables as a journal prints them, and their writers for each format, which reports use too."""

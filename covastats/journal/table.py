@@ -1,0 +1,174 @@
+"""``table``: the estimates of one model or several, as a journal prints them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from covastats.errors import CovastatsError, listing
+from covastats.journal.cells import CellStyle
+from covastats.journal.coefficients import coefficient_panel
+from covastats.journal.content import Table
+from covastats.journal.effects import effect_panel
+from covastats.journal.panels import Column, Panel, Request, side_by_side
+from covastats.results.effect_table import EffectTable, contents_of
+from covastats.results.results import Results, fitted_of
+
+
+def table(
+    models: Any,
+    *,
+    odds_ratios: bool = False,
+    labels: Any = None,
+    variables: Any = None,
+    stages: Any = None,
+    intervals: bool | None = None,
+    stars: bool | None = None,
+    intercept: bool | None = None,
+    alpha: float = 0.05,
+    digits: int | None = None,
+    title: str = "",
+) -> Table:
+    """The table that a journal prints: terms in rows, and stages and models in columns.
+
+    Parameters
+    ----------
+    models : Results, effects, list or dict
+        A fit, or what ``get_margeff`` or ``decompose_effect`` returns; or several, named by their keys in a dict.
+        A list within a dict shares its columns, as the crude models of one predictor each do.
+    odds_ratios : bool
+        Whether to show odds ratios in place of coefficients.
+    labels : dict or list of dicts, optional
+        Text for variables, terms, levels, classes, nodes and stages, by their names. ``(variable, level)`` names
+        the level of one variable only, as ``{variable: {level: text}}`` does. Variables otherwise have the labels
+        of the data's ``attrs["labels"]``. Keys that name nothing in the table are ignored.
+    variables : str or list, optional
+        The variables to show. A note names the others.
+    stages : optional
+        The stages to show, by position or name.
+    intervals : bool, optional
+        Whether estimates have their intervals, or their standard errors. By default only coefficients have errors.
+    stars : bool, optional
+        Whether to mark p-values below 0.05, 0.01 and 0.001. By default they are marked beside standard errors.
+    intercept : bool, optional
+        Whether to show the intercepts. By default only coefficients do.
+    alpha : float
+        The intervals' level is 1 - alpha.
+    digits : int, optional
+        The number of decimals. By default two, or as many as a narrow interval needs.
+    title : str
+        The caption.
+
+    Returns
+    -------
+    Table
+        Print it, let a notebook display it, or ``save`` it. Its ``data`` has the numbers unrounded.
+
+    Examples
+    --------
+    >>> import covastats as cs
+    >>> res = cs.COVA.from_formula("vote ~ ideology + age", cs.datasets.anes96()).fit()
+    >>> cs.table(res, odds_ratios=True, labels={"age": "Age (years)"}).rows
+    (('ideology', '0.305 (0.262, 0.356)'), ('Age (years)', '1.000 (0.991, 1.010)'))
+    """
+    named = _named(models)
+    parts = [part for group in named.values() for part in group]
+    if odds_ratios and not any(isinstance(part, Results) for part in parts):
+        raise CovastatsError(
+            'odds_ratios is for fits. For effects, use get_margeff(comparison="odds_ratio").'
+        )
+    if intervals is None:
+        intervals = odds_ratios or not any(isinstance(part, Results) for part in parts)
+    request = Request(
+        CellStyle(alpha, intervals, not intervals if stars is None else stars, digits),
+        odds_ratios,
+        labels,
+        _checked_variables(as_names(variables), parts),
+        as_names(stages),
+        not odds_ratios if intercept is None else intercept,
+    )
+    panels = {name: _joined(name, group, request) for name, group in named.items()}
+    return side_by_side(panels, str(title))
+
+
+def as_names(given: Any) -> list[Any] | None:
+    """One name or position, or several, as a list."""
+    if given is None:
+        return None
+    names = [given] if isinstance(given, str | int) else list(given)
+    if not names:
+        raise CovastatsError("An empty list of variables or stages leaves nothing to show.")
+    return list(dict.fromkeys(names))
+
+
+def _named(models: Any) -> dict[str, list[Results | EffectTable]]:
+    """Each model's name, with the fits or effects that fill its columns."""
+    if isinstance(models, list | tuple):
+        models = {f"({number})": model for number, model in enumerate(models, 1)}
+    elif not isinstance(models, Mapping):
+        models = {"": models}
+    named = {
+        str(name): list(each) if isinstance(each, list | tuple) else [each] for name, each in models.items()
+    }
+    if not named or not all(named.values()):
+        raise CovastatsError("There is nothing to tabulate. Give one fit, or a list or dict of them.")
+    for part in (part for group in named.values() for part in group):
+        if not isinstance(part, Results | EffectTable):
+            advice = " Call its fit() first." * hasattr(part, "fit")
+            raise CovastatsError(f"table() takes fits or their effects, not {type(part).__name__}.{advice}")
+    return named
+
+
+def _checked_variables(names: list[Any] | None, parts: Sequence[Results | EffectTable]) -> list[Any] | None:
+    if names is None:
+        return None
+    known: dict[str, Any] = {}
+    for part in parts:
+        if isinstance(part, Results):
+            known |= fitted_of(part).fit.encoder.variables
+        else:
+            known |= dict.fromkeys(contents_of(part).labels.shown["variable"])
+    if unknown := [name for name in names if name not in known]:
+        raise CovastatsError(f"No model has the variable {listing(unknown)}. They have {listing(known)}.")
+    return names
+
+
+def _joined(name: str, parts: Sequence[Results | EffectTable], request: Request) -> Panel:
+    """The panel of one fit, or of several that each fill some rows of the same columns."""
+    if len(parts) > 1:
+        request = replace(request, intercept=False)
+    panels = [
+        coefficient_panel(part, request) if isinstance(part, Results) else effect_panel(part, request)
+        for part in parts
+    ]
+    if len(panels) == 1:
+        return panels[0]
+    rows = [item for panel in panels for item in panel.rows.items()]
+    if len(dict(rows)) < len(rows):
+        twice = next(row for row, _ in rows if sum(row in panel.rows for panel in panels) > 1)
+        raise CovastatsError(
+            f"Several fits under {name!r} have {twice.heading or twice.label!r}, and a cell holds only one. "
+            "Give them names of their own, or choose what to show with variables=."
+        )
+    headings = dict.fromkeys(heading for panel in panels for heading in panel.columns)
+    columns = {
+        heading: _joined_column([panel.columns[heading] for panel in panels if heading in panel.columns])
+        for heading in headings
+    }
+    notes = [note for panel in panels for note in panel.notes]
+    return Panel(columns, dict(rows), [*notes, "The rows come from separate models."])
+
+
+def _joined_column(columns: Sequence[Column]) -> Column:
+    """Of the figures below, counts that differ give their range, and the fit of each model is left out."""
+    joined = Column()
+    for column in columns:
+        joined.cells |= column.cells
+        joined.entries |= column.entries
+    for name in columns[0].figures:
+        texts = {column.figures.get(name, "") for column in columns}
+        if len(texts) == 1:
+            joined.figures[name] = texts.pop()
+        elif all(text.replace(",", "").isdecimal() for text in texts):
+            least, *_, most = sorted(texts, key=lambda text: int(text.replace(",", "")))
+            joined.figures[name] = f"{least} to {most}"
+    return joined
