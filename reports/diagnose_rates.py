@@ -96,7 +96,7 @@ class Study:
         square = 0.2
         for _ in range(3):
             results = cs.COVA.from_formula(f"{FORMULA} + I(a**2)", large.draw(rng, square, stage)).fit()
-            square = z * results.bse.loc["I(a**2)"].iloc[stage] * np.sqrt(200)
+            square = z * results.bse.iloc[-1, stage] * np.sqrt(200)
         return square
 
     def detections(self, replicates, stage, rng):

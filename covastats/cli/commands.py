@@ -1,5 +1,6 @@
 """What each command does. Each takes the parsed arguments, drafts its outputs, and returns the text to print."""
 
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -12,15 +13,17 @@ import pandas as pd
 import covastats as cs
 from covastats.cli import console, inputs
 from covastats.cli.classifiers import SavedModel, read_classifiers
+from covastats.cli.flags import RIVALS
 from covastats.cli.imputations import pooled_fit
 from covastats.cli.inputs import TreeChoice
-from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags
+from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags, rival
 from covastats.cli.outputs import Outputs
 from covastats.cli.parser import model_flags_given
 from covastats.datasets import anes96, anes96_tree
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.writer import to_csv_text, write_csv_parts
 from covastats.formatting import count, plain_table
+from covastats.results.diagnosis.diagnosis import Diagnosis
 from covastats.results.notes import order_cautions
 from covastats.results.results import Results, fitted_of
 from covastats.tables import is_lazy
@@ -73,6 +76,26 @@ def _tests_and_effects(results: Results, args: Namespace, outputs: Outputs) -> I
         effects = results.get_margeff(nonestimable=args.nonestimable)
         outputs.write_table("effects_table", lambda: effects.summary_frame(args.alpha))
         yield effects.summary(args.alpha)
+    if args.diagnose or args.diagnose_table:
+        checks = results.diagnose(args.alpha)
+        outputs.write_table("diagnose_table", lambda: checks.table)
+        yield _with_flags(checks)
+
+
+def _with_flags(checks: Diagnosis) -> str:
+    """The summary, with each change as a shell takes it."""
+    text = checks.summary()
+    for finding in filter(lambda each: each.change, checks.findings):
+        words = [finding.change["formula"]]
+        for stage, terms in finding.change.get("stage_formulas", {}).items():
+            words += ["--stage-formula", f"{stage} {terms}"]
+        shared = finding.change.get("parallel")
+        if shared:
+            words += ["--parallel-terms", ",".join(f'"{term}"' if "," in term else term for term in shared)]
+        rest = "" if shared is None else ", with no other --parallel flag"
+        action, _, _ = finding.advice.partition(": ")
+        text = text.replace(f"  {finding.advice}\n", f"  {action}{rest}: {shlex.join(words)}\n")
+    return text
 
 
 def _tests_as_text(title: str, table: pd.DataFrame) -> str:
@@ -229,6 +252,9 @@ def _candidates(
     for kind, (formula, formula_name) in product(
         kinds, zip(formulas, _short_names("formula", formulas), strict=True)
     ):
+        if kind in RIVALS:
+            yield ", ".join(filter(None, (kind, formula_name))), (rival(kind), builder.plain_cova(formula))
+            continue
         for tree, tree_name in zip(trees, tree_names, strict=True) if kind in ON_A_TREE else [(trees[0], "")]:
             model = builder.model(kind, formula, tree)
             # Options reach the folds through a fit on all rows, which the defaults can do without.

@@ -23,6 +23,7 @@ TREE = (
     "or balanced, in class order; columns:A,B for a taxonomy in the data's columns, coarsest first"
 )
 MODELS = ("cova", "ova", "softmax", "lcova")
+RIVALS = ("ordered", "forest", "boosting")
 _MOST_ROWS = 1_000_000
 
 
@@ -221,7 +222,7 @@ def names(text: str) -> list[str]:
 
 def model_kinds(text: str) -> list[str]:
     """Kinds of model, between commas."""
-    return [_one_of(MODELS, name) for name in names(text)]
+    return [_one_of((*MODELS, *RIVALS), name) for name in names(text)]
 
 
 def row_numbers(text: str) -> list[int]:

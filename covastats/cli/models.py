@@ -11,7 +11,7 @@ from covastats.cli import inputs, survey
 from covastats.cli.inputs import SEARCH, TreeChoice
 from covastats.design.dialects import advice
 from covastats.design.formula import formula_variables, parse_response, subtracted_columns
-from covastats.errors import CovastatsError, DataError
+from covastats.errors import CovastatsError, DataError, import_extra
 from covastats.results.results import Results
 from covastats.sample.sample import SampleRequest
 from covastats.sample.survey_design import SurveyDesign
@@ -37,6 +37,18 @@ def check_flags(args: Namespace, kinds: Sequence[str]) -> None:
         raise CovastatsError(
             "Give --parallel to share all slopes or --parallel-terms to share some, not both."
         )
+
+
+def rival(kind: str) -> Any:
+    """Another library's model for ``compare``. Trees have settings that suit probabilities, and are not tuned."""
+    if kind == "ordered":
+        from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+        return OrderedModel
+    ensemble = import_extra("sklearn.ensemble", "sklearn", f"--model {kind}")
+    if kind == "forest":
+        return ensemble.RandomForestClassifier(n_estimators=300, min_samples_leaf=5)
+    return ensemble.HistGradientBoostingClassifier(learning_rate=0.05, max_depth=3)
 
 
 @dataclass(frozen=True)

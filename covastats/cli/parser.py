@@ -89,6 +89,11 @@ def _fit(commands: Any) -> None:
         "--anova", action="store_true", help="type II tests of each term, by stage and in total"
     )
     shown.add_argument("--effects", action="store_true", help="average marginal effects on each class")
+    shown.add_argument(
+        "--diagnose",
+        action="store_true",
+        help="check each stage for curves, interactions, calibration, influence",
+    )
     shown.add_argument("--parallel-test", action="store_true", help="test whether the stages share slopes")
     shown.add_argument(
         "--design-effects", action="store_true", help="each coefficient's, under a survey design"
@@ -98,6 +103,7 @@ def _fit(commands: Any) -> None:
     output = flags.add_outputs(parser, "the coefficients")
     output.add_argument("--anova-table", metavar="OUT", help="write the tests, likewise")
     output.add_argument("--effects-table", metavar="OUT", help="write the effects, likewise")
+    output.add_argument("--diagnose-table", metavar="OUT", help="write the checks, likewise")
     output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
     flags.add_reader(parser)
 
@@ -207,6 +213,7 @@ def _predict(commands: Any) -> None:
 def _compare(commands: Any) -> None:
     examples = [
         'women.csv "work ~ income + children" --model cova,softmax,lcova',
+        'women.csv "work ~ income" --order none,part,full --model cova,ordered,boosting',
         'women.csv "work ~ income" "work ~ income + children" --model cova',
         'women.csv "work ~ income" --tree "(none,(part,full))" --tree search --report trees.html',
     ]
@@ -222,7 +229,8 @@ def _compare(commands: Any) -> None:
         type=flags.model_kinds,
         action="extend",
         metavar="A,B,...",
-        help=f"any of {', '.join(flags.MODELS)} (default: the first three)",
+        help=f"any of {', '.join(flags.MODELS)} (default: the first three); ordered, the proportional-odds model; "
+        "and scikit-learn's random forest and gradient boosting, as forest and boosting",
     )
     group.add_argument(
         "--tree", dest="trees", action="append", metavar="TREE", help=f"{flags.TREE}{_SEARCHED} (repeatable)"

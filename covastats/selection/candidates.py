@@ -1,6 +1,6 @@
-"""The models that are compared or searched: the rows that they share, and the part that a fold trains on."""
+"""The models that are compared or searched, and the rows that they share."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -8,29 +8,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covastats.arrays import Array, Matrix
+from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
-from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.inference.fit import Fitted
 from covastats.models import Model
 from covastats.results.results import Results, fitted_of
-from covastats.sample.folds import Folds
 from covastats.sample.sample import Sample, refuse_groups
+from covastats.selection.rivals import Rival
 from covastats.tables import Table, row_labels, vector_name
-
-# A class that a sample lacks gets half an observation, as under Jeffreys' prior, spread over so many rows.
-_PRIOR_COUNT = 0.5
-_PRIOR_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model, with the ``fitted`` one whose options it keeps and a cluster code for each row (-1 for none)."""
+    """A model, with the ``fitted`` one whose options it keeps and a cluster code for each row (-1 for none).
+
+    A ``rival`` is fitted in the model's place, on its rows less any that are ``excluded`` (a mask).
+    """
 
     model: Model
     fitted: Fitted | None = None
     clusters: Array | None = None
+    rival: Rival | None = None
+    excluded: Array | None = None
 
     @classmethod
     def of(cls, given: Any, purpose: str) -> "Candidate":
@@ -43,8 +43,7 @@ class Candidate:
             candidate = cls(given)
         if not isinstance(candidate.model, Model):
             raise CovastatsError(
-                f"{purpose} takes a model of covastats or its fitted result, not {type(given).__name__}. "
-                "To score another classifier, give its held-out probabilities to cs.audit."
+                f"{purpose} takes a model of covastats or its fitted result, not {type(given).__name__}."
             )
         if not isinstance(candidate.model.dataset, MemoryDataset):
             raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a table in memory.")
@@ -67,14 +66,22 @@ class Candidate:
         """As a fit has it: the rows that lack a cluster are dropped and counted, and the classes found afresh."""
         name = groups if isinstance(groups, str) else vector_name(groups, "groups")
         dataset = self.dataset.without(lacking, {name: int(lacking.sum())})
-        clusters = None if self.clusters is None else self.clusters[~lacking]
-        return Candidate(self.model.with_training(dataset.arrange()), self.fitted, clusters)
+        clusters, excluded = (
+            None if each is None else each[~lacking] for each in (self.clusters, self.excluded)
+        )
+        return replace(
+            self, model=self.model.with_training(dataset.arrange()), clusters=clusters, excluded=excluded
+        )
 
 
 def common_rows(candidates: Mapping[Any, Candidate]) -> dict[Any, Array]:
     """For each candidate, the positions in its dataset of the rows that all use, in the first one's order."""
     keys = _row_keys([candidate.dataset for candidate in candidates.values()])
-    shared = reduce(lambda kept, key: kept[kept.isin(key)], keys)
+    usable = (
+        key if each.excluded is None else key[~each.excluded]
+        for key, each in zip(keys, candidates.values(), strict=True)
+    )
+    shared = reduce(lambda kept, key: kept[kept.isin(key)], usable)
     if not len(shared):
         raise DataError("The models have no rows in common. Build them on the same table.")
     rows = {name: key.get_indexer(shared) for name, key in zip(candidates, keys, strict=True)}
@@ -162,32 +169,3 @@ def _check_alike(first: Model, rows: Array, second: Model, its_rows: Array, pair
         if np.any(differs):
             row = listing([ours.sample.index[rows[np.argmax(differs)]]])
             raise DataError(f"{pair} have different {what} in row {row}. Build them on the same rows.")
-
-
-def held_out_design(dataset: MemoryDataset, rows: Array, encoder: Encoder) -> Matrix:
-    """Some of a dataset's rows in the columns of a fold's encoder."""
-    if encoder is dataset.encoder or dataset.frame is None:
-        return dataset.matrix[rows]
-    return encoder.encode(dataset.frame.iloc[rows]).matrix
-
-
-def training_set(
-    dataset: MemoryDataset, folds: Folds, classes: Collection[Any]
-) -> tuple[MemoryDataset, Array | None]:
-    """Some observations as a dataset, with transforms learned afresh, and each row's cluster.
-
-    Any of the ``classes`` that they lack is given half an observation, spread evenly over their
-    predictors. Every model then gives it a small probability, without seeing a row of it.
-    """
-    rows, first, row_of_piece = np.unique(folds.rows, return_index=True, return_inverse=True)
-    counts, codes = np.bincount(row_of_piece, folds.counts), dataset.codes[rows]
-    unseen = np.flatnonzero(np.bincount(codes, minlength=len(dataset.labels)) == 0)
-    lacking = np.array([code for code in unseen if dataset.labels[code] in classes], dtype=codes.dtype)
-    donors = np.linspace(0, len(rows) - 1, min(len(rows), _PRIOR_ROWS)).astype(np.intp)
-    prior = _PRIOR_COUNT * min(counts.mean(), 1) * counts[donors] / counts[donors].sum()
-    chosen = np.concatenate([np.arange(len(rows)), np.tile(donors, len(lacking))])
-    counts = np.concatenate([counts, np.tile(prior, len(lacking))])
-    is_unweighted = dataset.sample.freq_weights is None and (counts == 1).all()
-    part = dataset.subset(rows[chosen], freq_weights=None if is_unweighted else counts)
-    part = replace(part, codes=np.concatenate([codes, np.repeat(lacking, len(donors))]))
-    return part, None if folds.clusters is None else folds.clusters[first[chosen]]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
-from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option, classes_that, listing
+from covastats.errors import DataError, NotAvailableError, check_option, classes_that, listing
 from covastats.formatting import count, degrees_of_freedom, fixed, plain_table
 from covastats.hooks import Reportable
 from covastats.inference.fit import Fit
@@ -26,13 +27,13 @@ from covastats.selection.candidates import (
     Candidate,
     common_clusters,
     common_rows,
-    held_out_design,
-    training_set,
     without_rows,
 )
-from covastats.selection.search import as_candidate, searchable, whole_number
+from covastats.selection.entries import named_candidates
+from covastats.selection.folding import held_out_design, training_set
+from covastats.selection.rivals import Rival, blaming
+from covastats.selection.search import searchable, whole_number
 from covastats.tree import Tree
-from covastats.tree.tree import numbered_apart
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -176,7 +177,10 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     ----------
     models : dict or list
         Of models, of fitted results (whose method, penalty and clusters are reused) or of results of
-        `search_tree`. A searched tree is searched for again inside each fold.
+        `search_tree`. A searched tree is searched for again inside each fold. Beside those, there may be
+        statsmodels' ``OrderedModel`` (the class, for proportional odds, or an instance or its fit) and any
+        scikit-learn classifier. These take the first model's rows, weights and predictors. In a pair,
+        ``(classifier, predictors)``, they are column names, a table, or another model.
     cv : int
         The number of folds, which are stratified by class and the same for every model.
     groups : str or array-like, optional
@@ -200,7 +204,7 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     {'age': 1.85, 'ideology': 1.612}
     """
     n_folds, rng = whole_number("cv", cv, 2), generator_from(rng)
-    candidates = _named(models)
+    candidates = named_candidates(models)
     most_rows = max(len(candidate.dataset.codes) for candidate in candidates.values())
     rows = common_rows(candidates)
     clusters = common_clusters(candidates, rows, groups)
@@ -215,13 +219,19 @@ def compare(models: Any, *, cv: int = 5, groups: Any = None, tree: Any = None, r
     place = np.empty(len(dataset.codes), dtype=np.intp)
     place[rows[first]] = np.arange(len(rows[first]))
     with progress_bar("Cross-validating", n_folds * len(candidates), "fit") as bar:
-        runs = {
-            name: _cross_validate(
-                candidate, replace(folds, rows=rows[name][place[folds.rows]]), rng, bar.update
-            )
-            for name, candidate in candidates.items()
-        }
-    notes = [*_row_notes(candidates[first].model, folds, most_rows), *_fit_notes(runs, n_folds)]
+        runs = {}
+        for name, candidate in candidates.items():
+            own = replace(folds, rows=rows[name][place[folds.rows]])
+            if candidate.rival is None:
+                runs[name] = _cross_validate(candidate, own, rng, bar.update)
+            else:
+                with blaming(name):
+                    runs[name] = _cross_validate_rival(candidate.rival, candidate.model, own, rng, bar.update)
+    notes = [
+        *(f"{listing([name])} {each.rival.description}." for name, each in candidates.items() if each.rival),
+        *_row_notes(candidates[first].model, folds, most_rows),
+        *_fit_notes(runs, n_folds),
+    ]
     return _score(runs, dataset, folds, tree, tuple(notes))
 
 
@@ -234,23 +244,10 @@ class _OutOfFold:
     troubles: Counter[str]
 
 
-def _named(models: Any) -> dict[Any, Candidate]:
-    """The candidates of a dict, or of a list under the names of their kinds."""
-    if isinstance(models, list | tuple):
-        candidates = [as_candidate(given, "compare") for given in models]
-        found = dict(zip(numbered_apart([item.model.kind for item in candidates]), candidates, strict=True))
-    elif isinstance(models, Mapping):
-        found = {name: as_candidate(given, "compare") for name, given in models.items()}
-    else:
-        found = {}
-    if not found:
-        raise CovastatsError('compare takes a dict of models, such as {"chain": a, "softmax": b}, or a list.')
-    return found
-
-
 def _tree_to_split_by(candidates: Mapping[Any, Candidate], given: Any) -> Tree:
     models = [candidate.model for candidate in candidates.values()]
-    trees = [model.tree for model in models if model.structure.is_hierarchical]
+    ours = [each.model for each in candidates.values() if each.rival is None]
+    trees = [model.tree for model in [*ours, *models] if model.structure.is_hierarchical]
     if given is None:
         given = trees[0] if trees else Tree.chain(models[0].classes)
     tree = Tree.coerce(given).respelled(models[0].dataset.labels, "the models")
@@ -293,6 +290,22 @@ def _cross_validate(
         done()
     columns = pd.Index(classes, tupleize_cols=False)
     return _OutOfFold(pd.DataFrame(log_prob, columns=columns, copy=False), tuple(trees), troubles)
+
+
+def _cross_validate_rival(
+    rival: Rival, beside: Model, folds: Folds, rng: np.random.Generator, done: Callable[[], Any]
+) -> _OutOfFold:
+    dataset, classes = beside.dataset.in_memory(), beside.classes
+    log_prob = np.empty((len(folds.rows), len(classes)))
+    troubles = Counter[str]()
+    # A copy, so that a rival changes no other model's draws.
+    seed = int(deepcopy(rng).integers(2**31))
+    for fold in range(folds.n_folds):
+        held = folds.fold == fold
+        log_prob[held], found = rival.out_of_fold(dataset, classes, folds.take(~held), folds.rows[held], seed)
+        troubles.update(found)
+        done()
+    return _OutOfFold(pd.DataFrame(log_prob, columns=beside.structure.class_index, copy=False), (), troubles)
 
 
 def _searched_again(model: Any, clusters: Array | None, rng: np.random.Generator) -> Any:

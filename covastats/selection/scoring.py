@@ -13,7 +13,7 @@ from covastats.linalg import CholeskyFactors, cholesky, combine
 from covastats.models import COVA
 from covastats.rows import Block, MemoryRows, Rows, block_rows, stage_grams
 from covastats.sample.folds import Folds
-from covastats.selection.candidates import held_out_design, training_set
+from covastats.selection.folding import held_out_design, training_set
 from covastats.selection.splits import Split
 from covastats.solver.aliasing import Rank, stage_ranks
 from covastats.solver.likelihood import Likelihood

@@ -27,14 +27,14 @@ def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequenc
     sample = dataset.sample
     weights = sample.weights if sample.weight_names else None
     learners = []
-    keywords = [] if weights is None else _weight_keywords(estimator)
+    keywords = [] if weights is None else weight_keywords(estimator)
     (x,) = indexable(x)
     with progress_bar("Fitting learners", len(stages), "stage") as bar:
         for stage in stages:
             branch = stage.branch_of_code[dataset.codes]
             seen = np.flatnonzero(branch >= 0)
             rows = seen if sample.positions is None else sample.positions[seen]
-            part = x if len(rows) == sample.n_rows else _take(x, rows)
+            part = x if len(rows) == sample.n_rows else take_rows(x, rows)
             extra = {} if weights is None else {keyword: weights[seen] for keyword in keywords}
             learners.append(clone(estimator).fit(part, _targets(stage)[branch[seen]], **extra))
             bar.update()
@@ -47,13 +47,14 @@ def _targets(stage: Stage) -> Array:
     return np.array([1, 0]) if n_branches == 2 else np.arange(n_branches)
 
 
-def _take(x: Any, rows: Array) -> Any:
+def take_rows(x: Any, rows: Array) -> Any:
+    """Some rows of whatever a classifier takes, by position."""
     if isinstance(x, list | tuple):
         return [x[row] for row in rows]
     return x.iloc[rows] if hasattr(x, "iloc") else x[rows]
 
 
-def _weight_keywords(estimator: Any) -> list[str]:
+def weight_keywords(estimator: Any) -> list[str]:
     """The keywords of ``fit`` that take the weights: in a pipeline, one for each step that has any use for them."""
     if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
         *transformers, (name, last) = estimator.steps
@@ -63,12 +64,15 @@ def _weight_keywords(estimator: Any) -> list[str]:
                 for own, step in transformers
                 if has_fit_parameter(step, "sample_weight")
             ),
-            *(f"{name}__{keyword}" for keyword in _weight_keywords(last)),
+            *(f"{name}__{keyword}" for keyword in weight_keywords(last)),
         ]
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search hands them on
+        return weight_keywords(estimator.estimator)
     kinds = [parameter.kind for parameter in signature(estimator.fit).parameters.values()]
     if not has_fit_parameter(estimator, "sample_weight") and Parameter.VAR_KEYWORD not in kinds:
         raise CovastatsError(
-            f"{type(estimator).__name__} takes no sample_weight. Repeat the rows, or choose another estimator."
+            f"{type(estimator).__name__} takes no sample_weight, so it cannot follow the weights. Choose "
+            "another estimator, or if they are counts, repeat the rows."
         )
     return ["sample_weight"]
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import covastats as cs
 from support.commands import FIT, FORMULA, TREE, run
@@ -36,3 +37,12 @@ def test_search_saves_a_tree_that_fit_reads(data):
     assert pd.read_csv("out.csv")["rank"].tolist() == [1, 2]
     run(f"{FIT} --tree best.nwk --save again.json")
     assert cs.load("again.json").bic == cs.load("best.json").bic == pytest.approx(expected.score)
+
+
+def test_compare_with_proportional_odds_and_boosting(data):
+    order = ["car", "bus", "train", "bike"]
+    ours = cs.COVA.from_formula(FORMULA, data.assign(mode=pd.Categorical(data["mode"], order, ordered=True)))
+    expected = cs.compare([ours, OrderedModel], cv=2).table["log_loss"]
+    flags = f"--model cova,ordered,boosting --order {','.join(order)} --cv 2 --table out.csv"
+    assert "HistGradientBoostingClassifier" in run(f"compare trips.csv '{FORMULA}' {flags}").out
+    np.testing.assert_allclose(pd.read_csv("out.csv")["log_loss"][:2], expected)

@@ -128,3 +128,13 @@ def test_a_term_from_r_or_stata_is_refused_with_our_spelling(term, spelling):
 def test_a_column_named_class_is_read_for_a_call(data):
     data.rename(columns={"town": "class"}).to_csv("trips.csv", index=False)
     assert "C(`class`)[T.York]" in run('fit trips.csv "mode ~ C(class)"').out
+
+
+def test_diagnose_gives_a_change_that_a_shell_takes(data):
+    data["mode"] = data["mode"].mask(data["cost"].abs() > 1.3, "bike")
+    data.rename(columns={"cost": "the cost"}).to_csv("bent.csv", index=False)
+    outcome = run("fit bent.csv 'mode ~ `the cost` + age' --parallel --diagnose-table checks.csv")
+    assert pd.read_csv("checks.csv").query("flagged")["term"].iloc[0] == "I(`the cost`**2)"
+    change = next(line for line in outcome.out.splitlines() if line.startswith("  Add")).partition(": ")[2]
+    assert change == "'mode ~ `the cost` + age + I(`the cost`**2)' --parallel-terms age"
+    assert "** 2)" in run(f"fit bent.csv {change}").out

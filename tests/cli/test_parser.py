@@ -59,7 +59,7 @@ def test_help_and_version_import_nothing_heavy():
         (f"{FIT} --stage-formula '1 ~ age' --stage-formula '1 ~ 1'", "twice"),
         (f"{FIT} --title Trips", "Add --report"),
         ("predict trips.csv trips.csv", "not a saved model"),
-        ("compare trips.csv 'mode ~ cost' --model cova,forest", "'forest' is not one of"),
+        ("compare trips.csv 'mode ~ cost' --model cova,jungle", "'jungle' is not one of"),
         ("search trips.csv 'mode ~ cost' --together bus,tram", "--together names 'tram'"),
     ],
 )
