@@ -1,5 +1,6 @@
 """A fitted model on rows in partitions: lazy tables of predictions, and the cases that effects average over."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -88,6 +89,10 @@ class DaskCases:
         """See ``CaseSource``."""
         return self.cases.map(partial(_run, work, width)).reduce(add_copies)
 
+    def census(self) -> tuple[Any, ...]:
+        """See ``CaseSource``."""
+        return self.cases.map(_census).reduce(add_copies)
+
 
 def _of_kept(
     reader: Reader, encoder: Encoder, labels: tuple[Any, ...], n_rows: int, kept: KeptRows
@@ -124,6 +129,10 @@ def _of_part(
 ) -> Cases:
     own_weights = [part[name] for name in weights]
     return Cases.of_table(encoder, part["data"], own_weights, response, _own_columns(by, part))
+
+
+def _census(cases: Cases | None) -> tuple[Any, ...]:
+    return (Counter(), []) if cases is None else cases.census()
 
 
 def _run(work: Work, width: int, cases: Cases | None) -> tuple[Any, ...]:

@@ -3,11 +3,12 @@
 Cases keep their original variables, so that those can be set or varied.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from numbers import Real
+from operator import itemgetter
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -46,6 +47,9 @@ class CaseSource(Protocol):
 
         No block holds rows of two subgroups.
         """
+
+    def census(self) -> tuple[Any, ...]:
+        """A count of the rows of each subgroup; and for each partition, the categories that each column declares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,34 +143,45 @@ class Cases:
     @property
     def subgroup(self) -> tuple[Any, ...]:
         """The labels of a block's subgroup."""
-        return tuple(column.levels[column.codes[0]] for column in self.by)
+        return self._subgroup_of(0)
+
+    def _subgroup_of(self, row: int) -> tuple[Any, ...]:
+        return tuple(column.levels[column.codes[row]] for column in self.by)
 
     def total(self, work: Work, width: int = 1) -> tuple[Any, ...]:
         """See ``CaseSource``."""
         size = min(block_rows(self.x.size / max(len(self), 1)), max(2**16 // width, 256))
-        if not self.by or not len(self):
-            cases, blocks = self, row_slices(len(self), size)
-        else:
-            cases, bounds = self._by_subgroup
-            blocks = [block for start, stop in pairwise(bounds) for block in _even_slices(start, stop, size)]
-        return add_up(map_shares(lambda share: work(map(cases.take, share)), blocks))
+        blocks: Sequence[Any] = self._subgroup_blocks(size) if self.by else row_slices(len(self), size)
+        return add_up(map_shares(lambda share: work(map(self.take, share)), blocks))
+
+    def _subgroup_blocks(self, size: int) -> list[Array]:
+        """Blocks from the same stretch of rows follow each other, so that it is read from memory once."""
+        blocks = [block for rows in self._members for block in np.array_split(rows, -(-len(rows) // size))]
+        return sorted(blocks, key=itemgetter(0))
+
+    def census(self) -> tuple[Any, ...]:
+        """See ``CaseSource``."""
+        if not self.by:
+            return Counter(), []
+        sizes = Counter({self._subgroup_of(rows[0]): len(rows) for rows in self._members})
+        return sizes, [[column.levels if column.declared else () for column in self.by]]
 
     @cached_property
-    def _by_subgroup(self) -> tuple["Cases", list[int]]:
-        """A copy with each subgroup's rows together, and where each begins and ends."""
-        # Short integers are sorted by counting.
-        order = np.lexsort(
-            [column.codes.astype(np.min_scalar_type(len(column.levels))) for column in self.by]
-        )
-        cases = self.take(order)
-        changes = np.any([np.diff(column.codes) for column in cases.by], axis=0)
-        return cases, [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]
+    def _members(self) -> list[Array]:
+        """The rows of each subgroup."""
+        order = np.lexsort([column.codes for column in self.by])
+        changes = np.any([np.diff(column.codes[order]) for column in self.by], axis=0)
+        return np.split(order, np.flatnonzero(changes) + 1)
 
     def take(self, rows: slice | Array) -> "Cases":
         """Some of the rows."""
-        values = {name: column[rows] for name, column in self.values.items()}
+        x, values = _take_rows(self.x, rows), {}
+        for name, column in self.values.items():
+            # A number that enters as itself has just been taken, with the design.
+            own = self.encoder.variables[name].own_column if isinstance(x, np.ndarray) else None
+            values[name] = column[rows] if own is None else x[:, own]
         codes, by = take(self.codes, rows), tuple(column[rows] for column in self.by)
-        return Cases(self.encoder, self.x[rows], values, self.index[rows], self.weights[rows], codes, by)
+        return Cases(self.encoder, x, values, self.index[rows], self.weights[rows], codes, by)
 
     def numbers(self, names: Sequence[str]) -> Array:
         """Rows by some numeric variables."""
@@ -187,16 +202,19 @@ class Cases:
         return replace(self, x=_with_columns(self.x, columns, np.column_stack(list(fixed.values()))))
 
 
-def _even_slices(start: int, stop: int, most: int) -> list[slice]:
-    ends = np.linspace(start, stop, -((start - stop) // most) + 1).round().astype(int)
-    return [slice(*pair) for pair in pairwise(ends.tolist())]
+def _take_rows(x: Matrix, rows: slice | Array) -> Matrix:
+    """``take`` is several times as fast as indexing, but would first copy a matrix that is not contiguous."""
+    if isinstance(rows, slice) or not isinstance(x, np.ndarray) or not x.flags.forc:
+        return x[rows]
+    return x.take(rows, axis=0) if x.flags.c_contiguous else x.T.take(rows, axis=1).T
 
 
 def _subgroup_labels(name: str, values: Values, missing: Array | None) -> Labels:
     known = slice(None) if missing is None else ~missing
     labels = as_labels(values[known])
     check_subgroups(name, labels.keep(labels.present()).levels)
-    codes = np.full(len(values), len(labels.levels))
+    # Short integers are sorted by counting.
+    codes = np.full(len(values), len(labels.levels), dtype=np.min_scalar_type(len(labels.levels)))
     codes[known] = labels.codes
     return Labels(codes, (*labels.levels, None), labels.declared)
 

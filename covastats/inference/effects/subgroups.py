@@ -98,7 +98,7 @@ class Subgroups:
     def _census(self) -> tuple[list[tuple[Any, ...]], dict[str, list[Any]]]:
         if not self.names:
             return [()], {}
-        sizes, orders = self.source().total(_census_pass)
+        sizes, orders = self.source().census()
         check_weight(len(sizes))
         found = [label for label in sizes if not any(value is None for value in label)]
         if not found:
@@ -112,7 +112,7 @@ class Subgroups:
             raise TooLargeError(
                 f"{listing(self.names)} make {len(found):,} subgroups; the limit is {MOST_SUBGROUPS:,}."
             )
-        if lacking := sum(size for (size,) in sizes.values()) - sum(sizes[label][0] for label in found):
+        if lacking := sizes.total() - sum(sizes[label] for label in found):
             names = " or ".join(map(repr, self.names))
             warn(
                 f"The subgroups leave out {count(lacking, 'row')} with no value of {names}.", CovastatsWarning
@@ -143,15 +143,6 @@ def _subgroup_pass(works: Mapping[tuple[Any, ...], Work], blocks: Iterator[Cases
         if label in works:
             totals += {label: works[label](run)}
     return (totals,)
-
-
-def _census_pass(blocks: Iterator[Cases]) -> tuple[_Totals, list[Any]]:
-    """Each subgroup's number of rows, and the categories that each column declares."""
-    sizes, orders = _Totals(), []
-    for cases in blocks:
-        sizes += {cases.subgroup: (len(cases),)}
-        orders = [[column.levels if column.declared else () for column in cases.by]]
-    return sizes, orders
 
 
 def _in_order(levels: list[Any], declared: Sequence[tuple[Any, ...]]) -> list[Any]:
