@@ -12,7 +12,7 @@ from covastats.errors import CovastatsError, listing
 from covastats.formatting import number, plain_cell
 from covastats.frames import Frame, is_frame
 from covastats.inference.fit import Fit, Fitted
-from covastats.inference.hypotheses.anova import type_two_tests
+from covastats.inference.hypotheses.anova import Tested, type_two_tests
 from covastats.inference.hypotheses.chi_square import ChiSquare
 from covastats.inference.hypotheses.wald import Wald
 from covastats.results.tables import long_index
@@ -37,18 +37,18 @@ def _row(test: ChiSquare, *, is_f: bool) -> dict[str, Any]:
     return {field: getattr(test, field) for field in (*_FIELDS, *["df_denom"] * is_f)}
 
 
-def anova_table(fitted: Fitted) -> pd.DataFrame:
-    """The type II tests, by term and stage."""
+def anova_table(fitted: Fitted, by: Tested = "term") -> pd.DataFrame:
+    """The type II tests, by term or variable, and by stage."""
     fit = fitted.fit
     rows = [
         {
-            "term": term,
+            by: term,
             "stage": "total" if stage is None else fit.stages[stage].name,
             **_row(test, is_f=not fit.variance.is_normal),
         }
-        for term, stage, test in type_two_tests(fitted)
+        for term, stage, test in type_two_tests(fitted, by)
     ]
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["term", "stage", *_FIELDS]).astype(_FIELDS)
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[by, "stage", *_FIELDS]).astype(_FIELDS)
 
 
 def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal: bool) -> ChiSquare:

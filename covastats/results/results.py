@@ -18,6 +18,7 @@ from covastats.inference.effects.averager import Comparison
 from covastats.inference.effects.cases import At
 from covastats.inference.estimability import Nonestimable
 from covastats.inference.fit import Fit, Fitted
+from covastats.inference.hypotheses.anova import Tested
 from covastats.inference.hypotheses.chi_square import require_unshrunken
 from covastats.inference.hypotheses.nested import nested_test, shared_slopes_test
 from covastats.inference.hypotheses.profile import default_pvalues
@@ -352,18 +353,23 @@ class Results:
 
     # Tests
 
-    def anova(self) -> pd.DataFrame:
+    def anova(self, by: Tested = "term") -> pd.DataFrame:
         """Type II tests of the terms: each is dropped from the model that lacks the terms containing it.
 
         Like every test here, it is the one that is valid for the fit: the likelihood ratio 2 (l1 - l0), penalised
         on a Firth stage, or Wald's under a sandwich. A ridge allows none. Softmax and shared slopes have
         only totals. OVA has no joint likelihood, so its totals are Wald tests.
 
+        Parameters
+        ----------
+        by : {"term", "variable"}
+            With ``"variable"``, each column of the data has one test, of all the terms that hold it.
+
         Returns
         -------
         pandas.DataFrame
-            For each ``term`` and ``stage``, and for the stage ``"total"``: a chi-square ``statistic``, its ``df``
-            (the loss of rank), ``pvalue`` and the name of the ``test``.
+            For each ``term`` (or ``variable``) and ``stage``, and for the stage ``"total"``: a chi-square
+            ``statistic``, its ``df`` (the loss of rank), ``pvalue`` and the name of the ``test``.
 
         Examples
         --------
@@ -372,7 +378,7 @@ class Results:
         >>> res.anova().query("stage == 'total'")["statistic"].round(1).tolist()
         [479.5, 26.5]
         """
-        return hypotheses.anova_table(self._testable("anova()"))
+        return hypotheses.anova_table(self._testable("anova()"), by)
 
     def lr_test(self, other: "Results") -> pd.Series:
         """Test the smaller of two nested fits against the larger.

@@ -1,14 +1,18 @@
-"""Type II tests: each term is dropped from the model that lacks the terms containing it."""
+"""Type II tests: each term is dropped from the model that lacks the terms containing it.
+
+The test of a variable drops all the terms that hold it, from the whole model.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.design.encoder import Term
+from covastats.design.encoder import Encoder, Term
+from covastats.errors import check_option
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.chi_square import WALD, ChiSquare, total
 from covastats.inference.hypotheses.constrained import FittedProblem, fitted_problems, objective, reclimb
@@ -18,6 +22,8 @@ from covastats.penalties.firth import safe_start, stabilised
 from covastats.progress import progress_bar
 from covastats.threads import single_threaded_blas
 
+Tested: TypeAlias = Literal["term", "variable"]
+
 
 class Drop(NamedTuple):
     """Masks over the design's columns: a term's ``own``, and those of the terms ``above`` it."""
@@ -26,10 +32,10 @@ class Drop(NamedTuple):
     above: Array
 
 
-def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]]:
-    """For each term, its test in each stage whose formula has it, then in all of them (stage None)."""
+def type_two_tests(fitted: Fitted, by: Tested = "term") -> Iterator[tuple[str, int | None, ChiSquare]]:
+    """For each term or variable, its test in each stage whose formula has it, then in all of them (stage None)."""
     fit, structure = fitted.fit, fitted.fit.structure
-    drops = drops_of(fit.encoder.terms, len(fit.encoder.names))
+    drops = drops_of(fit.encoder, by)
     everywhere = range(len(fit.stages))
     with single_threaded_blas():
         if fit.variance.trusts_likelihood:
@@ -52,8 +58,17 @@ def type_two_tests(fitted: Fitted) -> Iterator[tuple[str, int | None, ChiSquare]
             yield term, None, _across_logits(joint, drops[term])
 
 
-def drops_of(terms: Mapping[str, Term], n_columns: int) -> dict[str, Drop]:
-    """What the test of each term drops."""
+def drops_of(encoder: Encoder, by: Tested = "term") -> dict[str, Drop]:
+    """What the test of each term, or of each variable, drops."""
+    check_option("by", by, get_args(Tested))
+    if by == "term":
+        return _term_drops(encoder.terms, len(encoder.names))
+    columns = np.arange(len(encoder.names))
+    nothing = np.zeros(len(columns), dtype=bool)
+    return {name: Drop(np.isin(columns, each.columns), nothing) for name, each in encoder.variables.items()}
+
+
+def _term_drops(terms: Mapping[str, Term], n_columns: int) -> dict[str, Drop]:
     users = defaultdict(list)
     for name, term in terms.items():
         for factor in term.factors:

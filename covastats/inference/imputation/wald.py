@@ -8,7 +8,14 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import without_repeats
-from covastats.inference.hypotheses.anova import Drop, drops_of, has_term, is_separated_along, restrictions_on
+from covastats.inference.hypotheses.anova import (
+    Drop,
+    Tested,
+    drops_of,
+    has_term,
+    is_separated_along,
+    restrictions_on,
+)
 from covastats.inference.hypotheses.wald import UntestableError, Wald, restricted_covariance
 from covastats.inference.imputation.fit import PooledFitted, shift_between
 from covastats.inference.imputation.rubin import Distances, PooledTest
@@ -50,14 +57,14 @@ class PooledWald(Wald):
         return found
 
 
-def pooled_type_two_tests(fitted: PooledFitted) -> Iterator[tuple[str, int | None, PooledTest]]:
-    """For each term, its test in each stage whose formula has it, then in all of them (stage None)."""
+def pooled_type_two_tests(fitted: PooledFitted, by: Tested) -> Iterator[tuple[str, int | None, PooledTest]]:
+    """For each term or variable, its test in each stage whose formula has it, then in all of them (stage None)."""
     fit, structure = fitted.fit, fitted.fit.structure
     everywhere = range(len(fit.stages))
     is_by_stage = structure.is_separable and fit.kind != "Softmax"
     walds = {stage: PooledWald(fitted, [stage]) for stage in everywhere if is_by_stage}
     joint = PooledWald(fitted, everywhere)
-    for term, drop in drops_of(fit.encoder.terms, len(fit.encoder.names)).items():
+    for term, drop in drops_of(fit.encoder, by).items():
         for stage, wald in walds.items():
             if has_term(fit, [stage], drop):
                 yield term, stage, _type_two(wald, drop)

@@ -13,6 +13,7 @@ from covastats.formatting import count, plain_cell, rounded
 from covastats.inference.effects.averager import Comparison
 from covastats.inference.effects.cases import At
 from covastats.inference.estimability import Nonestimable
+from covastats.inference.hypotheses.anova import Tested
 from covastats.inference.imputation.agreement import check_poolable
 from covastats.inference.imputation.fit import PooledFitted
 from covastats.inference.imputation.rubin import PooledTest
@@ -257,17 +258,17 @@ class PooledResults(Results):
         distances = wald.distances(rows, values, estimable_part=by_term)
         return hypotheses.FieldSeries(_fields(distances.test(self.n_imputations)), dtype=object)
 
-    def anova(self) -> pd.DataFrame:
+    def anova(self, by: Tested = "term") -> pd.DataFrame:
         """As `Results.anova`, by the tests of `wald_test`."""
         rows = [
             {
-                "term": term,
+                by: term,
                 "stage": "total" if stage is None else self._fit.stages[stage].name,
                 **_fields(test),
             }
-            for term, stage, test in pooled_type_two_tests(self._fitted)
+            for term, stage, test in pooled_type_two_tests(self._fitted, by)
         ]
-        return pd.DataFrame(rows, columns=["term", "stage", *_TEST_FIELDS]).astype(_TEST_FIELDS)
+        return pd.DataFrame(rows, columns=[by, "stage", *_TEST_FIELDS]).astype(_TEST_FIELDS)
 
     def parallel_test(self) -> pd.Series:
         """Test by D1 whether free slopes are the same in all stages."""

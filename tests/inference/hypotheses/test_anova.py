@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 import covastats as cs
-from covastats.errors import NotAvailableError
+from covastats.errors import CovastatsError, NotAvailableError
 from covastats.results.results import fitted_of
-from support.data import frame, simulate
+from support.data import frame, simulate, survey
 from support.fits import quietly
+from support.imputed import completed, fits_of
 from support.oracles import firth_maximum
 from support.reference import Reference, assert_matches, references, table
 
@@ -25,6 +26,28 @@ def test_matches_r(reference):
         assert_matches(
             rows[["statistic", "df", "pvalue"]], [[t["statistic"], t["df"], t["p"]] for t in theirs]
         )
+
+
+def test_a_variable_is_tested_against_the_model_without_it():
+    def fit(formula):
+        return cs.COVA.from_formula(formula, survey()).fit()
+
+    whole = fit("y ~ x * g + I(x**2) + u")
+    totals = whole.anova("variable").query("stage == 'total'").set_index("variable")
+    for name, rest in {"x": "g + u", "g": "x + I(x**2) + u", "u": "x * g + I(x**2)"}.items():
+        expected = whole.lr_test(fit(f"y ~ {rest}"))
+        assert_matches(totals.loc[name, ["statistic", "df"]], expected[["statistic", "df"]])
+    with pytest.raises(CovastatsError, match="by must be"):
+        whole.anova("column")
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_under_a_sandwich_a_variable_has_the_wald_test_of_its_terms(pooled):
+    fits = fits_of(completed(), "y ~ x * u + g", cov_type="HC0")
+    results = cs.pool(fits) if pooled else fits[0]
+    ours = results.anova("variable").query("variable == 'x'")[["statistic", "df", "pvalue"]]
+    theirs = [results.wald_test(["x", "x:u"], stages=stage)[list(ours)] for stage in (0, 1, 2, None)]
+    assert_matches(ours, theirs)
 
 
 def test_a_firth_stage_keeps_the_tested_columns_in_its_penalty():
