@@ -13,6 +13,7 @@ from covastats.arrays import Array
 from covastats.formatting import as_typed
 from covastats.plots import canvas, inputs, labels
 from covastats.plots.inputs import INTERVAL
+from covastats.results.effect_request import SCORE
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class _Curve:
     def name(self) -> str:
         """The class and the scenario."""
         name = f"{self.label}, at {self.scenario}" if self.scenario else self.label
+        if self.label == SCORE and self.scenario:
+            name = self.scenario
         if self.estimable.all():
             return name
         return f"{name} ({'partly ' if self.estimable.any() else ''}not estimable)"
@@ -41,8 +44,8 @@ class _Curve:
 def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax: Axes | None = None) -> Axes:
     """Each class's average probability against a variable, with its interval.
 
-    A number gives curves in bands, and a factor gives points at its levels. There is a curve for each class and
-    combination of ``at`` values. Up to seven share the axes, each named where it ends; more are dealt into
+    A number gives curves in bands, and a factor gives points at its levels. There is a curve for each class, subgroup
+    and combination of ``at`` values. Up to seven share the axes, each named where it ends; more are dealt into
     panels. A curve has gaps where it is not estimable, and its name says so.
 
     Parameters
@@ -76,12 +79,21 @@ def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax:
     numeric = pd.api.types.infer_dtype(frame["value"]) in ("floating", "integer", "mixed-integer-float")
     positions, levels = (frame["value"], []) if numeric else pd.factorize(frame["value"])
     curves = _curves(frame.assign(x=np.asarray(positions, dtype=float)))
-    highest = frame[INTERVAL].max(axis=None)
-    top = min(MaxNLocator(4, steps=[1, 2, 5]).tick_values(0, highest if highest > 0 else 1)[-1], 1.0)
     draw = _together if len(curves) <= len(canvas.COLOURS) else _apart
-    ax = draw(ax, curves, list(levels), top)
-    labels.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", "Probability, with interval")
+    ax = draw(ax, curves, list(levels), *_y_range(frame))
+    target = inputs.target_words(frame).capitalize()
+    labels.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", f"{target}, with interval")
     return labels.add_fallbacks(ax)
+
+
+def _y_range(frame: pd.DataFrame) -> tuple[float, float]:
+    """Round numbers that hold every interval. Probabilities start at zero."""
+    locator, bands = MaxNLocator(4, steps=[1, 2, 5]), frame[INTERVAL]
+    lowest, highest = bands.min(axis=None), bands.max(axis=None)
+    if inputs.target_words(frame) == SCORE and np.isfinite(highest):
+        ticks = locator.tick_values(*((lowest, highest) if lowest < highest else (lowest - 1, highest + 1)))
+        return ticks[0], ticks[-1]
+    return 0.0, min(locator.tick_values(0, highest if highest > 0 else 1)[-1], 1.0)
 
 
 def _curves(frame: pd.DataFrame) -> list[_Curve]:
@@ -100,7 +112,7 @@ def _places(names: list[str]) -> list[int]:
     return [distinct.index(name) for name in names]
 
 
-def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float) -> Axes:
+def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], bottom: float, top: float) -> Axes:
     texts = labels.wrap_all([curve.name for curve in curves], 28)
     height = max(labels.row_heights(texts).sum(), 2.6)
     ax = canvas.prepare(ax, height, grid="y")
@@ -128,8 +140,8 @@ def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: flo
         ax.update_datalim([(values.min(), 0), (edge, 0)])
         ax.margins(x=0)
         ax.locator_params(axis="x", nbins=6)
-    ax.set_ylim(0, top)
-    labels.label_right(ax, texts, ends / top, shades, height)
+    ax.set_ylim(bottom, top)
+    labels.label_right(ax, texts, (ends - bottom) / (top - bottom), shades, height)
     return ax
 
 
@@ -148,7 +160,7 @@ def _panels_and_series(curves: list[_Curve]) -> tuple[list[str], list[str]]:
     return [curve.name for curve in curves], [""] * len(curves)
 
 
-def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float) -> Axes:
+def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], bottom: float, top: float) -> Axes:
     titles, names = _panels_and_series(curves)
     panels = canvas.panels(ax, list(dict.fromkeys(titles)), most_columns=max(1, 32 // max(len(levels), 1)))
     start, stop = (-0.5, len(levels) - 0.5) if levels else (curves[0].x.min(), curves[0].x.max())
@@ -157,7 +169,7 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float)
     for curve, name, panel, series in zip(curves, names, _places(titles), _places(names), strict=True):
         left, floor = panels.corners[panel]
         x = curve.x + (_dodge(series, len(set(names))) if levels else 0)
-        x, band = left + (x - start) / span, floor + curve.band / top
+        x, band = left + (x - start) / span, floor + (curve.band - bottom) / (top - bottom)
         lines[name] = _draw_curve(panels.ax, x, band, canvas.colour(series), series, as_points=bool(levels))
         if name and not curve.estimable.any():
             height = floor + 0.9 - 0.12 * series
@@ -174,7 +186,7 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], top: float)
         texts = [as_typed(tick, 7) for tick in inside]
         turn = 90 if sum(map(len, texts)) > 10 else 0
         panels.mark_x([(tick - start) / span for tick in inside], texts, rotation=turn)
-    panels.mark_y([0, 1], ["0", as_typed(top)])
+    panels.mark_y([0, 1], [as_typed(bottom), as_typed(top)])
     return panels.ax
 
 

@@ -8,9 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
+from covastats.errors import CovastatsError
 from covastats.plots import canvas, inputs, labels
 from covastats.plots.forest import forest
 from covastats.plots.inputs import INTERVAL
+from covastats.results.effect_request import SCORE
 
 _ROW = ["group", "label", "series"]
 _INTERCEPTS = ["Intercept", "const"]
@@ -64,12 +66,14 @@ def marginal_effects(
 ) -> Axes:
     """Each variable's effect on each class probability, with its interval.
 
-    Several ``at`` values stand side by side under a legend or, above seven, under headings of their own.
+    Subgroups and ``at`` values stand side by side under a legend or, above seven, under headings of their own.
+    Ratios are drawn on a log axis.
 
     Parameters
     ----------
     result : Results, EffectTable or pandas.DataFrame
-        A fit, whose intervals are 95%; what its ``get_margeff`` returned; or that ``summary_frame()``.
+        A fit, whose intervals are 95%; what its ``get_margeff`` returned, or a contrast of that; or their
+        ``summary_frame()``.
     variables : str or list, optional
         The variables to draw. By default, all.
     classes : label or list, optional
@@ -94,9 +98,26 @@ def marginal_effects(
     keys = ["variable", "level", "class"]
     frame = inputs.in_reading_order(inputs.summary_frame(result, "get_margeff", keys), "class", result)
     frame = inputs.select(inputs.select(frame, "variable", variables), "class", classes)
-    frame, shared = inputs.scenarios(frame, keys)
-    rows = _by_scenario(frame.assign(group=_changes(frame), label=frame["class"].map(str)))
-    return forest(ax, rows[[*_ROW, *INTERVAL]], f"Effect on the probability{shared}, with interval")
+    frame, shared = inputs.scenarios(frame, keys + ["reference"] * ("reference" in frame))
+    rows = frame.assign(group=_changes(frame), label=frame["class"].map(str))
+    if inputs.target_words(frame) == SCORE:  # one target needs no rows of its own
+        rows = rows.assign(group="", label=rows["group"])
+    title = f"{_effect_words(frame)}{shared}, with interval"
+    return forest(ax, _by_scenario(rows)[[*_ROW, *INTERVAL]], title, log="comparison" in frame)
+
+
+def _effect_words(frame: pd.DataFrame) -> str:
+    """What the axis measures."""
+    target = inputs.target_words(frame)
+    if "comparison" not in frame:
+        return f"{'Difference in the effect' if inputs.is_contrast(frame) else 'Effect'} on the {target}"
+    kind, *others = frame["comparison"].unique()
+    if others or pd.isna(kind):
+        raise CovastatsError(
+            "The table mixes kinds of comparison, which need axes of their own. Draw one at a time."
+        )
+    ratio = "odds ratio" if kind == "odds_ratio" else f"{target} ratio"
+    return f"Ratio of {ratio}s" if inputs.is_contrast(frame) else ratio.capitalize()
 
 
 def effect_by_stage(
@@ -150,7 +171,8 @@ def effect_by_stage(
     )
     acts = frame["total"] | (frame[INTERVAL] != 0).any(axis=1)
     acting = frame[acts.groupby([frame["group"], frame["label"]]).transform("any")]
-    title = f"Effect of {frame['variable'].iloc[0] if several else changes[0]}{shared}"
+    what = "Difference in the effect" if inputs.is_contrast(frame) else "Effect"
+    title = f"{what} of {frame['variable'].iloc[0] if several else changes[0]}{shared}"
     if len(acting) > _ROWS_ON_A_PAGE and frame["group"].nunique() > 1:
         return _heat_map(ax, _under_headings(frame), list(names.values()), title)
     rows = _by_scenario(acting)[[*_ROW, "total", *INTERVAL]]
@@ -168,7 +190,7 @@ def _under_headings(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows with their scenario in their ``group``'s name, and each group's scenarios next to each other."""
     rows = rows.iloc[np.argsort(pd.factorize(rows["group"])[0], kind="stable")]
     pairs = zip(rows["group"], rows["scenario"], strict=True)
-    return rows.assign(group=[f"{group}, at {scenario}" if scenario else group for group, scenario in pairs])
+    return rows.assign(group=[", at ".join(filter(None, pair)) for pair in pairs])
 
 
 def _stage_labels(frame: pd.DataFrame, result: Any) -> dict[Any, str]:
@@ -186,8 +208,13 @@ def _contrast_label(numbered: str, stage: str, contrast: str) -> str:
 
 def _changes(frame: pd.DataFrame) -> list[str]:
     """What each row's effect is of: a variable, or a level of one."""
-    pairs = zip(frame["variable"], frame["level"], strict=True)
-    return [str(variable) if pd.isna(level) else f"{variable} = {level}" for variable, level in pairs]
+    changes = []
+    for variable, level, reference in frame.reindex(columns=["variable", "level", "reference"]).to_numpy(
+        object
+    ):
+        change = str(variable) if pd.isna(level) else f"{variable} = {level}"
+        changes.append(change if pd.isna(reference) else f"{change} vs {reference}")
+    return changes
 
 
 def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: str) -> Axes:

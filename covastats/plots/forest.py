@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from scipy.special import ndtr
 
 from covastats.arrays import Array
@@ -32,11 +33,11 @@ def bar_length(df: float) -> str:
     return f"± {critical_value(_BEYOND_TWO_ERRORS, df):.2g} s.e."
 
 
-def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = False) -> Axes:
+def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = False, log: bool = False) -> Axes:
     """Draw ``label``, ``estimate``, ``conf_low`` and ``conf_high``.
 
     Optional columns: ``group`` puts rows under headings, ``series`` puts several estimates side by
-    side in a row, and ``total`` marks a row that sums others.
+    side in a row, and ``total`` marks a row that sums others. A ``log`` axis is for ratios.
     """
     rows = pd.DataFrame({"group": "", "series": "", "total": False, **rows.reset_index(drop=True)})
     series = list(dict.fromkeys(rows["series"]))
@@ -50,6 +51,7 @@ def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = Fals
     heights = labels.row_heights(texts, least=max(0.2, (0.13 if roomy else 0.07) * (len(series) + 1)))
     centres = np.cumsum(heights) - heights / 2
     ax = canvas.prepare(ax, heights.sum(), grid="x")
+    _draw_scale(ax, log=log)
     _draw_rows(ax, texts, centres, heights, [label is None for _, label in slots])
 
     centre_of = dict(zip(slots, centres, strict=True))
@@ -60,6 +62,8 @@ def forest(ax: Axes | None, rows: pd.DataFrame, title: str, *, bars: bool = Fals
         own = rows[rows["series"] == name]
         y = own["y"].to_numpy() + step * (index - (len(series) - 1) / 2)
         handles.append(_draw_series(ax, own, y, index, step if bars else 0))
+    if log:
+        _mark_ratios(ax)
     if len(series) > 1:
         labels.legend(ax, handles, series)
     labels.name_axes(ax, title)
@@ -82,14 +86,32 @@ def _slots(keys: list[tuple[str, str]]) -> list[tuple[str, str | None]]:
     return slots
 
 
+def _draw_scale(ax: Axes, *, log: bool) -> None:
+    """The x axis, with a line where there is no effect."""
+    if log:
+        ax.set_xscale("log")
+    else:
+        ax.locator_params(axis="x", nbins=4)
+        ax.ticklabel_format(axis="x", scilimits=(-5, 5))
+    ax.axvline(1 if log else 0, color=canvas.GREY, linewidth=0.8, zorder=1.5)
+
+
+def _mark_ratios(ax: Axes) -> None:
+    """Round numbers in plain digits. matplotlib's own are powers of ten, which most ratios lie between."""
+    low, high = ax.get_xlim()
+    locator: Locator = MaxNLocator(5, steps=[1, 2, 5])
+    if high > 5 * low:
+        locator = LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,), numticks=7)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
 def _draw_rows(ax: Axes, texts: list[str], centres: Array, heights: Array, headings: list[bool]) -> None:
     ax.set_yticks(centres, texts, **labels.LITERAL)
     ax.set_ylim(heights.sum(), 0)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.locator_params(axis="x", nbins=4)
-    ax.ticklabel_format(axis="x", scilimits=(-5, 5))
-    ax.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=1.5)
     across = ax.get_yaxis_transform()
     ax.hlines(centres[np.logical_not(headings)], 0, 1, transform=across, color=canvas.FAINT, lw=0.5, zorder=0)
     for row in np.flatnonzero(headings):

@@ -9,6 +9,7 @@ import pandas as pd
 from covastats.errors import CovastatsError, listing
 from covastats.formatting import typed_apart
 from covastats.frames import as_pandas
+from covastats.results.effect_request import SCORE
 
 INTERVAL = ["estimate", "conf_low", "conf_high"]
 
@@ -48,17 +49,19 @@ def summary_frame(result: Any, method: str, columns: Sequence[str], *variable: A
 
 
 def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:
-    """The rows with a column ``scenario``, and words for the ``at`` values that all of them share.
+    """The rows with a column ``scenario``, and words for the ``by`` and ``at`` values that all of them share.
 
-    A scenario names the ``at`` values that vary, as in "z = 1, vote = Dole", and is empty if none does.
+    A scenario names the values that vary, as in "z = 1, vote = Dole", and is empty if none does.
     Within one, the columns ``keys`` must tell the estimates apart.
     """
     # The at columns come before the estimates; at_risk, among those that follow, is none of them.
     before = frame.columns[: frame.columns.get_loc("estimate")]
-    held = [name for name in frame if str(name).startswith("at_") and (name != "at_risk" or name in before)]
-    settings = {
-        name: [f"{name.removeprefix('at_')} = {text}" for text in typed_apart(frame[name])] for name in held
-    }
+    held = [
+        name
+        for name in frame
+        if str(name).startswith(("by_", "at_")) and (name != "at_risk" or name in before)
+    ]
+    settings = {name: _settings(frame, name) for name in held}
     varying = [texts for texts in settings.values() if len(set(texts)) > 1]
     shared = [texts[0] for texts in settings.values() if len(set(texts)) == 1]
     named = frame.assign(scenario=[", ".join(row) for row in zip(*varying, strict=True)] if varying else "")
@@ -66,9 +69,31 @@ def scenarios(frame: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str]:
     if named.duplicated([*keys, "scenario"]).any():
         raise CovastatsError(
             f"The table has several estimates for the same {', '.join(keys)}, which a plot would overprint. "
-            "Keep the at_ columns that tell them apart, or draw one part at a time."
+            "Keep the by_ and at_ columns that tell them apart, or draw one part at a time."
         )
     return named, f", at {', '.join(shared)}" if shared else ""
+
+
+def _settings(frame: pd.DataFrame, column: str) -> list[str]:
+    """Each row's value as "z = 1", or as "z = 1 vs 0" in a contrast."""
+    name, reference = column.partition("_")[2], f"reference_{column}"
+    if reference not in frame:
+        return [f"{name} = {text}" for text in typed_apart(frame[column])]
+    texts = typed_apart([*frame[column], *frame[reference]])
+    return [
+        f"{name} = {own} vs {other}"
+        for own, other in zip(texts[: len(frame)], texts[len(frame) :], strict=True)
+    ]
+
+
+def is_contrast(frame: pd.DataFrame) -> bool:
+    """Whether the rows are differences, or ratios, between effects."""
+    return any(str(name).startswith("reference_") for name in frame)
+
+
+def target_words(frame: pd.DataFrame) -> str:
+    """What the rows are about."""
+    return SCORE if (frame["class"] == SCORE).all() else "probability"
 
 
 def in_reading_order(frame: pd.DataFrame, column: str, result: Any) -> pd.DataFrame:
@@ -81,7 +106,7 @@ def in_reading_order(frame: pd.DataFrame, column: str, result: Any) -> pd.DataFr
         return frame
     places = {label: place for place, label in enumerate(tree.leaves)}
     keys = [[places.get(label, len(places)) for label in frame[column]]]
-    if groups := [name for name in ("variable", "level") if name in frame]:
+    if groups := [name for name in ("variable", "level", "reference") if name in frame]:
         keys.append(frame.groupby(groups, sort=False, dropna=False).ngroup().tolist())
     return frame.iloc[np.lexsort(keys)]
 

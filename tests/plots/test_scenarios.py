@@ -108,3 +108,30 @@ def test_estimates_that_nothing_tells_apart_are_refused(results, ax):
     curves = pd.concat(results.get_curve("ideology", [1, 7], at={"age": age}) for age in (30, 60))
     with pytest.raises(CovastatsError, match="overprint"):
         plots.probabilities(curves.drop(columns="at_age"), ax=ax)
+
+
+def test_ratios_by_subgroup_stand_on_a_log_axis(results, ax):
+    effects = results.get_margeff(
+        between={"age": (30, 50, 70)}, variables="age", by="vote", comparison="ratio", pairs=True
+    )
+    plots.marginal_effects(effects, ax=ax)
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Probability ratio, with interval")
+    assert unwrapped(ax.get_yticklabels())[::4] == ["age = 50 vs 30", "age = 70 vs 30", "age = 70 vs 50"]
+    assert unwrapped(ax.get_legend().get_texts()) == ["vote = Clinton", "vote = Dole"]
+    drawn = [x for line in ax.lines if line.get_transform() == ax.transData for x in line.get_xdata()]
+    assert sorted(drawn) == sorted(effects.summary_frame()["estimate"])
+
+
+def test_a_contrast_says_what_it_compares(results, ax):
+    plots.marginal_effects(results.get_margeff(variables="age", by="vote").contrast(), ax=ax)
+    assert unwrapped([ax.xaxis.label]) == [
+        "Difference in the effect on the probability, at vote = Dole vs Clinton, with interval"
+    ]
+
+
+def test_the_axis_of_a_score_holds_its_bands(results, ax):
+    curve = results.get_curve("ideology", [1, 4, 7], by="vote", scores=[-5, 5, 0])
+    plots.probabilities(curve, ax=ax)
+    low, high = ax.get_ylim()
+    assert low <= curve["conf_low"].min() < 0 < 1 < curve["conf_high"].max() <= high
+    assert sorted(unwrapped(ax.texts)) == ["vote = Clinton", "vote = Dole"]
