@@ -16,7 +16,7 @@ from covastats.cli.classifiers import SavedModel, read_classifiers
 from covastats.cli.flags import RIVALS
 from covastats.cli.imputations import pooled_fit
 from covastats.cli.inputs import TreeChoice
-from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags, rival
+from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags, rival, subgroup_columns
 from covastats.cli.outputs import Outputs
 from covastats.cli.parser import model_flags_given
 from covastats.datasets import anes96, anes96_tree
@@ -36,6 +36,8 @@ _DEMO_TITLE = "Party identification in the 1996 American National Election Study
 
 def fit(args: Namespace, outputs: Outputs) -> str:
     """Fit one model, and describe it."""
+    if args.contrast_table and not args.contrast:
+        raise CovastatsError("--contrast-table needs --contrast, the column whose subgroups are compared.")
     (results,) = _fits(args, [args.formula])
     if path := outputs.draft("save"):
         results.save(path)
@@ -66,16 +68,27 @@ def _fits(args: Namespace, formulas: Sequence[str]) -> list[Results]:
 
 
 def _tests_and_effects(results: Results, args: Namespace, outputs: Outputs) -> Iterator[str]:
-    if args.anova or args.anova_table:
-        tests = results.anova()
+    if args.anova or args.anova_table or args.anova_by:
+        tests = results.anova(args.anova_by or "term")
         outputs.write_table("anova_table", lambda: tests)
-        yield _tests_as_text("Type II tests", tests)
+        yield _tests_as_text("Tests of variables" if "variable" in tests else "Type II tests", tests)
     if args.parallel_test:
         yield _tests_as_text("Test of shared slopes", pd.DataFrame([results.parallel_test()]))
-    if args.effects or args.effects_table:
-        effects = results.get_margeff(nonestimable=args.nonestimable)
+    by = subgroup_columns(args)
+    if args.effects or args.effects_table or by or args.comparison or args.pairs or args.scores:
+        effects = results.get_margeff(
+            by=by,
+            scores=args.scores,
+            comparison=args.comparison or "difference",
+            pairs=args.pairs,
+            nonestimable=args.nonestimable,
+        )
         outputs.write_table("effects_table", lambda: effects.summary_frame(args.alpha))
         yield effects.summary(args.alpha)
+        if args.contrast:
+            contrasts = effects.contrast(f"by_{args.contrast}", pairs=args.pairs)
+            outputs.write_table("contrast_table", lambda: contrasts.summary_frame(args.alpha))
+            yield contrasts.summary(args.alpha)
     if args.diagnose or args.diagnose_table:
         checks = results.diagnose(args.alpha)
         outputs.write_table("diagnose_table", lambda: checks.table)

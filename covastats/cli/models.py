@@ -39,6 +39,12 @@ def check_flags(args: Namespace, kinds: Sequence[str]) -> None:
         )
 
 
+def subgroup_columns(args: Namespace) -> list[str]:
+    """The columns within whose subgroups a command averages effects."""
+    named = [*getattr(args, "by", ()), getattr(args, "contrast", None)]
+    return list(dict.fromkeys(filter(None, named)))
+
+
 def rival(kind: str) -> Any:
     """Another library's model for ``compare``. Trees have settings that suit probabilities, and are not tuned."""
     if kind == "ordered":
@@ -81,6 +87,7 @@ class ModelBuilder:
         request.add_weights(args)
         request.labels += labels
         request.add_survey(args)
+        request.columns += subgroup_columns(args)
         for tree in trees:
             tree.add_to(request)
         not_in_dot = [*filter(None, [args.groups]), *(rank for tree in trees for rank in tree.ranks)]

@@ -20,6 +20,7 @@ _SUFFIXES = {
     "anova_table": _TABLE,
     "effects_table": _TABLE,
     "journal_table": (".docx", ".tex", ".html", ".htm", ".md", ".csv", ".txt"),
+    "contrast_table": _TABLE,
     "diagnose_table": _TABLE,
     "save": (),
     "save_tree": (),

@@ -88,6 +88,11 @@ def _fit(commands: Any) -> None:
     shown.add_argument(
         "--anova", action="store_true", help="type II tests of each term, by stage and in total"
     )
+    shown.add_argument(
+        "--anova-by",
+        choices=("term", "variable"),
+        help="variable tests all the terms that hold one, together",
+    )
     shown.add_argument("--effects", action="store_true", help="average marginal effects on each class")
     shown.add_argument(
         "--diagnose",
@@ -100,12 +105,33 @@ def _fit(commands: Any) -> None:
     )
     flags.add_alpha(shown)
     flags.add_nonestimable(shown)
+    _add_effects(parser)
     output = flags.add_outputs(parser, "the coefficients")
     output.add_argument("--anova-table", metavar="OUT", help="write the tests, likewise")
     output.add_argument("--effects-table", metavar="OUT", help="write the effects, likewise")
+    output.add_argument("--contrast-table", metavar="OUT", help="write their contrasts, likewise")
     output.add_argument("--diagnose-table", metavar="OUT", help="write the checks, likewise")
     output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
     flags.add_reader(parser)
+
+
+def _add_effects(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("effects (each implies --effects)")
+    flags.add_names(group, "--by", "COLUMNS", "average within the subgroups of these columns")
+    group.add_argument("--contrast", metavar="COLUMN", help="also compare its subgroups with the first")
+    group.add_argument(
+        "--comparison",
+        choices=("difference", "ratio", "odds_ratio"),
+        metavar="KIND",
+        help="of a factor's levels: difference (the default), ratio or odds_ratio",
+    )
+    group.add_argument("--pairs", action="store_true", help="every pair of levels, with Holm's p-values")
+    group.add_argument(
+        "--scores",
+        type=flags.numbers,
+        metavar="NUMBERS",
+        help="one for each class, in order: effects on their mean",
+    )
 
 
 def _add_one_model(parser: ArgumentParser) -> None:

@@ -99,6 +99,29 @@ def test_tests_effects_and_odds_ratios(data):
     assert "Type II tests" in run(f"{FIT} --anova").out
 
 
+def test_contrasts_of_effects(data):
+    expected = cs.COVA.from_formula("mode ~ cost * town", data).fit()
+    fit = 'fit trips.csv "mode ~ cost * town" --effects-table e.csv'
+    run(
+        f"{fit} --contrast n --pairs --comparison ratio --contrast-table c.csv --anova-by variable --anova-table a.csv"
+    )
+    effects = expected.get_margeff(by="n", pairs=True, comparison="ratio")
+    assert_written("e.csv", effects.summary_frame())
+    assert_written("c.csv", effects.contrast(pairs=True).summary_frame())
+    assert_written("a.csv", expected.anova("variable"))
+    run(f"{fit} --by town,kind --scores 0,1,2,5")
+    assert_written("e.csv", expected.get_margeff(by=["town", "kind"], scores=[0, 1, 2, 5]).summary_frame())
+    assert "needs --contrast" in refusal(f"{fit} --contrast-table c.csv")
+    assert "no column 'sex'" in refusal(f"{fit} --by sex")
+
+
+@pytest.mark.parametrize("terms", [".", ". - n"])
+def test_subgroups_leave_the_model_as_it_is(data, terms):
+    data[["mode", "cost", "n"]].to_csv("few.csv", index=False)
+    fit = f'fit few.csv "mode ~ {terms}"'
+    assert run(f"{fit} --by n").out.startswith(run(fit).out)
+
+
 def test_a_searched_tree_is_declared(data):
     expected = cs.search_tree(cs.COVA.from_formula(FORMULA, data)).fit()
     assert run(f"{FIT} --tree search").out == f"{expected.summary()}\n"
