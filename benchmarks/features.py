@@ -53,6 +53,7 @@ def inference():
     ).run()
     yield from _predictions(shape, fit())
     yield from _effects()
+    yield _subgroups(fit(), np.random.default_rng(0).integers(10, size=len(shape.y)))
 
 
 def _predictions(shape, results):
@@ -84,6 +85,14 @@ def _effects():
         return effects.margeff.ravel(), effects.margeff_se.ravel()
 
     yield from Race("Marginal effects, Softmax, N = 10,000", our_effects, {"MNLogit": their_effects}, 5).run()
+
+
+def _subgroups(results, groups):
+    plain, _ = best_time(lambda: results.get_margeff().summary_frame(), fewest=2)
+    divided, _ = best_time(lambda: results.get_margeff(by=groups).summary_frame(), fewest=2)
+    return limit(
+        "Effects by 10 subgroups", seconds(divided), f"the plain call {seconds(plain)}", divided / plain, 1.5
+    )
 
 
 def losses():
