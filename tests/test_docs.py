@@ -14,6 +14,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 
 import covastats as cs
@@ -28,6 +29,13 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block of code, and any block of text that follows it directly, which is its output.
 EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    """pyplot warns above twenty open figures, which the pages' examples pass between them."""
+    yield
+    plt.close("all")
 
 
 def run_console(code):
