@@ -152,6 +152,18 @@ def test_every_file_of_the_package_is_shipped():
     assert all((path.parent / "__init__.py").exists() for path in sources())
 
 
+def test_the_benchmark_data_are_in_neither_the_wheel_nor_the_source_distribution(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    shipped = pytest.importorskip("setuptools.command.egg_info").FileList()
+    for line in (ROOT / "MANIFEST.in").read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            shipped.process_template_line(line)
+    folders = {Path(name).parent for name in shipped.files}
+    assert Path("benchmarks") in folders
+    assert Path("benchmarks/data") not in folders
+    assert SETUP["options.packages.find"]["include"] == "covastats*"
+
+
 @pytest.mark.parametrize(
     ("extra", "code"),
     [
