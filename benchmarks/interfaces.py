@@ -97,12 +97,15 @@ def files():
     """Reading 500,000 rows of CSV, against `pandas.read_csv`, which judges nothing."""
     n, rng = 500_000, np.random.default_rng(0)
     gaps = survey(n)[0]
+    days = np.datetime64("2020-01-01") + rng.integers(0, 999, n)
     tables = {
         "Numbers and text": survey(n)[0],
         "The same with gaps": gaps.mask(rng.random(gaps.shape) < 0.05),
         "Small whole numbers": pd.DataFrame(rng.integers(1, 8, (n, 20))).add_prefix("q"),
         "Numbers of 17 digits": pd.DataFrame(rng.normal(size=(n, 10))).add_prefix("x"),
         "With a text id in each row": survey(n)[0].assign(id=[f"p{row}" for row in range(n)]),
+        "With a date in each row": survey(n)[0].assign(day=days.astype(str)),
+        "One number and one text": survey(n)[0][["x1", "region"]],
     }
     with TemporaryDirectory() as folder:
         for name, table in tables.items():

@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import pandas as pd
+
 # What programs write where a number is absent. A dash is not here, since it often means zero.
 NO_NUMBER = frozenset({"", ".", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null"})
 # A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first.
@@ -37,7 +39,7 @@ def as_typed(cell: object) -> str:
         return "" if math.isnan(cell) else str(cell).removesuffix(".0")
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
-    return "" if cell is None else str(cell)
+    return "" if cell is None or cell is pd.NA else str(cell)
 
 
 def clean(cell: object) -> str:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,15 @@ from covastats.files.request import Grid, Request
 # The header must be among this many first rows.
 HEAD_ROWS = 100
 # The cleaned cells of a file's first rows, by row number.
-Head = Mapping[int, Sequence[str]]
+Head = dict[int, list[str]]
 # How a footnote starts.
-_MARKED = r"\s*([*†©#]|```|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
-_SENTENCE = r"(\S+ ){3,}\S+\.$|(\S+ ){7}"
-_WORD = r".*[a-z]{3}"
-_TOTAL = r"\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"
-_MEAN = ("mean", "average")
-_MOST_NOTES = 50
+_MARKED = r"^\s*([*†©#]|```|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
+_SENTENCE = r"^((\S+ ){3,}\S+\.$|(\S+ ){7})"
+_WORD = r"[a-z]{3}"
+_TOTAL = r"^\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"
+_MEAN = r"^\s*(mean|average)[\s:]*$"
+# Notes and totals are looked for in this many rows at either end, so that a long table is not searched in vain.
+_END_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,21 @@ class Header:
         texts = (cells[at] for number, cells in head.items() if number > row for at in numeric)
         return cls(row, head[row], positions, request.decimal or usual_mark(texts, default_mark))
 
-    def table(self, cells: pd.DataFrame, request: Request) -> Grid:
-        """The data among the cells below the header, whose columns are numbered from 0."""
-        cells = request.skip(cells, request.skip_rows, "{rows} as asked")
-        cells = request.skip(cells, _blank(cells), "blank {rows}")
-        cells = request.skip(cells, _repeats(cells, self.names), "{rows} repeating the header")
-        cells = request.skip(cells, _notes(cells, self, request), "{rows} of notes below the table")
-        cells = request.skip(cells, _totals(cells, self, request), "{rows} of totals")
-        return Grid({name: cells[at] for name, at in self.positions.items()}, cells.index, self.mark)
+    def data(self, cells: pd.DataFrame, request: Request) -> pd.DataFrame:
+        """The rows of data among the cells below the header, whose columns are numbered from 0."""
+        cells = request.skip(cells, {"{rows} as asked": request.skip_rows})
+        blank, repeats = _blank(cells), _repeats(cells, self.names)
+        others = {
+            "blank {rows}": blank,
+            "{rows} repeating the header": repeats,
+            "{rows} of notes below the table": _notes(cells, {*blank, *repeats}, self, request),
+        }
+        cells = request.skip(cells, others)
+        return request.skip(cells, {"{rows} of totals": _totals(cells, self, request)})
+
+    def grid(self, data: pd.DataFrame) -> Grid:
+        """The wanted columns, by name."""
+        return Grid({name: data[at] for name, at in self.positions.items()}, data.index, self.mark)
 
 
 def header_row(head: Head, request: Request) -> int:
@@ -64,13 +72,10 @@ def header_row(head: Head, request: Request) -> int:
     rows = {number: cells for number, cells in head.items() if any(cells) and number not in request.skip_rows}
     if not rows:
         raise DataError("The file holds no table.")
-    if request.header_row is not None:
-        if request.header_row not in rows:
-            raise DataError(
-                f"Row {request.header_row} cannot be the header: it is empty, skipped, or not among "
-                f"the first {HEAD_ROWS}."
-            )
+    if request.header_row in rows:
         return request.header_row
+    if request.header_row is not None:
+        raise DataError(f"The header cannot be in a row that is empty, skipped, or below row {HEAD_ROWS}.")
     wanted = {likeness(clean(name)) for name in request.roles}
     found = {n: len(wanted.intersection(map(likeness, cells))) if wanted else 0 for n, cells in rows.items()}
     most = max(found.values())
@@ -90,24 +95,17 @@ def header_row(head: Head, request: Request) -> int:
     # Whole numbers that rise, such as years, are often names.
     are_names = all(map(str.isdecimal, numbers)) and numbers == sorted(set(numbers), key=int)
     if not most and (not are_names or (len(numbers) == filled[row] and row > min(rows))):
-        raise DataError(
-            f"Row {row} holds numbers ({listing(numbers, 3)}) where column names should be. Add a header, "
-            f"or pass {request.spell('header_row', row)} if these are the names."
-        )
+        fault = f"Row {row} holds numbers ({listing(numbers, 3)}) where column names should be"
+        raise request.doubt(fault, header_row=(row, "if these are the names"))
     return row
 
 
 def matching(column: pd.Series, pattern: str) -> dict[int, str]:
-    """By row, the cells of text that start with the pattern, in any letter case."""
-    if column.dtype.kind != "O":
-        return {}
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        found = [
-            level for level in column.dtype.categories.tolist() if re.match(pattern, level, re.IGNORECASE)
-        ]
-    else:
-        found = column[column.astype("string").str.match(pattern, case=False, na=False)]
-    return column[column.isin(found)].to_dict() if len(found) else {}
+    """By row, the cells of text in which the pattern is found, in any letter case."""
+    search = re.compile(pattern, re.IGNORECASE).search
+    cells = column.unique().tolist() if column.dtype.kind in "OU" else []
+    found = [cell for cell in cells if isinstance(cell, str) and search(cell)]
+    return column[column.isin(found)].to_dict() if found else {}
 
 
 def _blank(cells: pd.DataFrame) -> list[int]:
@@ -122,90 +120,81 @@ def _blank(cells: pd.DataFrame) -> list[int]:
 
 def _repeats(cells: pd.DataFrame, names: Sequence[str]) -> list[int]:
     named = [at for at, name in enumerate(names) if name and not marks_that_fit(name)]
-    if len(named) < 2 or any(cells[at].dtype.kind != "O" for at in named):
+    if len(named) < 2 or any(cells[at].dtype.kind not in "OU" for at in named):
         return []
-    rows = matching(cells[named[-1]], rf"\s*{re.escape(names[named[-1]])}\s*$")
-    return [row for row in rows if list(map(clean, cells.loc[row]))[: len(names)] == list(names)]
+    suspects = cells[named[-1]].astype("string").str.contains(names[named[-1]], regex=False, na=False)
+    rows = cells[suspects].itertuples()
+    return [row for row, *values in rows if list(map(clean, values))[: len(names)] == names]
 
 
-def _notes(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
-    """The last rows of one cell, from the first that is set apart from the rows above."""
-    lone = _lone_cells(cells, request) if sum(map(bool, header.names)) > 1 else {}
-    above = cells.iloc[: len(cells) - len(lone)]
-    for row, (at, text) in lone.items():
-        is_after_gap = row - 1 not in cells.index and row - 1 not in request.skip_rows
-        is_double_spaced = above.index[-1] - above.index[0] >= max(2 * len(above) - 2, 1)
-        if (is_after_gap and not is_double_spaced) or _is_unlike(text, above[at]):
+def _notes(cells: pd.DataFrame, gaps: set[int], header: Header, request: Request) -> list[int]:
+    """Of the last rows that hold one text, which no other row has, those from the first that is set apart."""
+    rows = list(islice((row for row in reversed(cells.index) if row not in gaps), _END_ROWS))
+    lone: dict[int, tuple[int, str]] = {}
+    for row in rows[:-1] if sum(map(bool, header.names)) > 1 else ():
+        filled = [(at, text) for at, text in enumerate(map(clean, cells.loc[row])) if text]
+        at, text = filled[0] if filled else (0, "NA")
+        if row in request.keep_rows or marks_that_fit(text) or text in {"NA", *request.classes}:
+            break
+        if len(filled) > 1 and _is_unlike(text, cells[at], rows[len(lone) + 1 :], [_MARKED]):
+            raise _doubt(row, text, "a note", request)
+        if len(filled) > 1 or cells[at].eq(cells.at[row, at]).sum() > 1:
+            break
+        lone[row] = (at, text)
+    above = rows[len(lone) :]
+    is_double_spaced = len(above) > 1 and all(row - 1 in gaps for row in above[:-1])
+    for row, (at, text) in reversed(lone.items()):
+        # A single word could be an id.
+        forms = [_MARKED, _SENTENCE, _WORD] if " " in text else [_MARKED]
+        if (row - 1 in gaps and not is_double_spaced) or _is_unlike(text, cells[at], above, forms):
             return [number for number in lone if number >= row]
     return []
 
 
-def _lone_cells(cells: pd.DataFrame, request: Request) -> dict[int, tuple[int, str]]:
-    """By row, the column and text of the last rows that hold one text, which no other row has."""
-    lone: dict[int, tuple[int, str]] = {}
-    for row in cells.index[:0:-1][:_MOST_NOTES]:
-        filled = [(at, text) for at, text in enumerate(map(clean, cells.loc[row])) if text]
-        if not filled or row in request.keep_rows:
-            break
-        at, text = filled[0]
-        if marks_that_fit(text) or text in {"NA", *request.classes}:
-            break
-        is_marked = re.match(_MARKED, text, re.IGNORECASE)
-        if len(filled) > 1 and is_marked and len(matching(cells[at], _MARKED)) <= len(lone) + 1:
-            raise _doubt(row, text, "a note", request)
-        if len(filled) > 1 or cells[at].eq(cells.at[row, at]).sum() > 1:
-            break
-        lone = {row: (at, text), **lone}
-    return lone
-
-
-def _is_unlike(text: str, column: pd.Series) -> bool:
-    """Whether the text has a form that no cell of the column has. A single word could be an id."""
-    forms = [_MARKED, _SENTENCE, _WORD] if " " in text else [_MARKED]
-    return any(re.match(form, text, re.IGNORECASE) and not matching(column, form) for form in forms)
+def _is_unlike(text: str, column: pd.Series, rows: list[int], forms: list[str]) -> bool:
+    """Whether the text has one of the forms, and the column's cells in those rows do not."""
+    return any(
+        re.search(form, text, re.IGNORECASE) and not matching(column.loc[rows], form) for form in forms
+    )
 
 
 def _doubt(row: int, text: str, kind: str, request: Request) -> DataError:
-    return DataError(
-        f"Row {row} ({text!r}) looks like {kind}. Pass {request.spell('skip_rows', [row])} to leave it out, "
-        f"or {request.spell('keep_rows', [row])} if it is data."
-    )
+    fault = f"Row {row} ({text!r}) looks like {kind}"
+    return request.doubt(fault, skip_rows=([row], "to leave it out"), keep_rows=([row], "if it is data"))
 
 
 def _totals(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
     """The rows that are named as totals, and add up. Any other summary at the foot is the caller's to settle."""
     known = request.classes.union(clean(level) for levels in request.levels.values() for level in levels)
+    summary, ends = f"{_TOTAL}|{_MEAN}", (cells.iloc[:_END_ROWS], cells.iloc[-_END_ROWS:])
     words = {
         row: clean(cell).rstrip(":")
         for at in sorted({*cells.columns[:3], *header.positions.values()})
-        for row, cell in matching(cells[at], rf"{_TOTAL}|\s*({'|'.join(_MEAN)})[\s:]*$").items()
+        if any(matching(end[at], summary) for end in ends)
+        for row, cell in matching(cells[at], summary).items()
         if row not in request.keep_rows and clean(cell) not in known
     }
     if not words:
         return []
     uses = Counter(words.values())
     at_foot = [row for row in cells.index[-3:] if row in words and uses[words[row]] == 1]
-    totals = sorted(row for row, word in words.items() if word.lower() not in _MEAN)
-    numbers = cells.apply(partial(_numbers, mark=header.mark or "."))
+    totals = sorted(row for row, word in words.items() if not re.match(_MEAN, word, re.IGNORECASE))
+    numbers = pd.DataFrame({at: _numbers(cells[at], header.mark or ".") for at in cells})
     data = numbers.drop(index=[*totals, *at_foot])
-    proven = totals if _add_up(numbers.loc[totals], data) else []
-    last = [row for row in at_foot if row in totals]
-    if not proven and _add_up(numbers.loc[last], numbers.drop(index=at_foot)):
-        proven = last
+    do_add_up = _add_up(numbers.loc[totals], data)
     for row in at_foot:
-        if row not in proven and (row in totals or _is_mean(numbers.loc[row], data)):
+        is_in_doubt = not do_add_up if row in totals else _is_mean(numbers.loc[row], data)
+        if is_in_doubt:
             raise _doubt(row, words[row], "a summary of other rows", request)
-    if unproven := [row for row in totals if row not in proven]:
-        request.notify(
-            f"Row {listing(unproven)} ({words[unproven[0]]!r}) is no sum of others, so it is data."
-        )
-    return proven
+    if totals and not do_add_up:
+        request.notify(f"Row {listing(totals)} ({words[totals[0]]!r}) is no sum of others, so it is data.")
+    return totals if do_add_up else []
 
 
 def _numbers(column: pd.Series, mark: str) -> pd.Series:
-    return (column if column.dtype.kind in "iuf" else column.map(partial(parse_number, mark=mark))).astype(
-        float
-    )
+    if column.dtype.kind not in "iuf":
+        column = column.astype("category").map(lambda cell: parse_number(cell, mark), na_action="ignore")
+    return column.astype(float)
 
 
 def _add_up(totals: pd.DataFrame, data: pd.DataFrame) -> bool:

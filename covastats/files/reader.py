@@ -144,7 +144,7 @@ def read_table(
         classes=frozenset(map(clean, _many(classes))),
         text=frozenset(text),
         missing=frozenset(map(clean, _many(missing))),
-        keep_na=keep_na,
+        blanks=frozenset({"", "#N/A", "#NULL!", "" if keep_na else "NA"}),
         decimal=decimal,
         delimiter=delimiter,
         encoding=encoding,
@@ -157,7 +157,7 @@ def read_table(
     )
     try:
         grid = _load(Path(path), request)
-        columns = {name: convert(name, grid, request) for name in grid.cells}
+        columns = convert(grid, request)
     except DataError as error:
         raise DataError(f"{path}: {error}") from error.__cause__
     frame = pd.DataFrame(columns, index=grid.rows.rename("row"), copy=False)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from enum import Enum, auto
-from typing import Any
 
 import pandas as pd
 
@@ -28,7 +27,10 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of ``read_table``. Columns without a role have that of ``others``, if ``choose`` picks them."""
+    """The arguments of ``read_table``. Columns without a role have that of ``others``, if ``choose`` picks them.
+
+    ``blanks`` are the texts that mean no value in any column, unless they are known labels.
+    """
 
     roles: Mapping[str, Role]
     others: Role | None
@@ -37,7 +39,7 @@ class Request:
     classes: frozenset[str]
     text: frozenset[str]
     missing: frozenset[str]
-    keep_na: bool
+    blanks: frozenset[str]
     decimal: str | None
     delimiter: str | None
     encoding: str | None
@@ -55,6 +57,11 @@ class Request:
     def names(self, name: str) -> bool:
         """Whether the caller singled out a column that is being read."""
         return name in self.roles or self.choose is not None
+
+    def doubt(self, fault: str, **options: tuple[object, str]) -> DataError:
+        """The error for a fault in the file. Each option that would settle it has its value, and when it applies."""
+        ways = [f"{self.spell(name, value)} {when}" for name, (value, when) in options.items()]
+        return DataError(f"{fault}. Correct it, or pass {', or '.join(ways)}.")
 
     def locate(self, header: Sequence[str], hidden: Collection[str] = ()) -> dict[str, int]:
         """The position of each column to read, under the caller's name for it. ``hidden`` ones must be named."""
@@ -85,27 +92,29 @@ class Request:
             hint += f" If that is several names, give their separator, as in {self.spell('delimiter', ';')}."
         raise DataError(f"There is no column {name!r}. The columns are {listing(names, 20)}.{hint}")
 
-    def skip(self, cells: pd.DataFrame, rows: Iterable[int], reason: str) -> pd.DataFrame:
-        """The cells without those rows, other than any that the caller keeps. A note counts them."""
-        rows = sorted(set(rows) - self.keep_rows)
-        if not rows:
-            return cells
-        noun = "row" if len(rows) == 1 else "rows"
-        self.notify(f"Skipped {len(rows):,} {reason.format(rows=noun)}: {noun} {listing(rows)}.")
-        return cells.drop(index=rows, errors="ignore")
+    def skip(self, cells: pd.DataFrame, kinds: Mapping[str, Iterable[int]]) -> pd.DataFrame:
+        """The cells without the rows of each kind, other than any that the caller keeps. Notes count them."""
+        skipped: set[int] = set()
+        for kind, found in kinds.items():
+            if rows := sorted(set(found) - self.keep_rows):
+                noun = "row" if len(rows) == 1 else "rows"
+                self.notify(f"Skipped {len(rows):,} {kind.format(rows=noun)}: {noun} {listing(rows)}.")
+                skipped.update(rows)
+        end = max(len(cells) - len(skipped), 0)
+        # Cutting off the last rows copies nothing.
+        return cells.iloc[:end] if skipped == set(cells.index[end:]) else cells.drop(skipped, errors="ignore")
 
 
 @dataclass(frozen=True)
 class Grid:
     """The wanted columns' cells, indexed by the file's row numbers, with empty cells missing.
 
-    ``mark`` is the file's decimal mark, if it shows one. ``value_labels`` maps a column's codes to their labels, in
-    order. ``labels`` has the variable labels. ``is_typed`` says that the format stores each column's type.
+    ``mark`` is the file's decimal mark, if it shows one, and ``labels`` has its variable labels. ``is_typed`` says
+    that the format stores each column's type.
     """
 
     cells: Mapping[str, pd.Series]
     rows: pd.Index
     mark: str | None
-    value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     is_typed: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -3,8 +3,6 @@
 Only the wanted columns are loaded, so trouble in another stops nothing.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import pyreadstat
 from pyarrow import parquet
 
 from covastats.files.cells import clean
+from covastats.files.labelled import decode
 from covastats.files.request import Grid, Request, Role
 
 _READERS: dict[str, Any] = {
@@ -54,13 +53,15 @@ def _statistical(path: Path, request: Request) -> Grid:
     if path.suffix.lower() == ".sas7bdat" and (catalogue := next(filter(Path.is_file, catalogues), None)):
         formats = pyreadstat.read_sas7bcat(catalogue, **encoding)[1].value_labels
         request.notify(f"Took value labels from {catalogue.name}.")
-    labels = {
-        name: dict(sorted(formats.get(key, {}).items(), key=lambda pair: (isinstance(pair[0], str), pair[0])))
-        for name, key in about.variable_to_label.items()
+    frame = _numbered(frame.infer_objects(), request)
+    cells = {
+        name: decode(name, frame[key], formats.get(about.variable_to_label.get(key), {}), request)
+        for name, key in stored.items()
     }
-    titles = {name: clean(about.column_names_to_labels[key]) for name, key in stored.items()}
-    grid = _grid(frame.infer_objects(), stored, labels, request)
-    return replace(grid, labels={name: title for name, title in titles.items() if title})
+    labels = {
+        name: label for name, key in stored.items() if (label := clean(about.column_names_to_labels[key]))
+    }
+    return Grid(cells, frame.index, request.decimal or ".", is_typed=True, labels=labels)
 
 
 def _parquet(path: Path, request: Request) -> Grid:
@@ -77,11 +78,9 @@ def _parquet(path: Path, request: Request) -> Grid:
     frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
     for name, column in frame.select_dtypes("float32").items():
         frame[name] = as_typed_decimals(column)
-    labels = {
-        name: {level: level for level in column.cat.categories}
-        for name, column in frame.select_dtypes("category").items()
-    }
-    return _grid(frame, stored, labels, request)
+    frame = _numbered(frame, request)
+    cells = {name: frame[key] for name, key in stored.items()}
+    return Grid(cells, frame.index, request.decimal or ".", is_typed=True)
 
 
 def as_typed_decimals(column: pd.Series) -> pd.Series:
@@ -95,13 +94,6 @@ def _stored_names(names: list[str], request: Request, hidden: list[str] | None =
     return {name: names[at] for name, at in request.locate(list(map(clean, names)), hidden or ()).items()}
 
 
-def _grid(
-    frame: pd.DataFrame, stored: Mapping[str, str], labels: Mapping[str, Mapping[Any, Any]], request: Request
-) -> Grid:
-    cells = request.skip(frame.set_axis(range(1, len(frame) + 1)), request.skip_rows, "{rows} as asked")
-    value_labels = {
-        name: {code: clean(label) for code, label in labels.get(key, {}).items() if clean(label)}
-        for name, key in stored.items()
-    }
-    columns = {name: cells[key] for name, key in stored.items()}
-    return Grid(columns, cells.index, request.decimal or ".", value_labels, is_typed=True)
+def _numbered(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """The rows that are not to be skipped, numbered from 1."""
+    return request.skip(frame.set_axis(range(1, len(frame) + 1)), {"{rows} as asked": request.skip_rows})

@@ -37,7 +37,7 @@ def read(path: Path, request: Request) -> Grid:
             with suppress(MergedCellsNotSupported):
                 merged = book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
                 cells = _fill_merged(cells, header, merged, request)
-    return header.table(cells.infer_objects(), request)
+    return header.grid(header.data(cells.infer_objects(), request))
 
 
 def _open(path: Path) -> CalamineWorkbook:

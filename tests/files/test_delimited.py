@@ -255,9 +255,37 @@ def test_compressed_text(tmp_path, pack):
     if pack is zipfile:
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("t.csv", EUROPEAN)
+            archive.writestr("__MACOSX/._t.csv", b"\0\5")
     else:
         path.write_bytes(pack.compress(EUROPEAN.encode()))
     assert cs.read_table(path)["x"].tolist() == [1.5, -2, 1200.25, 4]
+
+
+def test_a_zip_of_two_tables_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        for name in ("data/", "data/a.csv", "data/b.csv"):
+            archive.writestr(name, CLEAN)
+    with pytest.raises(DataError, match=r"one file, but holds 'data/a.csv', 'data/b.csv'\."):
+        cs.read_table(tmp_path / "t.zip")
+
+
+def test_a_label_that_is_spelt_otherwise_only_far_down_stays_apart(read):
+    frame = read("y,x\n" + "1,1\n" * 1500 + "01,2\n", labels=["y"])
+    assert frame["y"].value_counts().to_dict() == {"1": 1500, "01": 1}
+
+
+def test_a_long_column_of_ids_is_tidied_and_is_a_factor_only_if_named(read):
+    content = "id,x\n" + "".join(f"p{n},1\n" for n in range(1500)) + "q ,1\nNA,1\n'@r,1\nnone,1\n"
+    ids = read(content, missing=["none"])["id"]
+    assert ids.dtype == "string"
+    assert ids.iloc[-4:].fillna("").tolist() == ["q", "", "@r", ""]
+    assert read(content, "id")["id"].dtype == "category"
+
+
+def test_a_long_table_loses_its_subtotals_and_its_note(read):
+    block = "".join(f"{n % 7}.5,a\n" for n in range(700)) + "2450,Subtotal\n"
+    frame = read("x,y\n" + block * 2 + "\nSource: the 2020 census\n")
+    assert (len(frame), frame["x"].sum(), list(frame["y"].cat.categories)) == (1400, 4900, ["a"])
 
 
 def test_gaps_in_the_header_and_in_the_first_row_shift_nothing(read):

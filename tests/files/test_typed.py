@@ -91,6 +91,11 @@ def test_labelled_columns_as_codes_missing_values_or_known_levels(labelled):
     ]
 
 
+def test_known_levels_may_be_the_codes_whatever_their_labels(write):
+    path = write({"g": [1, 2, 3]}, {"g": {1: "NA", 2: "EU"}})
+    assert cs.read_table(path, levels={"g": [3, 2, 1]})["g"].tolist() == [1, 2, 3]
+
+
 def test_sas_transport(tmp_path):
     pyreadstat.write_xport(CODES, str(tmp_path / "a.xpt"))
     np.testing.assert_equal(cs.read_table(tmp_path / "a.xpt").to_numpy(), CODES.to_numpy())

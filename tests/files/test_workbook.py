@@ -31,6 +31,12 @@ def test_workbook_with_a_cover_sheet_title_gap_and_total(tmp_path):
     assert len(notes) == 4
 
 
+def test_a_total_below_a_column_of_times(tmp_path):
+    rows = [[y, x, datetime.datetime(2024, 1, x, 8)] for y, x in zip("abc", (1, 2, 4), strict=True)]
+    path = workbook(tmp_path / "a.xlsx", data=[["y", "x", "seen"], *rows, ["Total", 7]])
+    assert cs.read_table(path, ["x"], notify=[].append)["x"].tolist() == [1, 2, 4]
+
+
 def test_two_fitting_sheets_need_a_choice(tmp_path):
     path = workbook(tmp_path / "a.xlsx", old=[["x"], [1]], new=[["x"], [2]])
     with pytest.raises(DataError, match="sheet='old'"):
