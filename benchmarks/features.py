@@ -51,9 +51,21 @@ def inference():
     yield from Race(
         "anova", lambda: fit().anova().query("stage == 'total'").statistic, {"Logit loop": drop_each_term}
     ).run()
+    yield from _checks(fit)
     yield from _predictions(shape, fit())
     yield from _effects()
     yield _subgroups(fit(), np.random.default_rng(0).integers(10, size=len(shape.y)))
+
+
+def _checks(fit):
+    one, results = best_time(fit)
+
+    def diagnose():
+        checks = results.diagnose()
+        return checks.table, checks.influence, checks.findings
+
+    ours, _ = best_time(diagnose)
+    yield limit("diagnose, without the fit", seconds(ours), f"the fit {seconds(one)}", ours / one, 5)
 
 
 def _predictions(shape, results):

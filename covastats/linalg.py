@@ -64,7 +64,7 @@ def pairs(n: int) -> tuple[Array, Array]:
 
 def pair_products(values: Array, first: Array, second: Array) -> Array:
     """values[first] * values[second], without the copies."""
-    out = np.empty((len(first), values.shape[1]))
+    out = np.empty((len(first), values.shape[1]), values.dtype)
     kernels.pair_products(np.ascontiguousarray(values), first, second, out)
     return out
 

@@ -30,7 +30,8 @@ from covastats.tables import is_lazy
 
 _USUAL_MODELS = ("cova", "ova", "softmax")
 _LONGEST_NAME = 40
-_DEMO_FORMULA = "party ~ ideology + age + education + income"
+# Ideology runs from 1 to 7, and its distance from the centre is what bears on taking a side.
+_DEMO_FORMULA = "party ~ ideology + np.abs(ideology - 4) + age + education + income"
 _DEMO_TITLE = "Party identification in the 1996 American National Election Study"
 
 

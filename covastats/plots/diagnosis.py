@@ -14,8 +14,9 @@ from covastats.formatting import as_typed
 from covastats.plots import canvas, inputs, labels
 
 _SMALL: dict[str, Any] = {**labels.LITERAL, "fontsize": 6.5, "in_layout": False}
-# The parts of a panel's width and height that are left for its own ticks and labels.
-_LEFT, _BELOW = 0.06, 0.2
+# A panel leaves this share of its width, and so many inches of its height, for its own ticks and labels.
+_LEFT, _INCHES_BELOW = 0.06, 0.32
+_INCHES_OF_A_LINE = 0.11
 _MOST_NAMED_LEVELS = 12
 
 
@@ -60,7 +61,7 @@ def checks(result: Any, term: Any = None, *, stages: Any = None, ax: Axes | None
     else:
         frame = inputs.attribute(_diagnosis(result), "shares", "a fit or its diagnose()")(term, stages=stages)
     parts = [_worst_branch(rows) for _, rows in frame.groupby(["stage", "check", "term"], sort=False)]
-    panels = canvas.panels(ax, [_title(rows) for rows in parts], most_columns=2 if len(parts) == 4 else 3)
+    panels = canvas.panels(ax, [_title(rows) for rows in parts], most_columns=2 if len(parts) == 4 else 5)
     for corner, rows in zip(panels.corners, parts, strict=True):
         _draw_panel(panels.ax, corner, rows)
     # Each panel has a frame of its own, which leaves room for its ticks.
@@ -97,25 +98,29 @@ def _draw_panel(ax: Axes, corner: Array, rows: pd.DataFrame) -> None:
         min(rows["conf_low"].min(), rows["fitted"].min()),
         max(rows["conf_high"].max(), rows["fitted"].max()),
     )
-    y_ticks = _ticks(low, high)
+    inches = ax.bbox.height / ax.figure.dpi / np.ptp(ax.get_ylim())
+    inches_across = ax.bbox.width / ax.figure.dpi / np.ptp(ax.get_xlim())
+    below, line = min(_INCHES_BELOW / inches, 0.5), _INCHES_OF_A_LINE / inches
     # The names of the groups stand above the data.
-    floor, ceiling = (
-        low - 0.05 * (high - low),
-        high + (0.05 + 0.13 * len(groups) * any(groups)) * (high - low),
-    )
+    top = max(1 - line * len(groups) * any(groups), below + 0.1)
+    floor, ceiling = low - 0.05 * (high - low), high + 0.05 * (high - low)
+
+    y_ticks = _ticks(low, high, (top - below) * inches / 0.2)
 
     def across(values: Any) -> Array:
         return corner[0] + _LEFT + (1 - _LEFT) * (np.asarray(values) - start) / (stop - start)
 
     def up(values: Any) -> Array:
-        return corner[1] + _BELOW + (1 - _BELOW) * (np.asarray(values) - floor) / (ceiling - floor)
+        return corner[1] + below + (top - below) * (np.asarray(values) - floor) / (ceiling - floor)
 
     ax.plot(across([start, start, stop]), up([ceiling, floor, floor]), color=canvas.GREY, linewidth=0.6)
     ax.hlines(up(y_ticks), across(start), across(stop), color=canvas.FAINT, linewidth=0.6)
     for tick in y_ticks:
         _write(ax, as_typed(tick, 3), (across(start), up(tick)), (-3, 0), "right")
     x_ticks = (
-        _level_ticks(levels) if has_levels else [(tick, as_typed(tick, 7)) for tick in _ticks(start, stop)]
+        _level_ticks(levels)
+        if has_levels
+        else [(tick, as_typed(tick, 7)) for tick in _ticks(start, stop, 2.5 * inches_across)]
     )
     for tick, text in x_ticks:
         _write(ax, text, (across(tick), up(floor)), (0, -6), "center")
@@ -134,7 +139,7 @@ def _draw_panel(ax: Axes, corner: Array, rows: pd.DataFrame) -> None:
             at, up(own["fitted"]), color=shade, linestyle=canvas.dash(series), lw=1.2, marker=fitted_marker
         )
         if group:
-            left, height = corner[0] + _LEFT + 0.05, corner[1] + 0.96 - 0.07 * series
+            left, height = corner[0] + _LEFT + 0.05, corner[1] + 1 - line * (series + 0.5)
             ax.plot(left, height, color=shade, marker=canvas.marker(series), markersize=3)
             ax.text(left + 0.04, height, labels.wrap(group, 30, 1), color=shade, va="center", **_SMALL)
 
@@ -144,10 +149,11 @@ def _write(ax: Axes, text: str, place: tuple[Any, Any], points: tuple[int, int],
     ax.annotate(text, place, points, textcoords="offset points", ha=side, va="center", **_SMALL)
 
 
-def _ticks(start: float, stop: float) -> list[float]:
-    """A few round numbers in a range."""
-    ticks = MaxNLocator(5, steps=[1, 2, 5]).tick_values(start, stop)
-    return [round(tick, 12) + 0.0 for tick in ticks if start <= tick <= stop]
+def _ticks(start: float, stop: float, room: float) -> list[float]:
+    """A few round numbers in a range, which has ``room`` for so many."""
+    ticks = MaxNLocator(int(np.clip(room + 1, 2, 6)), steps=[1, 2, 5]).tick_values(start, stop)
+    inside = [round(tick, 12) + 0.0 for tick in ticks if start <= tick <= stop]
+    return inside[:: 1 + (len(inside) > max(room + 1, 2))]
 
 
 def _level_ticks(levels: Any) -> list[tuple[float, str]]:
@@ -183,7 +189,7 @@ def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axe
     table = inputs.table(_diagnosis(result), "influence", "cooks_distance", "a fit or its diagnose()")
     table = inputs.select(table, "stage", stages, among=table["stage"])
     parts = dict(list(table.groupby("stage", sort=False)))
-    panels = canvas.panels(ax, list(parts), most_columns=4)
+    panels = canvas.panels(ax, list(parts))
     ticks = MaxNLocator(2, steps=[1, 2, 5]).tick_values(0, table["cooks_distance"].max() or 1)
     for (left, floor), rows in zip(panels.corners, parts.values(), strict=True):
         heights = floor + 0.84 - 0.19 * np.arange(len(rows))

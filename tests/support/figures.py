@@ -74,6 +74,8 @@ PLOTS = {
     "marginal_effects": lambda tree, ax: plots.marginal_effects(fit_on(tree), variables="$x_1$", ax=ax),
     "effect_by_stage": lambda tree, ax: plots.effect_by_stage(fit_on(tree), "$x_1$", ax=ax),
     "calibration": lambda tree, ax: plots.calibration(audit_on(tree), ax=ax),
+    "checks": lambda tree, ax: plots.checks(fit_on(tree), ax=ax),
+    "influence": lambda tree, ax: plots.influence(fit_on(tree), ax=ax),
     "comparison": lambda tree, ax: plots.comparison(comparison_on(tree), ax=ax),
     "differences": lambda tree, ax: plots.differences(comparison_on(tree), ax=ax),
     "convergence": lambda tree, ax: plots.convergence(bayes_loss_on(tree), ax=ax),

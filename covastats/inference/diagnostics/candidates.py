@@ -37,13 +37,15 @@ _POINTS = 200
 class Predictor:
     """A factor of a formula, or a column of arrays, which is computed from the data's ``variables``.
 
-    Its ``values`` are columns by rows, or one row of positions among its ``levels``.
+    Its ``values`` are columns by rows, or one row of positions among its ``levels``. A variable that
+    is not itself in the formula stands for a ``spline`` of it.
     """
 
     source: Source
     variables: tuple[str, ...]
     values: Array
     levels: tuple[Any, ...] | None = None
+    spline: Source | None = None
 
     @property
     def is_one_number(self) -> bool:
@@ -54,15 +56,29 @@ class Predictor:
         """Whether its first column has so many distinct values. A few rows usually show it."""
         return any(len(np.unique(part)) > than for part in (self.values[0, :_POINTS], self.values[0]))
 
-    def columns(self, rows: slice | Array, *, centred: bool) -> Array:
-        """Its columns on some rows, with a mean square of 1. A factor has dummies for all but its first level there."""
+    def width(self, rows: slice | Array) -> int:
+        """The number of its ``columns`` on some rows."""
+        return (
+            len(self.values)
+            if self.levels is None
+            else np.count_nonzero(np.bincount(self.values[0, rows])) - 1
+        )
+
+    def columns(self, rows: slice | Array, centring: Array | None) -> Array:
+        """Its columns on some rows, less any mean under the ``centring`` weights, with a mean square of 1.
+
+        A factor has dummies for all but its first level there.
+        """
         values = self.values[:, rows]
         if self.levels is not None:
             values = (values == np.unique(values)[1:, None]).astype(float)
-        if centred:
+        if centring is None:
+            values = values.copy()
+        else:
             values = values - values[:, :1]  # so that a constant becomes exactly zero
-            values -= values.mean(axis=1, keepdims=True)
-        return values / nonzero(np.sqrt(np.vecdot(values, values) / values.shape[1]))[:, None]
+            values -= (values @ centring)[:, None]
+        values *= 1 / nonzero(np.sqrt(np.vecdot(values, values) / values.shape[1]))[:, None]
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,13 +208,14 @@ class Candidates:
     def _base(self, own: Sequence[Predictor]) -> Predictor:
         """Among the factors of one variable, the one that stands for it. For a spline that is the variable itself."""
         first = own[0]
-        for each in own:
+        for each in sorted(own, key=lambda each: each.source.is_code):
             if each.is_one_number and (len(own) == 1 or each.has_more_values(2)):
                 return each
         is_spline = first.levels is None and not first.is_one_number and len(first.variables) == 1
         if is_spline and not first.source.text.startswith("cc("):  # a cycle has no straight part
             with suppress(DataError):
-                return self._learned(Source(first.variables[0], False), first.variables)
+                variable = self._learned(Source(first.variables[0], False), first.variables)
+                return replace(variable, spline=first.source)
         return first
 
     def _curve(self, base: Predictor, own: Sequence[Predictor], terms: Terms) -> Candidate | None:
@@ -261,8 +278,16 @@ class _Pairs:
                 and frozenset([a.variables, b.variables]) not in crossed
             ):
                 term = f"{written(a.source)}:{written(b.source)}"
-                found.append(Candidate(INTERACTION, term, (a, b), (a, b), (*lacking[a], *lacking[b], term)))
+                found.append(
+                    Candidate(INTERACTION, term, (a, b), (a, b), (*lacking[a], *lacking[b], _to_add(a, b)))
+                )
         return found
+
+
+def _to_add(a: Predictor, b: Predictor) -> str:
+    """Their interaction. Each level of a factor gets a whole spline, since a line for each would be aliased."""
+    has_factor = a.levels is not None or b.levels is not None
+    return ":".join(written(each.spline if has_factor and each.spline else each.source) for each in (a, b))
 
 
 def _power_of(base: Predictor, power: int) -> str:
@@ -279,8 +304,9 @@ def _lowest_new_power(base: Predictor, own: Sequence[Predictor]) -> int | None:
     """The lowest power of a number, from 2, that some functions of it do not span; judged on a few of its values."""
     _, firsts = np.unique(base.values[0], return_index=True)
     rows = firsts[:: len(firsts) // _POINTS + 1]
-    (x,) = base.columns(rows, centred=True)
-    spanning = np.vstack([np.ones(len(x)), x, *(each.columns(rows, centred=True) for each in own)]).T
+    equally = np.full(len(rows), 1 / len(rows))
+    (x,) = base.columns(rows, equally)
+    spanning = np.vstack([np.ones(len(x)), x, *(each.columns(rows, equally) for each in own)]).T
     for power in range(2, _HIGHEST_POWER + 1):
         left = x**power - spanning @ np.linalg.lstsq(spanning, x**power, rcond=1e-14)[0]
         if np.linalg.norm(left) > 1e-4 * np.linalg.norm(x**power):

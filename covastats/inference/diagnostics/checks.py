@@ -1,27 +1,34 @@
 """Every check of a fit's stages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from covastats import limits
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
 from covastats.inference.diagnostics.candidates import CALIBRATION, Candidate, Candidates, Predictor
+from covastats.inference.diagnostics.influence import Influence, most_influential
 from covastats.inference.diagnostics.regression import Regression
 from covastats.inference.diagnostics.scores import NOTHING_NEW, ScoreTest, Tester
 from covastats.inference.diagnostics.screen import screen
 from covastats.inference.fit import Fitted
-from covastats.limits import MAX_CHECK_DF, MAX_CHECK_WORK, check_memory
+from covastats.limits import MAX_CHECK_DF, check_memory
 from covastats.linalg import nonzero
 from covastats.rows import MemoryRows
+from covastats.threads import Item, Result, map_items, single_threaded_blas
 
 LINK = Candidate(CALIBRATION, "fitted log-odds", (), ())
+_UNITS_LISTED = 5
 # Log-odds beyond this belong to separated rows, and would swamp the others.
 _LARGEST_LOGIT = 20.0
+# With fewer rows, a test is mostly Python's work, which threads cannot share.
+_ROWS_FOR_THREADS = 20_000
 
 
 class Check(NamedTuple):
@@ -30,6 +37,13 @@ class Check(NamedTuple):
     stage: int
     candidate: Candidate
     test: ScoreTest
+
+
+class Checked(NamedTuple):
+    """What was found in one stage."""
+
+    checks: list[Check]
+    units: list[Influence]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +78,24 @@ class Checker:
         """The checker of one of a tester's stages."""
         return StageChecker(tester, stage, self.candidates.are_centred)
 
-    def check_work(self, *, interactions: bool) -> None:
+    def run(self, *, interactions: bool) -> list[Checked]:
+        """The checks of each stage, and the units that sway it most."""
+        self._check_work(interactions=interactions)
+        problems, work = self.fitted.fit.structure.problems, partial(self._problem, interactions=interactions)
+        with single_threaded_blas():
+            return list(chain.from_iterable(_each(work, problems, len(self.rows.whole.ids))))
+
+    def _problem(self, stages: Sequence[int], *, interactions: bool) -> list[Checked]:
+        tester = self.tester(stages)
+        return [
+            Checked(
+                list(self.stage(tester, s).checks(self.candidates.of_stage(s, interactions=interactions))),
+                most_influential(tester.regression, s, self.named_clusters, _UNITS_LISTED),
+            )
+            for s in stages
+        ]
+
+    def _check_work(self, *, interactions: bool) -> None:
         """Refuse checks that would take many minutes."""
         fit, work = self.fitted.fit, 0.0
         for s, stage in enumerate(fit.stages):
@@ -72,7 +103,7 @@ class Checker:
             n_rows = self.rows.totals.rows[stage.branch_of_code >= 0].sum()
             n_tests = m * (m + 1) / 2 if interactions else m
             work += (k <= MAX_CHECK_DF) * n_tests * n_rows * k * (k + 1) / 2 * self.rows.entries_per_row
-        if work > MAX_CHECK_WORK:
+        if work > limits.MAX_CHECK_WORK:
             advice = "Leave out the pairs with interactions=False, or check" if interactions else "Check"
             raise TooLargeError(
                 f"diagnose() would take many minutes with {len(fit.encoder.variables):,} variables. "
@@ -91,18 +122,20 @@ class StageChecker:
     def checks(self, candidates: Sequence[Candidate]) -> Iterator[Check]:
         """Those of the candidates that add something to the stage, and then calibration."""
         screened = self._screened(candidates) if self.tester.variance.trusts_likelihood else {}
-        tests = [screened.get(each) or self.test([each]) for each in candidates]
+        left = [each for each in candidates if each not in screened]
+        exact = _each(lambda each: self.test([each]), left, len(self.tester.regression.ids))
+        found = screened | dict(zip(left, exact, strict=True))
+        tests = [found[each] for each in candidates]
         for candidate, test in zip([*candidates, LINK], [*tests, self._calibration()], strict=True):
             if test.df:
                 yield Check(self.stage, candidate, test)
 
     def test(self, candidates: Sequence[Candidate]) -> ScoreTest:
         """The joint test of some candidates, each of whose columns may enter every logit of the stage."""
-        parts = [list(map(self._columns, each.parts)) for each in candidates]
         k = self.tester.regression.n_vectors
-        if (df := k * sum(prod(map(len, own)) for own in parts)) > MAX_CHECK_DF:
+        if (df := k * sum(prod(map(self._width, each.parts)) for each in candidates)) > MAX_CHECK_DF:
             return ScoreTest(np.nan, df, np.nan)
-        columns = np.vstack([reduce(_all_products, own) for own in parts])
+        columns = np.vstack([reduce(_all_products, map(self._columns, each.parts)) for each in candidates])
         return self._test(np.repeat(columns, k, axis=0), np.tile(np.eye(k), (len(columns), 1)))
 
     def _test(self, columns: Array, loadings: Array) -> ScoreTest:
@@ -125,40 +158,50 @@ class StageChecker:
         branches = slice(1 if k == 1 else None)
         rest = np.maximum(1 - regression.prob[branches, span], np.finfo(float).tiny)
         logits = np.clip(regression.log_prob[branches, span] - np.log(rest), -_LARGEST_LOGIT, _LARGEST_LOGIT)
-        if self.centred and k == 1:
-            logits -= logits.mean()
+        if self._centring is not None and k == 1:
+            logits -= logits[0] @ self._centring
         sizes = np.sqrt(np.mean(logits**2, axis=1, keepdims=True))
         logits /= nonzero(sizes * (sizes > 1e-8))
         squares = logits * logits
         loadings = np.vstack([np.eye(k), -np.ones(k)])[branches]
         return self._test(np.vstack([squares, squares * logits]), np.tile(loadings, (2, 1)))
 
-    def _screened(self, candidates: Sequence[Candidate]) -> dict[Candidate, ScoreTest | None]:
-        """The tests of those that are products of two columns."""
+    def _screened(self, candidates: Sequence[Candidate]) -> dict[Candidate, ScoreTest]:
+        """The tests of those that are products of two columns, unless they are in doubt."""
         regression = self.tester.regression
         simple = [
             each
             for each in candidates
-            if len(each.parts) == 2 and all(len(self._columns(part)) == 1 for part in each.parts)
+            if len(each.parts) == 2 and all(self._width(part) == 1 for part in each.parts)
         ]
         if not simple or regression.n_vectors > MAX_CHECK_DF:
             return {}
         parts = list(dict.fromkeys(part for each in simple for part in each.parts))
         place = {part: number for number, part in enumerate(parts)}
         first, second = np.array([[place[each.parts[side]] for each in simple] for side in (0, 1)])
-        columns = np.vstack(list(map(self._columns, parts)))
+        columns = [self._columns(part)[0] for part in parts]
         tests = screen(regression, regression.stages[self.stage].span, columns, first, second)
-        return dict(zip(simple, tests, strict=True))
-
-    def _columns(self, predictor: Predictor) -> Array:
-        if predictor not in self._known:
-            rows = self.tester.regression.stages[self.stage].rows
-            self._known[predictor] = predictor.columns(rows, centred=self.centred)
-        return self._known[predictor]
+        return {each: test for each, test in zip(simple, tests, strict=True) if test is not None}
 
     @cached_property
-    def _known(self) -> dict[Predictor, Array]:
-        return {}
+    def _columns(self) -> Callable[[Predictor], Array]:
+        rows, centring = self.tester.regression.stages[self.stage].rows, self._centring
+        return cache(lambda predictor: predictor.columns(rows, centring))
+
+    @cached_property
+    def _width(self) -> Callable[[Predictor], int]:
+        rows = self.tester.regression.stages[self.stage].rows
+        return cache(lambda predictor: predictor.width(rows))
+
+    @cached_property
+    def _centring(self) -> Array | None:
+        regression = self.tester.regression
+        weights = regression.weights[regression.stages[self.stage].span]
+        return weights / weights.sum() if self.centred else None
+
+
+def _each(work: Callable[[Item], Result], items: Sequence[Item], n_rows: int) -> list[Result]:
+    return map_items(work, items) if n_rows >= _ROWS_FOR_THREADS else list(map(work, items))
 
 
 def _all_products(first: Array, second: Array) -> Array:

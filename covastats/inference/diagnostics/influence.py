@@ -10,14 +10,13 @@ import numpy as np
 from scipy.linalg import orth
 
 from covastats.arrays import Array
-from covastats.inference.diagnostics.regression import Regression
-from covastats.linalg import block_matrix, dense, logit_covariances, nonzero, symmetrise
+from covastats.inference.diagnostics.regression import Regression, information_in
+from covastats.linalg import dense, logit_covariances, nonzero
 from covastats.sample.sandwich import summation
-from covastats.solver.likelihood import add_curvatures
 from covastats.threads import row_slices
 
 # The move is exact for this many times the units wanted, chosen by a bound on its length.
-_SHORTLIST = 4
+_SHORTLIST = 3
 # Within this of 1, a unit alone determines a direction, and no step says where the fit would go without it.
 _ALONE = 1e-6
 _ENTRIES_AT_ONCE = 2**16
@@ -77,8 +76,8 @@ def _bounds(regression: Regression, units: Array, part: Array, *, is_one_row: bo
     leverages, squares = np.empty((2, len(units)))
     for rows in row_slices(len(units), _ENTRIES_AT_ONCE // (k * max(k, z.shape[1]))):
         logits, prob = logit_covariances(z[rows], covariance), regression.prob[:-1, rows]
-        leverages[rows] = np.einsum("aan,an->n", logits, prob) - np.einsum("an,abn,bn->n", prob, logits, prob)
-        squares[rows] = np.einsum("an,abn,bn->n", residuals[:, rows], logits, residuals[:, rows])
+        leverages[rows] = np.sum((np.diagonal(logits).T - np.sum(logits * prob, axis=1)) * prob, axis=0)
+        squares[rows] = np.sum(np.sum(logits * residuals[:, rows], axis=1) * residuals[:, rows], axis=0)
     if is_one_row:
         by_unit = np.bincount(units, squares)
     else:
@@ -90,11 +89,8 @@ def _bounds(regression: Regression, units: Array, part: Array, *, is_one_row: bo
 
 def _step(regression: Regression, rows: Array, part: Array) -> tuple[float, Array]:
     """The leverage of some rows, and the whitened move on leaving out that ``part`` of each."""
-    z, root, k = dense(regression.z[rows]), regression.root, regression.n_vectors
-    grams = np.zeros((k * (k + 1) // 2, z.shape[1], z.shape[1]))
-    add_curvatures(
-        z, np.ascontiguousarray(regression.prob[:-1, rows]), regression.weights[rows] * part, grams
-    )
-    values, axes = np.linalg.eigh(root.T @ block_matrix(symmetrise(grams), k) @ root)
+    z, root = dense(regression.z[rows]), regression.root
+    information = information_in(z, regression.prob[:-1, rows], regression.weights[rows] * part)
+    values, axes = np.linalg.eigh(root.T @ information @ root)
     score = ((regression.residuals[:, rows] * part) @ z).ravel() @ root
     return float(values.sum()), -axes @ np.where(values < 1 - _ALONE, score @ axes / nonzero(1 - values), 0.0)

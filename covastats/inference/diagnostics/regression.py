@@ -13,9 +13,10 @@ from covastats.arrays import Array, Matrix
 from covastats.inference.fit import Fit
 from covastats.limits import check_memory
 from covastats.linalg import block_matrix, combine, dense, nonzero, project, symmetrise
-from covastats.rows import Block, MemoryRows
+from covastats.rows import Block, MemoryRows, block_rows
 from covastats.solver.likelihood import add_curvatures
 from covastats.structure import normalise
+from covastats.threads import row_slices
 
 # Below this eigenvalue of the columns' correlations, their products lose too many digits.
 _ILL_CONDITIONED = 1e-6
@@ -96,18 +97,28 @@ class Regression:
     @cached_property
     def information(self) -> Array:
         """That of the coefficients of ``z``, vector after vector."""
-        k, d = self.n_vectors, self.z.shape[1]
-        grams = np.zeros((k * (k + 1) // 2, d, d))
-        add_curvatures(self.z, self.prob[:-1], self.weights, grams)
-        return block_matrix(symmetrise(grams), k)
+        return information_in(self.z, self.prob[:-1], self.weights)
+
+    @cached_property
+    def scale(self) -> Array:
+        """The roots of its diagonal."""
+        return nonzero(np.sqrt(np.abs(np.diagonal(self.information))))
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        return np.linalg.eigh(self.information / np.outer(self.scale, self.scale))
+
+    @property
+    def least_eigenvalue(self) -> float:
+        """That of the information as a correlation matrix, which is small if columns are nearly dependent."""
+        return float(self._spectrum[0].min(initial=1))
 
     @cached_property
     def root(self) -> Array:
         """R, with a column for each estimable direction, such that R' ``information`` R = I."""
-        scale = nonzero(np.sqrt(np.abs(np.diagonal(self.information))))
-        values, axes = np.linalg.eigh(self.information / np.outer(scale, scale))
+        values, axes = self._spectrum
         kept = values > _ALIASED
-        return axes[:, kept] / np.sqrt(values[kept]) / scale[:, None]
+        return axes[:, kept] / np.sqrt(values[kept]) / self.scale[:, None]
 
     def weighted(self, moves: Array) -> Array:
         """The weight times W times some moves of the logits (any by vectors by rows)."""
@@ -125,7 +136,8 @@ class Regression:
         q, _, n = moves.shape
         cross = combine(self.z, self.weighted(moves).reshape(-1, n)).reshape(q, -1)
         slopes = cross @ self.root @ self.root.T
-        return moves - project(self.z, slopes.reshape(q * self.n_vectors, -1)).reshape(moves.shape)
+        explained = project(self.z, slopes.reshape(q * self.n_vectors, -1)).reshape(moves.shape)
+        return np.subtract(moves, explained, out=explained)
 
     @cached_property
     def as_sampled(self) -> tuple[Array, Array]:
@@ -152,11 +164,7 @@ class Regression:
 
     def _well_conditioned(self) -> "Regression":
         """The same on orthonormal columns, if its own are nearly dependent, as powers of a year are."""
-        if not self.z.shape[1]:
-            return self
-        first = self.information[: self.z.shape[1], : self.z.shape[1]]
-        scale = nonzero(np.sqrt(np.abs(np.diagonal(first))))
-        if np.linalg.eigvalsh(first / np.outer(scale, scale))[0] > _ILL_CONDITIONED:
+        if self.least_eigenvalue > _ILL_CONDITIONED:
             return self
         check_memory("The design", len(self.ids), self.z.shape[1], copies=3)
         z = dense(self.z)
@@ -165,6 +173,15 @@ class Regression:
         kept = sizes > 1e-14 * sizes[0]
         basis = axes[kept].T / sizes[kept] / scale[:, None]
         return replace(self, z=z @ basis, to_coef={s: each @ basis for s, each in self.to_coef.items()})
+
+
+def information_in(z: Matrix, prob: Array, weights: Array) -> Array:
+    """The information in some rows, given their free vectors' probabilities."""
+    k, d = len(prob), z.shape[1]
+    grams = np.zeros((k * (k + 1) // 2, d, d))
+    for rows in row_slices(len(weights), block_rows(4 * d)):
+        add_curvatures(z[rows], prob[:, rows], weights[rows], grams)
+    return block_matrix(symmetrise(grams), k)
 
 
 def outcome_of_branch(fit: Fit, stage: int) -> Array:

@@ -78,7 +78,7 @@ class Tester:
     def _orthonormal(self, moves: Array) -> tuple[Array, Array]:
         """What is new in the moves, with an information of I; and the same times the working weights."""
         regression = self.regression
-        sizes = np.sum(moves * regression.weighted(moves), axis=(1, 2))
+        sizes = np.vecdot(moves, regression.weighted(moves)).sum(axis=1)
         moves = regression.unexplained(moves)
         weighted = regression.weighted(moves)
         least = _LEAST_INFORMATION * regression.weights.mean()
@@ -116,7 +116,8 @@ class Tester:
         scores = unbiased @ seen @ np.sum(moves * residuals, axis=1) * factors[self._clusters]
         df = sandwich_df(unbiased @ (squares * own) @ unbiased, unbiased @ pull * factors[:, None, None])
         # Strata use up degrees of freedom that the clusters would have had.
-        df *= min(self.error_df / max(len(own) - 1, 1), 1)
+        if self.error_df < len(own) - 1:
+            df = 1 / (1 / df + 1 / self.error_df - 1 / (len(own) - 1)) if self.error_df else 0.0
         return self._hotelling(seen @ score, self.covariance(scores), df)
 
     @cached_property
@@ -154,7 +155,7 @@ class Tester:
 
 def _products(first: Array, second: Array) -> Array:
     """The sums, over vectors and rows, of the products of each of the first with each of the second."""
-    return np.tensordot(first, second, ([1, 2], [1, 2]))
+    return first.reshape(len(first), -1) @ second.reshape(len(second), -1).T
 
 
 def _turned(combinations: Array, moves: Array) -> Array:
@@ -162,7 +163,7 @@ def _turned(combinations: Array, moves: Array) -> Array:
 
 
 def _independent_pvalue(regression: Regression, moves: Array) -> float:
-    """The larger of two p-values that take the model at its word: the score's, and its saddlepoint deviance's."""
+    """The larger of two p-values that take the model at its word: chi-square's, and the saddlepoint's."""
     chances, sampling = regression.as_sampled
     by_outcome = np.pad(moves, ((0, 0), (0, 1), (0, 0)))
     # What each row would add to the score, under each outcome.
@@ -170,8 +171,12 @@ def _independent_pvalue(regression: Regression, moves: Array) -> float:
     score = _products(values, (regression.observed * regression.counts)[None])[:, 0]
     direction = np.linalg.lstsq(_products(values, values * (chances * regression.counts)), score)[0]
     statistic = float(direction @ score)
-    deviance = _deviance(_turned(direction, values), chances, regression.counts, statistic)
-    return float(chdtrc(len(moves), min(statistic, deviance)))
+    along = _turned(direction, values)
+    own, other = (
+        chdtrc(len(moves), _deviance(side, chances, regression.counts, statistic)) for side in (along, -along)
+    )
+    # A skewed score has one heavy tail. A score in the light one is not held to that, or it would never be flagged.
+    return float(max(chdtrc(len(moves), statistic), (own + min(own, other)) / 2))
 
 
 def _deviance(values: Array, chances: Array, counts: Array, total: float) -> float:

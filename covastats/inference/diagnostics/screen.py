@@ -4,8 +4,9 @@ With 20 predictors a stage has 210 such products. Each needs only some moments o
 information, and its information with the model's columns. Those that need more are left to ``Tester``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -18,21 +19,26 @@ from covastats.rows import add_up
 from covastats.threads import map_shares, row_slices
 
 # The products of a block stay in cache.
-_ENTRIES_AT_ONCE, _FEWEST_ROWS, _MOST_ROWS = 2**16, 256, 4096
+_ENTRIES_AT_ONCE, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**16, 256, 4096
+# BLAS is quicker on a multiple of so many columns.
+_LANES = 8
+# On many rows of well-conditioned columns, single precision within each block halves the cost, and leaves a
+# statistic about six digits.
+_MANY_ROWS, _WELL_CONDITIONED = 20_000, 1e-3
 # A difference of moments keeps its digits if it is at least this share of them.
-_CLEARLY_NEW = 1e-4
+_CLEARLY_NEW = 0.01
 # Chi-square holds in the tail of a score whose excess kurtosis is surely below this.
 _NEARLY_NORMAL = 0.01
 
 
 def screen(
-    regression: Regression, span: slice, columns: Array, first: Array, second: Array
+    regression: Regression, span: slice, columns: Sequence[Array], first: Array, second: Array
 ) -> list[ScoreTest | None]:
     """The test of each product ``columns[first] * columns[second]`` on a ``span`` of rows, or None if in doubt."""
     k, root = regression.n_vectors, regression.root
     size = int(np.clip(_ENTRIES_AT_ONCE // len(first), _FEWEST_ROWS, _MOST_ROWS))
     work = partial(_moments, regression, span.start, columns, first, second)
-    score, cross, squares, fourths = add_up(map_shares(work, row_slices(columns.shape[1], size)))
+    score, cross, squares, fourths = add_up(map_shares(work, row_slices(len(columns[0]), size)))
     slot = np.empty((k, k), dtype=np.intp)
     slot[pairs(k)] = slot.T[pairs(k)] = np.arange(k * (k + 1) // 2)
     own = squares[:, first, second].T[:, slot]
@@ -54,21 +60,33 @@ def screen(
 
 
 def _moments(
-    regression: Regression, start: int, columns: Array, first: Array, second: Array, blocks: Iterator[slice]
+    regression: Regression,
+    start: int,
+    columns: Sequence[Array],
+    first: Array,
+    second: Array,
+    blocks: Iterator[slice],
 ) -> tuple[Array, ...]:
-    """Each product's score and its cross moments with z; and each pair of columns' weighted squares and fourths."""
+    """Each product's score and cross moments with z; and each pair of columns' weighted squares and fourths."""
     k, d, m = regression.n_vectors, regression.z.shape[1], len(columns)
     a, b = pairs(k)
-    sums = np.zeros((len(first), k + len(a) * d))
+    is_large = len(columns[0]) >= _MANY_ROWS and regression.least_eigenvalue > _WELL_CONDITIONED
+    dtype: Any = np.float32 if is_large else np.float64
+    scale = regression.scale[:d]  # which keeps z within the range of single precision
+    width = k + len(a) * d
+    sums = np.zeros((len(first), -(-width // _LANES) * _LANES))
     squares, fourths = np.zeros((len(a), m, m)), np.zeros((k, m, m))
     for block in blocks:
         rows = slice(start + block.start, start + block.stop)
-        x, prob = columns[:, block], regression.prob[:, rows]
-        working = prob[a] * ((a == b)[:, None] - prob[b]) * regression.weights[rows]
-        weighted_z = (working[:, None] * dense(regression.z[rows]).T).reshape(-1, x.shape[1])
-        sums += pair_products(x, first, second) @ np.vstack([regression.residuals[:, rows], weighted_z]).T
-        x = x * x
-        squares += (working[:, None] * x) @ x.T
+        x, prob = np.array([column[block] for column in columns], dtype), regression.prob[:, rows]
+        working = (prob[a] * ((a == b)[:, None] - prob[b]) * regression.weights[rows]).astype(dtype)[:, None]
+        z = (dense(regression.z[rows]) * (1 / scale)).astype(dtype).T
+        by_row = np.zeros((sums.shape[1], x.shape[1]), dtype)
+        by_row[:k] = regression.residuals[:, rows]
+        np.multiply(working, np.ascontiguousarray(z), out=by_row[k:width].reshape(len(a), d, -1))
+        sums += pair_products(x, first, second) @ by_row.T
         x *= x
-        fourths += (working[a == b, None] * x) @ x.T
-    return sums[:, :k], sums[:, k:], squares, fourths
+        squares += (working * x) @ x.T
+        x *= x
+        fourths += (working[a == b] * x) @ x.T
+    return sums[:, :k], sums[:, k:width] * np.tile(scale, len(a)), squares, fourths

@@ -13,8 +13,7 @@ from covastats.arrays import as_count
 from covastats.errors import CovastatsError, CovastatsWarning, NotAvailableError, listing, silenced
 from covastats.formatting import as_typed, count, plain, plain_table, rounded
 from covastats.inference.diagnostics.candidates import CALIBRATION, CURVE, Candidate
-from covastats.inference.diagnostics.checks import LINK, Check, Checker
-from covastats.inference.diagnostics.influence import Influence, most_influential
+from covastats.inference.diagnostics.checks import LINK, Check, Checked, Checker
 from covastats.inference.diagnostics.scores import NOTHING_NEW, Tester
 from covastats.inference.effects.cases import as_list
 from covastats.inference.fit import Fitted
@@ -22,9 +21,7 @@ from covastats.limits import MAX_CHECK_DF
 from covastats.results.contrasts import holm
 from covastats.results.diagnosis.findings import Finding, finding
 from covastats.results.diagnosis.shares import shares_of
-from covastats.threads import single_threaded_blas
 
-_UNITS_LISTED = 5
 _CHECKS_SHOWN, _FINDINGS_SHOWN, _CHECKS_DRAWN = 5, 10, 6
 _LINE = 100
 _TABLE = {"stage": str, "check": str, "term": str, "statistic": float, "df": int, "pvalue": float}
@@ -47,18 +44,7 @@ def diagnose(fitted: Fitted, alpha: float, *, interactions: bool) -> "Diagnosis"
     if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
         raise CovastatsError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}.")
     checker = Checker.of(fitted)
-    checker.check_work(interactions=interactions)
-    checks: list[Check] = []
-    units: dict[int, list[Influence]] = {}
-    with single_threaded_blas():
-        for tester in map(checker.tester, fit.structure.problems):
-            for stage in tester.regression.stages:
-                candidates = checker.candidates.of_stage(stage, interactions=interactions)
-                checks += checker.stage(tester, stage).checks(candidates)
-                units[stage] = most_influential(
-                    tester.regression, stage, checker.named_clusters, _UNITS_LISTED
-                )
-    return Diagnosis(checker, checks, units, float(alpha))
+    return Diagnosis(checker, checker.run(interactions=interactions), float(alpha))
 
 
 class Diagnosis:
@@ -78,12 +64,11 @@ class Diagnosis:
     ['partisan vs nonpartisan', 'I(ideology**2)']
     """
 
-    def __init__(
-        self, checker: Checker, checks: Sequence[Check], units: dict[int, list[Influence]], alpha: float
-    ) -> None:
+    def __init__(self, checker: Checker, stages: Sequence[Checked], alpha: float) -> None:
         self.alpha = alpha
         self._checker, self._fit = checker, checker.fitted.fit
-        self._checks, self._units = checks, units
+        self._checks = checks = [check for stage in stages for check in stage.checks]
+        self._units = [stage.units for stage in stages]
         self._pvalues = np.array([check.test.pvalue for check in checks])
         self._adjusted = holm(self._pvalues, families=np.zeros(len(checks)))
         self._flagged = [place for place in self._clearest if self._adjusted[place] <= alpha]
@@ -161,7 +146,7 @@ class Diagnosis:
         assert labels is not None
         with silenced(CovastatsWarning):
             errors = self._checker.fitted.coefficients.std_err
-        for stage, units in self._units.items():
+        for stage, units in enumerate(self._units):
             vectors = fit.structure.vectors[stage]
             for each in units:
                 own = np.where(errors[vectors] > 0, errors[vectors], np.nan)

@@ -82,7 +82,7 @@ def finding(
 def _problem(candidate: Candidate) -> str:
     names = [each.source.text for each in candidate.about]
     if candidate.check == CURVE:
-        is_straight = len(candidate.parts) == 2 or len(candidate.added) > 1
+        is_straight = any(term.endswith("**2)") for term in candidate.added)
         return (
             f"the relation to {names[0]} {'is curved' if is_straight else 'bends more than the model allows'}"
         )

@@ -1,0 +1,33 @@
+"""The plots of the checks draw the diagnosis's own numbers."""
+
+import numpy as np
+import pytest
+
+from covastats import plots
+from covastats.errors import CovastatsError
+from support.figures import SMALL, fit_on, words
+
+
+def test_observed_and_fitted_shares_are_on_one_scale(ax):
+    shares = fit_on(SMALL).diagnose().shares("$x_1$", stages=1)
+    plots.checks(fit_on(SMALL), "$x_1$", stages=1, ax=ax)
+    _, observed, fitted = ax.lines
+    ticks = [(float(text.get_text()), text.xy[1]) for text in ax.texts if text.get_ha() == "right"]
+    scale = np.polyfit(*np.transpose(ticks), 1)
+    np.testing.assert_allclose(observed.get_ydata(), np.polyval(scale, shares["observed"]))
+    np.testing.assert_allclose(fitted.get_ydata(), np.polyval(scale, shares["fitted"]))
+
+
+def test_an_interaction_names_its_groups(ax):
+    plots.checks(fit_on(SMALL).diagnose().shares("interaction"), stages=SMALL.stage_names[0], ax=ax)
+    assert {"$x_1$", "_g = <b>x</b>", "_g = $5_a$"} <= set(words(ax))
+    with pytest.raises(CovastatsError, match="a fit or its diagnose"):
+        plots.checks(SMALL, ax=ax)
+
+
+def test_bars_are_cooks_distances_under_the_rows_labels(ax):
+    table = fit_on(SMALL).diagnose().influence
+    plots.influence(fit_on(SMALL), ax=ax)
+    ratios = [bar.get_width() for bar in ax.patches] / table["cooks_distance"]
+    np.testing.assert_allclose(ratios, ratios[0])
+    assert [word for word in words(ax) if word.startswith("row")] == [f"row {row}" for row in table["label"]]
