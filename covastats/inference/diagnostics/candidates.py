@@ -58,11 +58,9 @@ class Predictor:
 
     def width(self, rows: slice | Array) -> int:
         """The number of its ``columns`` on some rows."""
-        return (
-            len(self.values)
-            if self.levels is None
-            else np.count_nonzero(np.bincount(self.values[0, rows])) - 1
-        )
+        if self.levels is None:
+            return len(self.values)
+        return len(np.unique(self.values[0, rows])) - 1
 
     def columns(self, rows: slice | Array, centring: Array | None) -> Array:
         """Its columns on some rows, less any mean under the ``centring`` weights, with a mean square of 1.
