@@ -1,25 +1,20 @@
 """Any scikit-learn classifier as a rival. Each fold fits a fresh clone, so a pipeline learns from no held-out row."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import clone
-from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError
 from covastats.selection.rivals import Predictors, Rival, Split
+from covastats.sklearn.estimators import is_frozen, seeded, selected_columns, splits_by_group
 from covastats.sklearn.reduction import take_rows, weight_keywords
 
 # Up to this many observations, a row with a count is repeated, which every classifier understands.
 _MOST_REPEATED = 1_000_000
-_ENCODERS = (ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder)
 # Single precision leaves a sum this far from 1.
 _ROUNDING = 1e-4
 
@@ -39,10 +34,7 @@ class Classifier(Rival):
                 f"{kind} has no predict_proba, and log-loss needs probabilities. If it is a classifier, wrap it "
                 "in CalibratedClassifierCV."
             )
-        if any(
-            isinstance(part, FrozenEstimator) or getattr(part, "cv", None) == "prefit"
-            for part in _parts(estimator)
-        ):
+        if is_frozen(estimator):
             raise CovastatsError(
                 "part of it is frozen, and may have seen the rows that are held out. Give it unfrozen; or, if it "
                 "was trained on other rows, score its probabilities with cs.audit."
@@ -57,9 +49,9 @@ class Classifier(Rival):
     def log_probabilities(self, split: Split, seed: int) -> Array:
         labels = _as_targets(split.training.labels)
         rows, weights = _repeats_and_weights(split.training)
-        estimator = _seeded(self.estimator, seed)
+        estimator = seeded(self.estimator, seed)
         keywords = {} if weights is None else dict.fromkeys(weight_keywords(estimator), weights)
-        if split.clusters is not None and _splits_by_group(estimator):
+        if split.clusters is not None and splits_by_group(estimator):
             keywords["groups"] = split.clusters[rows]
         try:
             estimator.fit(take_rows(split.x, rows), labels[split.training.codes[rows]], **keywords)
@@ -81,25 +73,16 @@ class Classifier(Rival):
             return np.log(prob)
 
 
-def _parts(estimator: Any) -> Iterator[Any]:
-    """An estimator, and all that it holds."""
-    yield estimator
-    if hasattr(estimator, "get_params"):
-        yield from estimator.get_params().values()
-
-
 def _own_columns(estimator: Any, dataset: MemoryDataset) -> list[str]:
     """The data's columns that an estimator was fitted to, or that it selects or encodes; or else none."""
     known = dataset.table.names
     fitted = [str(name) for name in getattr(estimator, "feature_names_in_", ())]
     if fitted and set(fitted) <= set(known):
         return fitted
-    encoders = [part for part in _parts(estimator) if isinstance(part, _ENCODERS)]
-    if not encoders or not set(dataset.encoder.variables) <= set(known):
+    selected = selected_columns(estimator)
+    if selected is None or not set(dataset.encoder.variables) <= set(known):
         return []
-    selections = [each[2] for encoder in encoders for each in getattr(encoder, "transformers", ())]
-    named = [name for each in selections for name in np.ravel(each).tolist() if name in known]
-    return list(dict.fromkeys([*dataset.encoder.variables, *named]))
+    return list(dict.fromkeys([*dataset.encoder.variables, *filter(known.__contains__, selected)]))
 
 
 def _as_targets(labels: tuple[Any, ...]) -> Array:
@@ -120,19 +103,3 @@ def _repeats_and_weights(training: MemoryDataset) -> tuple[Array, Array | None]:
         return rows, counts if weights is None else counts * weights
     rows = np.repeat(rows, counts.astype(np.intp))
     return rows, None if weights is None else weights[rows]
-
-
-def _seeded(estimator: Any, seed: int) -> Any:
-    """An unfitted copy, with this seed wherever it has none."""
-    copy = clone(estimator, safe=False)
-    if not hasattr(copy, "get_params"):
-        return copy
-    unset = [
-        name for name, value in copy.get_params().items() if name.endswith("random_state") and value is None
-    ]
-    return copy.set_params(**dict.fromkeys(unset, seed))
-
-
-def _splits_by_group(estimator: Any) -> bool:
-    """Whether it tunes itself on folds that need the clusters, as with ``GroupKFold``."""
-    return "Group" in type(getattr(estimator, "cv", None)).__name__

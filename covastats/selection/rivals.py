@@ -123,7 +123,7 @@ class Rival(ABC):
     @property
     def description(self) -> str:
         """What it is, to follow its name in a sentence."""
-        return f"is {self.kind}, on {self.predictors.description}"
+        return f"is the classifier {self.kind}, on {self.predictors.description}"
 
     @abstractmethod
     def log_probabilities(self, split: Split, seed: int) -> Array:
