@@ -53,7 +53,9 @@ def fit(args: Namespace, outputs: Outputs) -> str:
         sections.insert(
             1, f"Design effects\n{plain_table(tidy()[['contrast', 'term', 'deff']], index=False)}"
         )
-    outputs.write_report(results, args.title)
+    outputs.write_report(
+        results, args.title, exposure=args.exposure, labels=args.labels, appendix=args.appendix
+    )
     return "\n\n".join(sections)
 
 

@@ -37,6 +37,9 @@ class Outputs:
         given = vars(args)
         if given.get("title") is not None and args.report is None:
             raise CovastatsError("--title is the title of a report. Add --report OUT.")
+        for name in ("exposure", "appendix"):
+            if given.get(name) and args.report is None:
+                raise CovastatsError(f"--{name} shapes a report. Add --report OUT.")
         self._targets = {name: given[name] for name in _SUFFIXES if given.get(name) is not None}
         sources = [given[name] for name in _INPUTS if given.get(name)]
         inputs = [path for item in sources for path in (item if isinstance(item, list) else [item])]
@@ -58,10 +61,10 @@ class Outputs:
         """Where to write the output of an argument, or None if it was not asked for."""
         return self._draft(name) if name in self._targets else None
 
-    def write_report(self, results: Any, title: str | None) -> None:
+    def write_report(self, results: Any, title: str | None, **options: Any) -> None:
         """Draft the report, if one was asked for."""
         if path := self.draft("report"):
-            cs.write_report(results, path, title=title)
+            cs.write_report(results, path, title=title, **options)
 
     def write_table(self, name: str, table: Callable[[], Any]) -> None:
         """Draft a table, which is computed only if it was asked for."""

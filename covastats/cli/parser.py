@@ -112,6 +112,12 @@ def _fit(commands: Any) -> None:
     output.add_argument("--contrast-table", metavar="OUT", help="write their contrasts, likewise")
     output.add_argument("--diagnose-table", metavar="OUT", help="write the checks, likewise")
     output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
+    report = parser.add_argument_group("in the report")
+    report.add_argument("--exposure", metavar="COLUMN", help="the one variable that it is about")
+    report.add_argument(
+        "--appendix", action="store_true", help="add coefficients, tests, effects and checks in full"
+    )
+    flags.add_labels(report)
     flags.add_reader(parser)
 
 

@@ -22,7 +22,7 @@ from covastats.journal.labels import Labels, reading_order
 from covastats.journal.notes import dropped_notes
 from covastats.journal.table import as_names
 from covastats.journal.terms import Row
-from covastats.results.effects import cases_of
+from covastats.results.effect_request import cases_of
 from covastats.results.results import Results, fitted_of
 from covastats.tables import as_labels
 

@@ -21,6 +21,7 @@ from covastats.journal.terms import Row, TermRow, term_rows
 from covastats.results.results import Results, fitted_of
 from covastats.tree.tree import numbered_apart
 
+LOG_LIKELIHOOD = "Log-likelihood"
 _ALL_STAGES = "All stages"
 _OTHER_MEANING = "†"
 _INTERCEPT_RANK = 99
@@ -178,7 +179,7 @@ class _Model:
 
     def _fit_figures(self, loglik: float, pseudo_r2: float) -> dict[str, str]:
         # The scale of sampling weights is arbitrary, and so is that of their pseudo-likelihood.
-        figures = {} if self.fit.sample.has_sampling_weights else {"Log-likelihood": rounded(loglik, 1)}
+        figures = {} if self.fit.sample.has_sampling_weights else {LOG_LIKELIHOOD: rounded(loglik, 1)}
         return figures | {"Pseudo-R²": rounded(pseudo_r2, 3)}
 
     def _labelled(self, figures: dict[str, str]) -> dict[str, str]:

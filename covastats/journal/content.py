@@ -37,13 +37,6 @@ _WRITERS: dict[str, Callable[[Grid, str, Sequence[str]], str | bytes]] = {
 }
 
 
-@dataclass(frozen=True)
-class Export:
-    """A table that only ``write_tables`` computes, since it is more than a document has time or room for."""
-
-    compute: Callable[[], pd.DataFrame]
-
-
 @dataclass(frozen=True, repr=False)
 class Table:
     """Formatted cells under a header, as `table`, `class_table` and `from_frame` make them.
@@ -83,7 +76,7 @@ class Table:
     numeric: Sequence[bool]
     caption: str = ""
     groups: Sequence[str] = ()
-    data: pd.DataFrame | Export | None = field(default=None, compare=False)
+    data: pd.DataFrame | None = field(default=None, compare=False)
     spanners: Sequence[str] = ()
     footer: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covastats.errors import CovastatsError, listing
 from covastats.formatting import MISSING
 from covastats.inference.fit import Fit
 from covastats.inference.targets import stage_events
@@ -35,13 +36,23 @@ def effect_panel(effects: EffectTable, request: Request) -> Panel:
         ]
     frame = frame.assign(pvalue=frame.get("pvalue_holm", frame["pvalue"]))
     target = "class" if "class" in frame else "target"
-    headings = _headings(fit, labels, frame, target)
+    if request.classes is not None:
+        if unknown := [label for label in request.classes if label not in set(frame[target])]:
+            raise CovastatsError(
+                f"These effects are not on {listing(unknown)}, but on {listing(frame[target].unique())}."
+            )
+        frame = frame[frame[target].isin(request.classes)]
+    headings = target_headings(fit, labels, frame, target)
     in_points = not (is_score or contents.are_ratios)
     panel = Panel({heading: Column() for heading in headings.values()}, {}, [])
     for record in frame.to_dict("records"):
         name, column = record["variable"], panel.columns[headings[record[target]]]
         row = _row(fit, record, labels, compared[name])
-        if record["level"] is not None and not _is_comparison_named(record):
+        if (
+            record["level"] is not None
+            and fit.encoder.variables[name].levels
+            and not _is_comparison_named(record)
+        ):
             reference = Row(row.heading, labels.level(name, (compared[name] or [None])[0]))
             panel.rows[reference], column.cells[reference] = 1, labels.variable(REFERENCE)
         entry = Entry(*(record[key] for key in Entry._fields[:-1])).times(100 if in_points else 1)
@@ -51,7 +62,7 @@ def effect_panel(effects: EffectTable, request: Request) -> Panel:
     return panel
 
 
-def _headings(fit: Fit, labels: Labels, frame: pd.DataFrame, target: str) -> dict[Any, str]:
+def target_headings(fit: Fit, labels: Labels, frame: pd.DataFrame, target: str) -> dict[Any, str]:
     """Each class, group or branch of the table in words, in the order of reading."""
     structure, found = fit.structure, list(dict.fromkeys(frame[target]))
     words = {structure.labels[code]: "" for code in reading_order(structure)}
@@ -78,7 +89,9 @@ def _row(fit: Fit, record: Mapping[str, Any], labels: Labels, values: list[Any] 
     parts = [labels.variable(name)]
     if scenario := ", ".join(_scenario(record, labels)):
         parts.append(scenario)
-    if values is not None:
+    if values is not None and not fit.encoder.variables[name].levels:
+        parts[0] += f", {labels.change(name, record.get('reference', values[0]), record['level'])}"
+    elif values is not None:
         against = labels.level(name, record.get("reference", values[0]))
         parts.append(labels.level(name, record["level"]) + f" vs {against}" * _is_comparison_named(record))
     if "target" in record:

@@ -22,7 +22,7 @@ Measure: TypeAlias = Callable[[str], float]
 GAP = 2.0
 INDENT = 2.0
 # Text may wrap once it is wider than this, and a longer word may break.
-_NARROWEST_TEXT = 16.0
+_NARROWEST_TEXT, _SQUEEZED_TEXT = 16.0, 12.0
 # The share of a page that the labels may take, if they are repeated in each part of a table.
 _MOST_REPEATED = 0.6
 _BOLD = 1.1
@@ -128,6 +128,9 @@ def fit_to_page(grid: Grid, room: float, measure: Measure = printed_width) -> li
     if np.where(is_text, np.minimum(wanted, 0.3 * room), least).sum() > room:
         grid = grid.stacked()
         least, wanted = _widths(grid, measure)
+    # And labels are squeezed a little further, if that keeps the table in one piece.
+    if is_text[0] and 0 < (excess := least.sum() - room) <= least[0] - _SQUEEZED_TEXT - GAP:
+        least[0] -= excess + 1e-9
     return [
         Part(grid.take(columns), _shared_out(room, least[columns], wanted[columns]))
         for columns in _split(grid, least, room)
@@ -154,7 +157,7 @@ def _widths(grid: Grid, measure: Measure) -> tuple[Array, Array]:
         heading = max(weight * longest_word(name), spanning[column] if spanning else 0)
         least.append(max(heading, min(cell, _NARROWEST_TEXT) if align == "left" else cell))
         wanted.append(max(least[-1], cell + 1, min(weight * measure(name), 2 * _NARROWEST_TEXT)))
-    return np.ceil(least) + GAP, np.ceil(wanted) + GAP
+    return np.add(least, GAP), np.add(wanted, GAP)
 
 
 def _split(grid: Grid, least: Array, room: float) -> list[list[int]]:
@@ -170,10 +173,15 @@ def _split(grid: Grid, least: Array, room: float) -> list[list[int]]:
 
 
 def _runs(grid: Grid, start: int, least: Array, free: float) -> Iterator[list[int]]:
-    """Columns that stay together: those under one spanner, if they can."""
+    """Columns that stay together: those under one spanner, if they can and there are several spanners."""
+    are_several = sum(bool(text) for text, _ in grid.spans) > 1
     for text, run in groupby(range(start, len(least)), grid.spanners.__getitem__):
         columns = list(run)
-        yield from [columns] if text and least[columns].sum() <= free else ([each] for each in columns)
+        yield from (
+            [columns]
+            if text and are_several and least[columns].sum() <= free
+            else ([each] for each in columns)
+        )
 
 
 def _packed(runs: list[list[int]], least: Array, limit: float) -> list[list[int]]:

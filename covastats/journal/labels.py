@@ -1,12 +1,13 @@
 """Names as a reader wants them: of variables, levels, classes and stages."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from covastats.errors import CovastatsError
-from covastats.formatting import as_typed, count
+from covastats.formatting import as_typed, count, from_to
 from covastats.structure import Structure
 from covastats.tree import Tree
 
@@ -47,6 +48,17 @@ class Labels:
         if isinstance(level, bool | np.bool_):
             return "Yes" if level else "No"
         return as_typed(level, 12) if isinstance(level, float) else str(level)
+
+    def change(self, variable: str, start: Any, stop: Any) -> str:
+        """Such as "from 3 to 6", or "from “a” to “b”"."""
+        if (
+            all(isinstance(end, Real) and not isinstance(end, bool) for end in (start, stop))
+            and start != stop
+        ):
+            words = [self._levels.get((variable, _key(end))) or self.given(end) for end in (start, stop)]
+            if not any(words):
+                return from_to(float(start), float(stop))
+        return f"from “{self.level(variable, start)}” to “{self.level(variable, stop)}”"
 
     def branches(self, structure: Structure, response: str, stage: int) -> list[str]:
         """Each branch of a stage: a class, a node's name, or the classes below it."""

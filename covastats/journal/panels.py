@@ -23,6 +23,7 @@ class Request:
     labels: object
     variables: Sequence[str] | None
     stages: Sequence[object] | None
+    classes: Sequence[object] | None
     intercept: bool
 
     def labels_over(self, own: Mapping[str, str]) -> Labels:

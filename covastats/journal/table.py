@@ -21,6 +21,7 @@ def table(
     labels: Any = None,
     variables: Any = None,
     stages: Any = None,
+    classes: Any = None,
     intervals: bool | None = None,
     stars: bool | None = None,
     intercept: bool | None = None,
@@ -45,6 +46,8 @@ def table(
         The variables to show. A note names the others.
     stages : optional
         The stages to show, by position or name.
+    classes : label or list, optional
+        Of effects, the classes to show.
     intervals : bool, optional
         Whether estimates have their intervals, or their standard errors. By default only coefficients have errors.
     stars : bool, optional
@@ -84,6 +87,7 @@ def table(
         labels,
         _checked_variables(as_names(variables), parts),
         as_names(stages),
+        as_names(classes),
         not odds_ratios if intercept is None else intercept,
     )
     panels = {name: _joined(name, group, request) for name, group in named.items()}

@@ -32,7 +32,7 @@ class _Curve:
         if self.label == SCORE and self.scenario:
             name = self.scenario
         if self.estimable.all():
-            return name
+            return name if np.isfinite(self.band[1]).all() else f"{name} (gaps: no error can be estimated)"
         return f"{name} ({'partly ' if self.estimable.any() else ''}not estimable)"
 
     @property

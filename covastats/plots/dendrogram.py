@@ -10,9 +10,13 @@ from matplotlib.collections import LineCollection
 
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.formatting import count, number
-from covastats.plots import canvas, inputs, labels
+from covastats.journal.labels import Labels
+from covastats.plots import canvas, inputs
+from covastats.plots import labels as text
 from covastats.plots.forest import MAX_ROWS
+from covastats.results.results import Results, fitted_of
 from covastats.tree import Tree
+from covastats.tree.tree import numbered_apart
 
 _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "rows": ("n =", count),
@@ -22,15 +26,21 @@ _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 # A page holds no more rows of two lines.
 _MOST_TALL_ROWS = 24
+# In inches.
+_PAGE = 9.0
 
 
-def tree(result: Any, *, ax: Axes | None = None) -> Axes:
+def tree(result: Any, *, labels: Any = None, losses: bool = True, ax: Axes | None = None) -> Axes:
     """The class tree, with each stage's rows (or weight) and loss if a result has them.
 
     Parameters
     ----------
     result : Tree, Results, Regret, Audit, Comparison or Search
         A tree, or a result that has one. A fit of OVA has none.
+    labels : dict, optional
+        Readable names of classes and nodes, as in ``covastats.table``.
+    losses : bool
+        Whether to give the losses. Without them the drawing is lower.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -49,9 +59,20 @@ def tree(result: Any, *, ax: Axes | None = None) -> Axes:
     n = 705, log-loss 0.442
     """
     shape = _tree_of(result)
-    leaves = labels.wrap_all(shape.leaves, 32)
-    notes = _notes(shape, result)
-    pitch = labels.row_heights([*leaves, *notes], least=0.4 if len(leaves) < 9 else 0.24).max()
+    words = Labels(labels)
+    response = fitted_of(result).fit.response if isinstance(result, Results) else ""
+    names = [words.level(response, leaf) for leaf in shape.leaves]
+    is_tall = len(names) > _MOST_TALL_ROWS
+    leaves = (
+        list(numbered_apart([text.wrap(name, 40, 1) for name in names]))
+        if is_tall
+        else text.wrap_all(names, 32)
+    )
+    notes = _notes(shape, result, words, losses=losses, on_one_line=is_tall or not losses)
+    least = 0.19 if not losses else 0.4 if len(leaves) < 9 else 0.24
+    pitch = text.row_heights([*leaves, *notes], least).max()
+    # Lines of text may all but touch, if the tree then fits a page.
+    pitch = float(np.clip(_PAGE / len(leaves), text.LINE_HEIGHT, pitch)) if is_tall else pitch
     ax = canvas.prepare(ax, pitch * len(leaves), grid=None)
     # Each gap between neighbouring leaves belongs to one node, so a node drawn in a gap of its own
     # has that line to itself for its note, however deep the tree.
@@ -68,13 +89,13 @@ def tree(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.add_collection(LineCollection(edges, colors=canvas.colour(0), linewidths=1.1))
     ax.hlines(y, 0, x, color=canvas.GREY, linewidth=0.6, linestyle=":", zorder=0)
     ax.plot(x, y, "o", color=canvas.colour(0), markersize=5)
-    for row, text in enumerate(leaves):
-        ax.annotate(text, (1, row), (4, 0), textcoords="offset points", va="center", **labels.LITERAL)
-    ax.set_yticks(y, notes, **labels.LITERAL)
+    for row, name in enumerate(leaves):
+        ax.annotate(name, (1, row), (4, 0), textcoords="offset points", va="center", **text.LITERAL)
+    ax.set_yticks(y, notes, **text.LITERAL)
     ax.set(xlim=(0, 1), ylim=(len(leaves) - 0.5, -0.5), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    return labels.add_fallbacks(ax)
+    return text.add_fallbacks(ax)
 
 
 def _tree_of(result: Any) -> Tree:
@@ -92,20 +113,21 @@ def _tree_of(result: Any) -> Tree:
     return shape
 
 
-def _notes(shape: Tree, result: Any) -> list[str]:
-    """For each stage its number, its name if it has one, and two facts about it."""
+def _notes(shape: Tree, result: Any, words: Labels, *, losses: bool, on_one_line: bool) -> list[str]:
+    """For each stage its number, its name if it has one, and up to two facts about it."""
     table = result.stage_table() if hasattr(result, "stage_table") else getattr(result, "stages", None)
     facts = [name for name in _FACTS if isinstance(table, pd.DataFrame) and name in table]
     if "rows" in facts and "weight" in facts:
         facts.remove("weight")
+    facts = [name for name in facts if losses or name in ("rows", "weight")]
     notes = []
     for stage, node in enumerate(shape.nodes):
         values = [(*_FACTS[name], table[name].iloc[stage]) for name in facts if table is not None]
-        text = ", ".join(f"{label} {write(value)}" for label, write, value in values if pd.notna(value))
-        head = f"[{stage}] "
-        if node.name is not None and len(shape.leaves) > _MOST_TALL_ROWS:
-            head = labels.wrap(head + node.name, 20, 1) + ": " * bool(text)
-        elif node.name is not None:
-            head = labels.wrap(head + node.name, 32, 2 if len(shape.nodes) < 16 else 1) + "\n"
-        notes.append((head + text).strip())
+        said = ", ".join(f"{label} {write(value)}" for label, write, value in values if pd.notna(value))
+        head, name = f"[{stage}] ", words.given(shape.group_name(stage)) or node.name
+        if name is not None and on_one_line:
+            head = text.wrap(head + name, 20 if losses else 36, 1) + ": " * bool(said)
+        elif name is not None:
+            head = text.wrap(head + name, 32, 2 if len(shape.nodes) < 16 else 1) + "\n"
+        notes.append((head + said).strip())
     return notes

@@ -279,10 +279,10 @@ def _stage_rows(names: Any, estimate: Any, std_err: Any, df: float, stages: Any,
 def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
     """An audit's observed against predicted branch frequencies, in small panels.
 
-    Points on the diagonal are calibrated. Bars reach two standard errors, which mislead in bins of under
-    ten rows; those are hollow. A two-way stage shows its first branch, since the second mirrors it.
-    A many-way stage has a panel for each branch or, if a page has no room for that, one for them all; and
-    one for whichever branch is the most probable in each row.
+    Points on the diagonal are calibrated. Bars reach two standard errors, or more by t with few clusters. They
+    mislead in bins of under ten rows, which are hollow. A two-way stage shows its first branch, since the second
+    mirrors it. A many-way stage has a panel for each branch or, if a page has no room for that, one for them all;
+    and one for whichever branch is the most probable in each row.
 
     Parameters
     ----------
@@ -329,17 +329,20 @@ def calibration(result: Any, *, stages: Any = None, ax: Axes | None = None) -> A
     panels = canvas.panels(ax, list(tables))
     diagonals = [np.array([corner, corner + 1]) for corner in panels.corners]
     panels.ax.add_collection(LineCollection(diagonals, colors=canvas.GREY, linewidths=0.5, zorder=1))
-    _draw_points(panels, list(tables.values()))
+    df = getattr(result, "df", np.inf)
+    _draw_points(panels, list(tables.values()), df)
     panels.mark_x([0, 0.5, 1], ["0", "0.5", "1"])
     panels.mark_y([0, 0.5, 1], ["0", "0.5", "1"])
-    labels.name_axes(panels.ax, "Predicted probability of the branch", "Observed frequency (± 2 s.e.)")
+    labels.name_axes(
+        panels.ax, "Predicted probability of the branch", f"Observed frequency ({bar_length(df)})"
+    )
     return labels.add_fallbacks(panels.ax)
 
 
-def _draw_points(panels: canvas.Panels, tables: list[pd.DataFrame]) -> None:
+def _draw_points(panels: canvas.Panels, tables: list[pd.DataFrame], df: float) -> None:
     points, shade = pd.concat(tables), canvas.colour(0)
     left, floor = np.repeat(panels.corners, [len(table) for table in tables], axis=0).T
-    band = two_errors(points["observed"], points["std_err"])
+    band = two_errors(points["observed"], points["std_err"], df)
     x, y = left + points["predicted"].to_numpy(), floor + band["estimate"]
     low, high = (floor + band[end].clip(0, 1) for end in ("conf_low", "conf_high"))
     panels.ax.vlines(x, low, high, color=shade, linewidth=0.8)

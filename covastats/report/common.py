@@ -1,8 +1,8 @@
 """Sections, figures, tables and phrases that several reports share."""
 
 import platform
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -11,20 +11,19 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import Format, count, in_words, p_value, percent, shared_format
-from covastats.plots.forest import LABEL_WIDTH, two_errors
-from covastats.report.content import Block, Export, Figure, Heading, Note, Paragraph, Table
+from covastats.formatting import Format, count, in_words, p_value, percent, rounded, shared_format
+from covastats.plots.forest import two_errors
+from covastats.report.content import Block, Figure, Heading, Note, Paragraph, Table
 from covastats.tree import Tree
 from covastats.version import __version__
 
 # What fits one page: rows of a figure, and leaves of a tree.
 FIGURE_ROWS = 30
-TREE_LEAVES = 40
+TREE_LEAVES = 64
 TABLE_ROWS = 100
 # Of every test and interval in a model's report.
 ALPHA = 0.05
 _ON_ONE_SCALE = ("estimate", "std_err", "conf_low", "conf_high")
-_LINES_IN_A_PART = 18
 _LONGEST_NAME_IN_PROSE = 80
 
 CALIBRATION = (
@@ -33,44 +32,9 @@ CALIBRATION = (
 )
 
 
-@dataclass(frozen=True)
-class Section:
-    """A section's ``blocks``, and what it adds to the report's opening and closing."""
-
-    blocks: Sequence[Block]
-    findings: Sequence[str] = ()
-    methods: Sequence[str] = ()
-
-
 def figure(plot: Callable[..., object], result: Any, caption: str, **options: Any) -> Figure:
     """The figure of ``plot(result, **options)``."""
     return Figure.draw(partial(plot, result, **options), caption)
-
-
-def figures(
-    plot: Callable[..., Any], rows: pd.DataFrame, by: str, names: pd.Series, caption: str, *, one_scale: bool
-) -> list[Figure]:
-    """A plot of estimates, cut between the groups in column ``by`` into figures that share pages well.
-
-    Rows take room as their ``names`` wrap. Groups that need not be on ``one_scale`` share a figure only if small.
-    """
-    heights = (names.map(str).str.len() // LABEL_WIDTH + 1).groupby(rows[by], sort=False).sum() + 1
-    most = _LINES_IN_A_PART if one_scale else _LINES_IN_A_PART // 2
-    batches: list[list[Any]] = []
-    for group, height in heights.items():
-        if not batches or heights.loc[batches[-1]].sum() + height > most:
-            batches.append([])
-        batches[-1].append(group)
-    ends = rows[["estimate", "conf_low", "conf_high"]].to_numpy(dtype=float)
-
-    def draw(batch: list[Any], ax: Any) -> None:
-        plot(rows[rows[by].isin(batch)], ax=ax)
-        if one_scale:
-            ax.update_datalim([(end, 0) for end in ends[np.isfinite(ends)]], updatey=False)
-            ax.autoscale_view(scaley=False)
-
-    later = f"The figure before, continued on {'the same' if one_scale else 'another'} scale."
-    return [Figure.draw(partial(draw, batch), later if i else caption) for i, batch in enumerate(batches)]
 
 
 def largest(sizes: pd.Series, most: int) -> list[int]:
@@ -104,28 +68,23 @@ def model_table(
 
 
 def grouped_table(
-    data: pd.DataFrame | Export,
-    shown: pd.DataFrame,
-    caption: str,
-    columns: Mapping[str, str],
-    formats: Mapping[Any, Format] | None = None,
+    rows: pd.DataFrame, caption: str, columns: Mapping[str, str], formats: Mapping[str, Format] | None = None
 ) -> Table:
-    """The rows ``shown``, under the headings in their ``group`` column. All of ``data`` is exported.
+    """Estimates or tests, under the headings in their ``group`` column.
 
-    Columns with nothing in them, such as the p-values of a shrunken fit, are left out.
+    Columns with nothing to say are left out, such as the p-values of a shrunken fit, or infinite degrees of freedom.
     """
-    filled = {name: header for name, header in columns.items() if shown[name].notna().any()}
-    usual: dict[Any, Format] = {"pvalue": p_value} if "pvalue" in filled else {}
+    known = rows.replace({"df": {np.inf: np.nan}})
+    filled = {name: header for name, header in columns.items() if name in rows and known[name].notna().any()}
+    usual: dict[str, Format] = {"pvalue": p_value}
     if scale := [name for name in _ON_ONE_SCALE if name in filled]:
-        usual |= dict.fromkeys(scale, shared_format(shown[scale].to_numpy(dtype=float)))
+        usual |= dict.fromkeys(scale, shared_format(rows[scale].to_numpy(dtype=float)))
+        usual["df"] = partial(rounded, decimals=1)
+    wanted = {name: form for name, form in (usual | dict(formats or {})).items() if name in filled}
     table = Table.from_frame(
-        shown.reset_index(drop=True),
-        caption,
-        columns=filled,
-        formats=usual | dict(formats or {}),
-        max_rows=len(shown),
+        rows.reset_index(drop=True), caption, columns=filled, formats=wanted, max_rows=len(rows)
     )
-    return replace(table, groups=list(shown["group"]), data=data)
+    return replace(table, groups=list(rows["group"]))
 
 
 def left_out(shown: int, total: int, things: str) -> str:
@@ -135,12 +94,17 @@ def left_out(shown: int, total: int, things: str) -> str:
     )
 
 
-def tree_section(result: Any, caption: str) -> list[Block]:
+def tree_figure(result: Any, caption: str, **options: Any) -> Block:
     """The drawing of a result's tree, if it fits a page."""
     leaves = len(result.tree.leaves)
     if leaves > TREE_LEAVES:
-        return [Heading("Tree"), Note(f"With {count(leaves)} classes the tree is too large to draw here.")]
-    return [Heading("Tree"), figure(plots.tree, result, caption)]
+        return Note(f"With {count(leaves)} classes the tree is too large to draw here.")
+    return figure(plots.tree, result, caption, **options)
+
+
+def tree_section(result: Any, caption: str) -> list[Block]:
+    """The same under its heading."""
+    return [Heading("Tree"), tree_figure(result, caption)]
 
 
 def shape(n_classes: int, n_stages: int) -> str:
@@ -171,17 +135,9 @@ def stage_list(positions: Iterable[int]) -> str:
 
 def stage_name(stages: pd.DataFrame, position: int) -> str:
     """The stage in a row of a table, as a sentence names it."""
-    return stage_in_prose(position, stages.index[position])
-
-
-def stage_in_prose(position: int, name: str) -> str:
-    """A stage's number and name. A name that would swamp the sentence is left to the tree and the tables."""
-    return f"stage [{position}]" + f", “{name}”" * fits_in_prose(name)
-
-
-def fits_in_prose(name: str) -> bool:
-    """Whether a name is short enough to stand in a sentence."""
-    return len(name) <= _LONGEST_NAME_IN_PROSE
+    name = stages.index[position]
+    # A name that would swamp the sentence is left to the tree and the tables.
+    return f"stage [{position}]" + f", “{name}”" * (len(name) <= _LONGEST_NAME_IN_PROSE)
 
 
 def largest_share(stages: pd.DataFrame, measure: str) -> list[str]:
@@ -204,4 +160,4 @@ def methods_section(paragraphs: Iterable[str], libraries: Iterable[str] = ("nump
     """How the numbers were made, and with which versions."""
     versions = ", ".join(f"{name} {version(name)}" for name in libraries)
     software = f"Written by covastats {__version__} on Python {platform.python_version()}, with {versions}."
-    return [Heading("Methods"), *map(Paragraph, paragraphs), Paragraph(software)]
+    return [Heading("Methods", is_folded=True), *map(Paragraph, paragraphs), Paragraph(software)]

@@ -1,11 +1,12 @@
 """What a report holds, apart from any format. Every string is plain text, never markup."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+import pandas as pd
+
 from covastats.errors import CovastatsError, check_option, listing
-from covastats.journal.content import Export as Export
 from covastats.journal.content import Table as Table
 
 _DEEPEST_HEADING = 4
@@ -21,6 +22,8 @@ class Heading:
         The section's name.
     level : int
         Its depth, from 1 to 4.
+    is_folded : bool
+        Whether a page shows only the heading, until the reader opens the section.
 
     Examples
     --------
@@ -31,6 +34,7 @@ class Heading:
 
     text: str
     level: int = 1
+    is_folded: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         check_option("level", self.level, tuple(range(1, _DEEPEST_HEADING + 1)))
@@ -103,6 +107,13 @@ class Note:
 
     def __post_init__(self) -> None:
         check_option("kind", self.kind, ("note", "warning"))
+
+
+@dataclass(frozen=True)
+class Export:
+    """A table that only ``write_tables`` computes, since it is more than a document has time or room for."""
+
+    compute: Callable[[], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -200,6 +211,8 @@ class Document:
         Headings, paragraphs, bullets, notes, tables and figures, in order.
     subtitle : str
         A line under the title.
+    has_contents : bool
+        Whether a PDF opens with a list of its sections.
 
     Examples
     --------
@@ -213,6 +226,7 @@ class Document:
     title: str
     blocks: Sequence[Block]
     subtitle: str = ""
+    has_contents: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blocks", tuple(self.blocks))

@@ -27,9 +27,13 @@ _DIGIT = 4.25
 
 
 def _outline(document: Document) -> dict[str, Any]:
-    """The title, the blocks, each with its ``type``, and the headings that the contents list."""
+    """The title, the blocks, each with its ``type``, and the headings that the contents list.
+
+    Each heading, and the end, ``closes`` so many folded sections.
+    """
     blocks: list[dict[str, Any]] = []
     section: list[int] = []
+    folds: list[int] = []
     seen: Counter[str] = Counter()
     for block in document.blocks:
         if isinstance(block, Export):
@@ -41,7 +45,13 @@ def _outline(document: Document) -> dict[str, Any]:
             level = min(block.level, len(section) + 1)
             section = [*section, 0][:level]
             section[-1] += 1
-            data |= {"level": level, "number": ".".join(map(str, section))}
+            still_open = [depth for depth in folds if depth < level]
+            data |= {
+                "level": level,
+                "number": ".".join(map(str, section)),
+                "closes": len(folds) - len(still_open),
+            }
+            folds = still_open + [level] * block.is_folded
         elif isinstance(block, Table | Figure):
             seen[kind] += 1
             data["number"] = f"{kind} {seen[kind]}"
@@ -57,6 +67,7 @@ def _outline(document: Document) -> dict[str, Any]:
         "footer": f"covastats {__version__}",
         "contents": contents if len(contents) >= _FEWEST_IN_CONTENTS else [],
         "blocks": blocks,
+        "closes": len(folds),
     }
 
 
@@ -91,6 +102,8 @@ def as_pdf(document: Document) -> bytes:
     import typst  # a page does not need it
 
     data = _outline(document)
+    if not document.has_contents:
+        data["contents"] = []
     for block in data["blocks"]:
         if block["type"] == "table":
             block["parts"] = list(map(_part, fit_to_page(block.pop("grid"), _TEXT_WIDTH / _DIGIT)))

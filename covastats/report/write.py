@@ -23,9 +23,7 @@ from covastats.files.writer import to_latex_text, write_table
 from covastats.loss import Audit, Estimate, OVABound, Regret, Regrets
 from covastats.report import losses, render, selection
 from covastats.report.content import Block, Document, Export, Heading, Table
-from covastats.report.model import model_report
-from covastats.report.pooled import pooled_report
-from covastats.results.pooled.results import PooledResults
+from covastats.report.model import model_report, model_tables
 from covastats.results.results import Results
 from covastats.selection import Comparison, Search
 
@@ -39,7 +37,7 @@ _ALL_DIGITS = 17
 
 
 @singledispatch
-def describe(result: object) -> Document:
+def describe(result: object, **options: Any) -> Document:
     """The report of a result, as a document that can be read or added to before it is written.
 
     A new kind of result gets a report by decorating a function with ``@describe.register``, with the
@@ -49,6 +47,8 @@ def describe(result: object) -> Document:
     ----------
     result : object
         A fit, an audit, a regret, a bound, a Monte-Carlo estimate, a comparison or a search.
+    options
+        For a fit: ``exposure``, ``labels`` and ``appendix``, as in `Results.report`.
 
     Returns
     -------
@@ -71,7 +71,6 @@ def describe(result: object) -> Document:
 
 describe.register(Document, lambda document: document)
 describe.register(Results, model_report)
-describe.register(PooledResults, pooled_report)
 describe.register(Audit, losses.audit_report)
 describe.register(Regret, losses.regret_report)
 describe.register(Regrets, losses.regrets_report)
@@ -81,7 +80,15 @@ describe.register(Comparison, selection.comparison_report)
 describe.register(Search, selection.search_report)
 
 
-def write_report(results: Any, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
+def write_report(
+    results: Any,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    exposure: str | None = None,
+    labels: Any = None,
+    appendix: bool = False,
+) -> Path:
     """Write one result, or several, as one self-contained document.
 
     Parameters
@@ -94,6 +101,8 @@ def write_report(results: Any, path: str | os.PathLike[str], *, title: str | Non
         file intact.
     title : str, optional
         The report's title.
+    exposure, labels, appendix
+        For the fits among the results, as in `Results.report`.
 
     Returns
     -------
@@ -111,7 +120,15 @@ def write_report(results: Any, path: str | os.PathLike[str], *, title: str | Non
     renderer = _RENDERERS.get(Path(path).suffix.lower())
     if renderer is None:
         raise CovastatsError(f"Cannot tell the format of {path}: a report's name must end in .html or .pdf.")
-    document = _assemble(results)
+    fits: list[Results] = []
+
+    def of_fit(fit: Results) -> Document:
+        fits.append(fit)
+        return describe(fit, exposure=exposure, labels=labels, appendix=appendix)
+
+    document = _assemble(results, of_fit)
+    if not fits and (exposure is not None or labels or appendix):
+        raise CovastatsError("exposure, labels and appendix are for the report of a fit, and none was given.")
     if title is not None:
         document = replace(document, title=str(title))
     write_atomically(path, renderer(document))
@@ -127,8 +144,8 @@ def write_tables(
 ) -> list[Path]:
     """Write each table of a report as a file of its own, unrounded and complete.
 
-    What the report shortens, samples or leaves out for its size is computed here in full, which for a large
-    model takes longer.
+    A fit gives its stages, held-out log-loss, coefficients, tests, effects and classes. They are computed on all the
+    rows, which for a large model takes longer than its report.
 
     Parameters
     ----------
@@ -156,7 +173,7 @@ def write_tables(
     check_option("format", format, ("csv", "tex"))
     check_option("digits", digits, tuple(range(1, _ALL_DIGITS + 1)))
     frames = {}
-    for number, (section, frame) in enumerate(_tables(_assemble(results)), 1):
+    for number, (section, frame) in enumerate(_tables(_assemble(results, model_tables)), 1):
         name = "-".join(re.findall("[a-z0-9]+", f"table {number:02} {section[:40].lower()}"))
         frames[Path(folder, f"{name}.{format}")] = frame
     try:
@@ -171,25 +188,25 @@ def write_tables(
     return list(frames)
 
 
-def _assemble(results: Any) -> Document:
-    """The one document of whatever ``write_report`` takes."""
+def _assemble(results: Any, of_fit: Callable[[Results], Document]) -> Document:
+    """The one document of whatever ``write_report`` takes. ``of_fit`` makes that of each fit."""
     if isinstance(results, Mapping):
-        sections = [_section(result, str(name)) for name, result in results.items()]
+        sections = [_section(result, str(name), of_fit) for name, result in results.items()]
     elif isinstance(results, list | tuple):
-        sections = [_section(result, None) for result in results]
+        sections = [_section(result, None, of_fit) for result in results]
     elif isinstance(results, Block):
         sections = [[results]]
     else:
-        return describe(results)
+        return of_fit(results) if isinstance(results, Results) else describe(results)
     if not sections:
         raise CovastatsError("There is nothing to report. Give one result, or a list or dict of them.")
     return Document("Report", [block for section in sections for block in section])
 
 
-def _section(result: Any, name: str | None) -> list[Block]:
+def _section(result: Any, name: str | None, of_fit: Callable[[Results], Document]) -> list[Block]:
     if isinstance(result, Block):
         return [result] if name is None else [Heading(name), result]
-    document = _assemble(result)
+    document = _assemble(result, of_fit)
     return (document if name is None else replace(document, title=name)).as_section()
 
 
@@ -209,6 +226,4 @@ def _tables(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:
 def _in_full(block: Table | Export) -> pd.DataFrame:
     if isinstance(block, Export):
         return block.compute()
-    if isinstance(block.data, Export):
-        return block.data.compute()
     return pd.DataFrame(block.rows, columns=block.header) if block.data is None else block.data

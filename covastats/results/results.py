@@ -745,8 +745,16 @@ class Results:
 
     # Files
 
-    def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
-        """Write a self-contained report: findings, held-out log-loss, coefficients, tests and effects.
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        exposure: str | None = None,
+        labels: Any = None,
+        appendix: bool = False,
+    ) -> Path:
+        """Write a short, self-contained report: findings, the tree, odds ratios, effects, checks and tests.
 
         Parameters
         ----------
@@ -754,6 +762,12 @@ class Results:
             The file to write. Its suffix, ``.html`` or ``.pdf``, chooses the format.
         title : str, optional
             The report's title.
+        exposure : str, optional
+            The one variable that the report is about. The others are then only adjusted for.
+        labels : dict, optional
+            Readable names, as in ``covastats.table``.
+        appendix : bool
+            Whether to add the coefficients, tests, effects and checks in full.
 
         Returns
         -------
@@ -767,7 +781,9 @@ class Results:
         >>> res.report("party.html").name
         'party.html'
         """
-        return hooks.report_writer(self, path, title=title)
+        return hooks.report_writer(
+            self, path, title=title, exposure=exposure, labels=labels, appendix=appendix
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model as JSON, without its rows, for ``covastats.load``.

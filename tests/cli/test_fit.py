@@ -161,3 +161,10 @@ def test_diagnose_gives_a_change_that_a_shell_takes(data):
     change = next(line for line in outcome.out.splitlines() if line.startswith("  Add")).partition(": ")[2]
     assert change == "'mode ~ `the cost` + age + I(`the cost`**2)' --parallel-terms age"
     assert "** 2)" in run(f"fit bent.csv {change}").out
+
+
+def test_the_flags_of_a_report():
+    run(f'{FIT} --report cost.html --exposure cost --label "cost=Cost (euros)" --appendix')
+    page = Path("cost.html").read_text("utf-8")
+    assert "<h1>mode by Cost (euros)</h1>" in page and "Appendix" in page
+    assert "Add --report OUT" in refusal(f"{FIT} --exposure cost")

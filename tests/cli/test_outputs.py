@@ -42,7 +42,7 @@ def test_outputs_are_checked_before_the_data_are_read(flags, cause):
     ],
 )
 def test_a_failure_in_the_last_output_leaves_every_earlier_file(monkeypatch, error, status, message):
-    def fail(*arguments, title):
+    def fail(*arguments, **options):
         raise error
 
     monkeypatch.setattr(cs, "write_report", fail)

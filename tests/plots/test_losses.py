@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from covastats import Tree, audit, plots
 from support.figures import (
@@ -128,3 +129,11 @@ def test_too_many_branches_share_a_panel_and_thin_bins_are_hollow(ax):
     assert ax.texts[0].get_text().replace("\n", " ") == "[0] within all classes: all 40 branches"
     thin = sum((table["rows"] < 10).sum() for table in (result.calibration, result.confidence))
     assert (len(ax.lines[1].get_xdata()), ax.lines[1].get_markerfacecolor()) == (thin, "white")
+
+
+def test_calibration_bars_follow_t_with_few_clusters(ax):
+    rng = np.random.default_rng(0)
+    found = audit(rng.integers(0, 2, 4000), np.full((4000, 2), 0.5), groups=np.arange(4000) % 4)
+    ((low, high),) = plots.calibration(found, ax=ax).collections[-1].get_segments()
+    errors = (high[1] - low[1]) / 2 / found.calibration["std_err"].iloc[0]
+    assert errors == pytest.approx(stats.t.isf(stats.norm.sf(2), found.df))

@@ -10,7 +10,7 @@ import covastats as cs
 from covastats.errors import CovastatsWarning
 from covastats.files.writer import to_csv_text
 from covastats.report import Figure, common, describe
-from covastats.report.model import analysis, changes, held_out, term_tests
+from covastats.report.model import analysis, changes, held_out, significance
 from support.data import dosed
 from support.documents import prose
 
@@ -43,11 +43,11 @@ def test_a_sampled_report_exports_all_rows_levels_and_terms(data, weights, tmp_p
     monkeypatch.setattr(held_out, "_MOST_ROWS", 500)
     monkeypatch.setattr(changes, "_MOST_ROWS", 300)
     monkeypatch.setattr(changes, "_MOST_VARIABLES", 2)
-    monkeypatch.setattr(term_tests, "_MOST_FITS", 1)
+    monkeypatch.setattr(significance, "_MOST_FITS", 1)
     results = cs.COVA.from_formula(FORMULA, data, **weights).fit()
     document = describe(results)
     assert prose(document).count("drawn at random") == 2 and "these are Wald tests" in prose(document)
-    stages, totals, by_stage, *others, _ = written(document, tmp_path)
+    stages, totals, by_stage, *others, _ = written(results, tmp_path)
     expected, comparison = own_tables(results, [cs.Softmax.from_formula(FORMULA, data, **weights)])
     assert [stages, totals, *others] == expected
     assert by_stage.startswith("stage,")
@@ -63,12 +63,11 @@ def test_sections_too_slow_for_the_document_are_still_exported(data, tmp_path, m
     assert (
         cs.write_report(document, tmp_path / "a.html").read_text("utf-8").count("too slow for a report") == 3
     )
-    stages, totals, _, *others, _ = written(document, tmp_path)
+    stages, totals, _, *others, _ = written(results, tmp_path)
     assert [stages, totals, *others] == own_tables(results, [])[0]
 
 
-def test_a_loaded_model_exports_a_test_of_every_term(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(term_tests, "_MOST_WALD_TESTS", 1)
+def test_a_loaded_model_exports_a_test_of_every_term(data, tmp_path):
     results = cs.COVA.from_formula(FORMULA, data).fit()
     results.save(tmp_path / "model.json")
     (path,) = [

@@ -18,7 +18,7 @@ def test_the_report_has_the_pooled_numbers_and_no_log_loss(tmp_path):
     assert "5 imputations" in text
     assert "largest for “wages”, at 63%" in text
     assert "no clear evidence of an effect of" in text
-    assert "All stages 1.36 2 17.5 0.28" in text
+    assert "1.36 2 17.5 0.28" in text
     assert "Held-out" not in text
     assert "Pseudo" not in text
 
@@ -29,14 +29,14 @@ def test_the_report_has_the_pooled_numbers_and_no_log_loss(tmp_path):
 @pytest.mark.filterwarnings("ignore:The fits are identical")
 def test_every_kind_has_a_report_with_or_without_its_rows(options, tmp_path):
     pooled = cs.pool(fits_of(completed(), **options))
-    assert {"Coefficients", "Tests", "Effects", "Missing information"} <= set(headings(outline_of(pooled)))
+    assert {"Checks", "Tests", "Effects", "Missing information"} <= set(headings(outline_of(pooled)))
     pooled.save(tmp_path / "pooled.json")
     assert "needs the rows of the fit" in prose(outline_of(cs.load(tmp_path / "pooled.json")))
 
 
 def test_sampled_rows_keep_each_sets_imputed_values(monkeypatch):
     def effects(pooled):
-        tables = [block for block in outline_of(pooled).blocks if isinstance(block, Table)]
+        tables = [block for block in outline_of(pooled, appendix=True).blocks if isinstance(block, Table)]
         return next(table.rows for table in tables if table.caption.startswith("Average marginal"))
 
     monkeypatch.setattr(changes, "_MOST_ROWS", 300)

@@ -44,6 +44,7 @@ _INSPECT = """() => {
         ids: all("[id]").map(node => node.id),
         broken_links: targets.filter(id => !document.getElementById(id)),
     };
+    all("details").forEach(node => node.open = true);
     all("svg").forEach(node => node.remove());
     return {...seen, text: document.body.innerText};
 }"""
@@ -93,10 +94,10 @@ def compile_latex(body, folder, packages=r"\usepackage{booktabs}"):
     return pdf_text(Path(folder, "page.pdf"))
 
 
-def outline_of(results):
+def outline_of(results, **options):
     """The document, without the time that drawing takes."""
     with mock.patch.object(Figure, "draw", lambda plot, caption: Figure("", caption)):
-        return describe(results)
+        return describe(results, **options)
 
 
 def prose(document):

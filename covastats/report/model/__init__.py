@@ -1,82 +1,103 @@
-"""The report of a fitted model. Each module writes one section, with its findings and its methods."""
+"""The report of a fitted model.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+To add a section, write a function from an `Analysis` to a `Section`, and list it in `_sections`. If it raises
+``NotAvailableError`` or ``TooLargeError``, the reason stands in its place.
+"""
 
-import pandas as pd
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
 from covastats.report import common
-from covastats.report.common import Section
-from covastats.report.content import Bullets, Document, Export, Heading, Note
-from covastats.report.model import coefficients, effects, held_out, overview, term_tests
-from covastats.report.model.analysis import Analysis
+from covastats.report.content import Block, Bullets, Document, Export, Heading, Note
+from covastats.report.model import checks, effects, held_out, imputation, overview, significance
+from covastats.report.model.analysis import Analysis, PooledAnalysis, Section, analysis_of
+from covastats.results.lcova import LCOVAResults
 from covastats.results.results import Results
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
+_OPENING = "Findings"
+_LEFT_OUT = (NotAvailableError, TooLargeError)
 
 
-def model_report(results: Results) -> Document:
-    """The report of one fit."""
-    analysis = Analysis.of(results)
+def _sections(analysis: Analysis) -> dict[str, Callable[[Analysis], Section]]:
+    """Each section by its title, in order. Their findings come in that order too."""
+    sections = {
+        _OPENING: overview.opening,
+        "Effects": effects.section,
+        "Checks": checks.section,
+        "Tests": significance.section,
+    }
+    if isinstance(analysis, PooledAnalysis):
+        sections["Missing information"] = imputation.section
+    elif analysis.exposure is None or analysis.has_appendix:
+        sections["Held-out log-loss"] = held_out.section
+    return sections | {"Notes on the fit": overview.notes}
+
+
+def model_report(
+    results: Results, *, exposure: str | None = None, labels: Any = None, appendix: bool = False
+) -> Document:
+    """The report of one fit. `Results.report` describes the keywords."""
+    analysis = analysis_of(results, exposure, labels, appendix)
     # The report itself states whatever these would warn of.
     with silenced(CovastatsWarning):
-        sections = _sections(analysis)
-    return model_document(analysis, sections)
+        sections = {title: _section(build, analysis) for title, build in _sections(analysis).items()}
+        blocks = _blocks(analysis, sections)
+    fit, names = analysis.fit, analysis.labels
+    title = f"{fit.kind} model of {names.variable(fit.response)}"
+    if analysis.exposure is not None:
+        title = f"{names.variable(fit.response)} by {names.variable(analysis.exposure)}"
+    return Document(title, blocks, overview.subtitle(analysis), has_contents=False)
 
 
-def model_document(analysis: Analysis, sections: Sequence[Section]) -> Document:
-    """Some sections on a fit, between their findings and their methods."""
-    fit = analysis.fit
-    blocks = [
-        Heading("Findings"),
-        *overview.order_notes(fit),
-        Bullets([finding for section in sections for finding in section.findings]),
-        *overview.cautions(analysis),
-        *(block for section in sections for block in section.blocks),
-        *common.methods_section((text for section in sections for text in section.methods), _LIBRARIES),
-    ]
-    return Document(f"{fit.kind} model of {fit.response}", blocks, overview.subtitle(fit))
-
-
-def _sections(analysis: Analysis) -> list[Section]:
-    tests, pvalues = term_tests.section(analysis)
-    return [
-        overview.section(analysis),
-        _section_or_reason(
-            "Held-out log-loss",
-            build=lambda: held_out.section(analysis),
-            instead=lambda: held_out.in_sample_findings(analysis),
-            exports=held_out.exports(analysis),
-        ),
-        coefficients.section(analysis),
-        tests,
-        effects_section(analysis, pvalues),
-        overview.diagnostics(analysis),
-    ]
-
-
-def effects_section(analysis: Analysis, pvalues: pd.Series) -> Section:
-    """The effects, or else the reason that there are none, with the slopes' findings in their place."""
-    return _section_or_reason(
-        "Effects",
-        build=lambda: effects.section(analysis, pvalues),
-        instead=lambda: coefficients.slope_findings(analysis),
-        exports=[effects.export(analysis.results)],
-    )
-
-
-def _section_or_reason(
-    title: str, build: Callable[[], Section], instead: Callable[[], Sequence[str]], exports: Sequence[Export]
-) -> Section:
-    """A section under its title, or else the reason that there is none, with the findings ``instead``.
-
-    A section that is only too slow for a report keeps its ``exports``.
-    """
+def _section(build: Callable[[Analysis], Section], analysis: Analysis) -> Section:
     try:
-        section = build()
-    except NotAvailableError as reason:
-        section = Section([Note(str(reason))], instead())
-    except TooLargeError as reason:
-        section = Section([Note(str(reason)), *exports], instead())
-    return replace(section, blocks=[Heading(title), *section.blocks])
+        return build(analysis)
+    except _LEFT_OUT as reason:
+        return Section([Note(str(reason))], is_folded=True)
+
+
+def _appendix(sections: Iterable[Section]) -> Iterator[Block]:
+    yield Heading("Appendix")
+    for section in sections:
+        for title, build in section.appendix.items():
+            yield Heading(title, level=2, is_folded=True)
+            try:
+                yield from build()
+            except _LEFT_OUT as reason:
+                yield Note(str(reason))
+
+
+def _blocks(analysis: Analysis, sections: dict[str, Section]) -> list[Block]:
+    findings = [finding for section in sections.values() for finding in section.findings]
+    blocks: list[Block] = [Heading(_OPENING), *overview.order_notes(analysis.fit)]
+    blocks += [Bullets(findings)] if findings else []
+    for title, section in sections.items():
+        blocks += [] if title == _OPENING else [Heading(title, is_folded=section.is_folded)]
+        blocks += section.blocks
+    methods = (text for section in sections.values() for text in section.methods)
+    blocks += common.methods_section(methods, _LIBRARIES)
+    return [*blocks, *_appendix(sections.values())] if analysis.has_appendix else blocks
+
+
+def model_tables(results: Results) -> Document:
+    """What `write_tables` writes of a fit: its own tables in full, under the headings that name their files."""
+    analysis = analysis_of(results)
+    has_rows = analysis.fitted.training is not None
+    exports: dict[str, Sequence[Block]] = {
+        "Tree" if analysis.fit.structure.is_hierarchical else "Model": [
+            Export(results.stage_table),
+            *([Export(lambda: results.leverage)] if isinstance(results, LCOVAResults) else []),
+        ],
+        "Held-out log-loss": held_out.exports(analysis),
+        "Coefficients": [Export(lambda: results.tidy(odds_ratios=True))],
+        "Tests": significance.exports(analysis),
+        "Effects": [Export(lambda: results.get_margeff().summary_frame())]
+        * (has_rows and bool(analysis.variables)),
+        "Diagnostics": [Export(lambda: overview.class_counts(analysis))],
+    }
+    blocks: list[Block] = []
+    for title, own in exports.items():
+        blocks += [Heading(title), *own]
+    return Document("Tables", blocks)

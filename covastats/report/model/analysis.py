@@ -1,26 +1,36 @@
-"""The fit that a report is about, and what work on it would cost.
+"""The fit that a report is about, what work on it would cost, and what a section consists of.
 
 Costs count operations, not seconds, so a report is the same on any machine.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import compress
 from math import ceil
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from covastats.arrays import Array
-from covastats.errors import TooLargeError
+from covastats.errors import CovastatsError, TooLargeError, check_option, listing
 from covastats.formatting import count
-from covastats.inference.effects.cases import Cases
+from covastats.inference.effects.cases import Cases, check_variables, is_number
 from covastats.inference.fit import Fit, Fitted
-from covastats.results.effects import cases_of
+from covastats.journal.labels import Labels
+from covastats.journal.terms import term_rows
+from covastats.report.content import Block
+from covastats.results.effect_request import cases_of
+from covastats.results.pooled.results import PooledResults
 from covastats.results.results import Results, fitted_of
 from covastats.tables import to_pandas
+from covastats.tree.tree import numbered_apart
+
+_T = TypeVar("_T")
+# Parts of an appendix by their titles, each to be built on request.
+Appendix: TypeAlias = dict[str, Callable[[], Sequence[Block]]]
 
 # Multiplications that a report may spend on the covariance between stages.
 _JOINT_COVARIANCE = 1.5e11
@@ -30,19 +40,72 @@ _ROW = 400
 _SLOW = 30
 
 
+@dataclass(frozen=True)
+class Section:
+    """A section's ``blocks``, and what it adds to the report's opening and to its methods.
+
+    Each part of its ``appendix`` has a title, and is built only on request. On a page, a section that ``is_folded``
+    shows only its heading until it is opened.
+    """
+
+    blocks: Sequence[Block]
+    findings: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    appendix: Mapping[str, Callable[[], Sequence[Block]]] = field(default_factory=dict)
+    is_folded: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """Some ``results`` for their tables, with the record of the ``fit`` and all that is ``fitted`` behind them."""
+    """Some ``results``, the record of their ``fit`` and all that is ``fitted``, with what the user asked for."""
 
     results: Results
     fitted: Fitted
     fit: Fit
+    exposure: str | None
+    given_labels: Any
+    has_appendix: bool
+    _found: dict[Any, Any] = field(default_factory=dict, kw_only=True)
 
-    @classmethod
-    def of(cls, results: Results) -> "Analysis":
-        """The analysis that gave these results."""
-        fitted = fitted_of(results)
-        return cls(results, fitted, fitted.fit)
+    def once(self, compute: Callable[["Analysis"], _T]) -> _T:
+        """What ``compute`` makes of this analysis, which several sections may ask for."""
+        if compute not in self._found:
+            self._found[compute] = compute(self)
+        return cast(_T, self._found[compute])
+
+    @cached_property
+    def labels(self) -> Labels:
+        """Readable names."""
+        return Labels(self.given_labels, self.fit.variable_labels)
+
+    def class_label(self, label: Any) -> str:
+        """A class in words."""
+        return self.labels.level(self.fit.response, label)
+
+    def stage_label(self, stage: int) -> str:
+        """A stage in words."""
+        return self.labels.stage(self.fit.structure, self.fit.response, stage)
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that can have an effect, which dates cannot."""
+        encoder = self.fit.encoder
+        return [name for name, each in encoder.variables.items() if each.levels or is_number(encoder, name)]
+
+    def named_coefficients(self) -> pd.DataFrame:
+        """``tidy()`` with its terms and contrasts in words, and with each shared slope once and first."""
+        fit, tidy = self.fit, self.results.tidy(odds_ratios=True)
+        rows = [term for term in term_rows(fit.encoder, self.labels) if not term.is_reference]
+        terms = {fit.encoder.names[term.column]: ": ".join(filter(None, term.row)) for term in rows}
+        words = fit.structure.contrasts
+        if not fit.structure.has_heads:
+            words = numbered_apart(self.labels.contrasts(fit.structure, fit.response))
+        is_shared = tidy["term"].isin(compress(fit.encoder.names, fit.structure.shared))
+        shared = tidy[is_shared].drop_duplicates("term").assign(contrast="All stages")
+        own = tidy[~is_shared]
+        own = own.assign(contrast=own["contrast"].map(dict(zip(fit.structure.contrasts, words, strict=True))))
+        both = pd.concat([shared, own], ignore_index=True)
+        return both.assign(term=both["term"].map(terms))
 
     @property
     def n_rows(self) -> float:
@@ -101,6 +164,41 @@ class Analysis:
     def as_keywords(self, data: Any, weights: Array) -> dict[str, Any]:
         """The keywords by which effects are averaged over some `random_cases`."""
         return {"data": data, "weights": weights}
+
+
+@dataclass(frozen=True, eq=False)
+class PooledAnalysis(Analysis):
+    """Pooled results, with the analysis of each of their ``sets``."""
+
+    sets: tuple[Analysis, ...]
+
+    @property
+    def has_slow_covariance(self) -> bool:
+        return self.sets[0].has_slow_covariance
+
+    def random_cases(self, size: int) -> tuple[Any, Array]:
+        return self.sets[0].random_cases(size)
+
+    def as_keywords(self, data: Any, weights: Array) -> dict[str, Any]:
+        # The draws have one seed, so every set gives the same rows, with its own imputed values.
+        tables, own_weights = zip(*(each.random_cases(len(weights)) for each in self.sets), strict=True)
+        return {"data": tables, "weights": own_weights}
+
+
+def analysis_of(
+    results: Results, exposure: Any = None, labels: Any = None, appendix: bool = False
+) -> Analysis:
+    """The analysis that gave these results, with the keywords of `Results.report`."""
+    fitted = fitted_of(results)
+    check_option("appendix", appendix, (False, True))
+    if exposure is not None:
+        exposure, *others = check_variables(fitted.fit.encoder, exposure)
+        if others:
+            raise CovastatsError(f"exposure names one variable, not {listing([exposure, *others])}.")
+    common = (results, fitted, fitted.fit, exposure, labels, appendix)
+    if isinstance(results, PooledResults):
+        return PooledAnalysis(*common, tuple(analysis_of(each, labels=labels) for each in results.fits))
+    return Analysis(*common)
 
 
 def row_cost(n_coefficients: Any, *, slow: Any) -> Any:

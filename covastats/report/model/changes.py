@@ -12,7 +12,6 @@ from scipy.special import stdtr
 from covastats.arrays import Array
 from covastats.design.encoder import Encoder
 from covastats.errors import DataError, NotAvailableError, TooLargeError
-from covastats.inference.effects.cases import is_number
 from covastats.inference.fit import Fit
 from covastats.linalg import dense
 from covastats.report import common
@@ -34,7 +33,7 @@ TIE_DECIMALS = 9
 
 @dataclass(frozen=True)
 class Variable:
-    """How a variable is moved. Figures and tables compare its ``values`` with the first, and curves run over ``grid``.
+    """How a variable is moved. Tables compare its ``values`` with the first, and curves run over ``grid``.
 
     ``candidates`` are the values that findings may compare, in an order that owes nothing to a factor's own.
     """
@@ -59,7 +58,7 @@ class EffectPlan:
 def plan_effects(analysis: Analysis) -> EffectPlan:
     """The variables that move the logits most: numbers between their quartiles, factors between levels."""
     fit, encoder = analysis.fit, analysis.fit.encoder
-    names = [name for name, each in encoder.variables.items() if each.levels or is_number(encoder, name)]
+    names = [name for name in analysis.variables if analysis.exposure in (None, name)]
     if not names:
         raise NotAvailableError("The model has no variable with an effect.")
     analysis.require_joint_covariance("The errors of effects", "get_margeff()")
@@ -145,7 +144,7 @@ def _commonest(levels: tuple[Any, ...], column: Any, weights: Array) -> list[Any
 
 @dataclass(frozen=True)
 class LargestEffect:
-    """A ``variable`` going from ``start`` to ``stop``: its ``effects`` on the classes, and any ``on_stages``.
+    """A ``variable`` going from ``start`` to ``stop``, with its ``effects`` on the classes.
 
     ``least_pvalue`` is the least of the ``n_comparisons`` that it was chosen from.
     """
@@ -154,7 +153,6 @@ class LargestEffect:
     start: Any
     stop: Any
     effects: pd.DataFrame
-    on_stages: pd.DataFrame | None
     least_pvalue: float
     n_comparisons: int
 
@@ -172,14 +170,12 @@ def largest_effects(analysis: Analysis, plan: EffectPlan) -> list[LargestEffect]
     trials = _effects(results, plan, several)
     pairs = candidates | {name: _furthest_apart(several[name], trials[name]) for name in several}
     effects = _effects(results, plan, pairs)
-    on_stages = _effects(results, plan, pairs, of="stage") if analysis.fit.structure.is_hierarchical else {}
     found = [
         LargestEffect(
             name,
             start,
             stop,
             effects[name],
-            on_stages.get(name),
             _least_pvalue(pd.concat([effects[name], trials.get(name)])),
             comb(len(candidates[name]), 2) * len(results.classes),
         )
@@ -194,13 +190,11 @@ def _least_pvalue(effects: pd.DataFrame) -> float:
     return float((2 * stdtr(effects.get("df", np.inf), -effects["statistic"].abs())).min())
 
 
-def _effects(
-    results: Results, plan: EffectPlan, between: dict[str, list[Any]], **options: Any
-) -> dict[str, pd.DataFrame]:
+def _effects(results: Results, plan: EffectPlan, between: dict[str, list[Any]]) -> dict[str, pd.DataFrame]:
     """For each variable, the changes from its first value to each of the others."""
     if not between:
         return {}
-    effects = results.get_margeff(variables=list(between), between=between, **plan.rows, **options)
+    effects = results.get_margeff(variables=list(between), between=between, **plan.rows)
     return dict(iter(effects.summary_frame().groupby("variable", sort=False)))
 
 

@@ -1,27 +1,29 @@
-"""The coefficients, as a plot and a table."""
+"""The table of odds ratios, that of the coefficients in full, and the clearest slopes in words."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from covastats import plots
 from covastats.arrays import Array
-from covastats.formatting import Format, count, in_words, odds_ratio, rounded
+from covastats.formatting import count, in_words, odds_ratio
 from covastats.inference.fit import Fit
 from covastats.inference.hypotheses.wald import restricted_df
 from covastats.inference.imputation.fit import PooledFitted
+from covastats.journal.coefficients import LOG_LIKELIHOOD
+from covastats.journal.table import table
 from covastats.report import common
-from covastats.report.common import ALPHA, Section, grouped_table
-from covastats.report.content import Figure, Heading, Paragraph, Table
+from covastats.report.common import ALPHA
+from covastats.report.content import Block, Table
 from covastats.report.model.analysis import Analysis
 
-_TABLE_ROWS = 120
-_FIGURE_ROWS = 36
+_MOST_COLUMNS = 12
+_MOST_VARIABLES = 15
+_MOST_ROWS = 50
+_APPENDIX_ROWS = 150
 _LARGEST_COVARIANCE = 3_000
 _COLUMNS = {
     "term": "Term",
@@ -33,14 +35,6 @@ _COLUMNS = {
     "odds_ratio": "Odds ratio",
     "pvalue": "p",
 }
-_READING = (
-    "A coefficient is the change in the log odds of the first-named branch against the second, among the rows "
-    "that reach the stage, for one unit of its term with the others held fixed."
-)
-_READING_HEADS = (
-    "Each head has a vector for each class below it, and only differences within a head have a meaning. "
-    "The effects on probabilities, below, are easier to read."
-)
 
 
 def _weighted_coefficients(fit: Fit) -> Array:
@@ -66,72 +60,58 @@ def column_sizes(fit: Fit) -> Array:
     return np.asarray((centred_coefficients(fit) ** 2).sum(axis=0) * fit.columns.variance)
 
 
-def section(analysis: Analysis) -> Section:
-    """All the coefficients if they fit a few pages, else those of the stages and terms that weigh most."""
-    fit, tidy = analysis.fit, analysis.results.tidy(odds_ratios=True)
-    reading = _READING_HEADS if fit.structure.has_heads else _READING
-    return Section([Heading("Coefficients"), Paragraph(reading), *_figures(fit, tidy), _table(fit, tidy)])
+def weightiest_variables(fit: Fit, most: int) -> list[str]:
+    """In the formula's order. Those of several columns are preferred, as their sizes depend on the coding."""
+    by_column = column_sizes(fit)
+    sizes = {
+        name: by_column[each.columns[0]] if len(each.columns) == 1 else np.inf
+        for name, each in fit.encoder.variables.items()
+    }
+    return [list(sizes)[place] for place in common.largest(pd.Series(sizes, dtype=float), most)]
 
 
-def _figures(fit: Fit, tidy: pd.DataFrame) -> list[Figure]:
-    slopes = _chosen(fit, tidy, _FIGURE_ROWS, intercept=False)
-    if slopes.empty:
-        return []
-    all_slopes = _chosen(fit, tidy, len(tidy) ** 2, intercept=False)
-    caption = "Coefficients, each in its own term's units, with 95% intervals where the fit has them."
-    caption += _left_out(len(slopes), len(all_slopes))
-    drawn = slopes.assign(stage_number=slopes["stage"].map(stage_numbers(fit)))
-    return common.figures(plots.coefficients, drawn, "term", drawn["contrast"], caption, one_scale=False)
+def odds_table(analysis: Analysis) -> Table:
+    """The journal's table: of any exposure, and of a large model's weightiest stages and variables."""
+    fit = analysis.fit
+    variables = [analysis.exposure] if analysis.exposure else weightiest_variables(fit, _MOST_VARIABLES)
+    contrasts, weights = fit.structure.contrasts, _weighted_coefficients(fit) ** 2 * fit.columns.variance
+    chosen = [contrasts[place] for place in common.largest(pd.Series(weights.sum(axis=1)), _MOST_COLUMNS)]
+    found = table(
+        analysis.results,
+        odds_ratios=True,
+        labels=analysis.given_labels,
+        variables=variables or None,
+        stages=chosen,
+    )
+    caption = "Odds ratios by stage." + common.left_out(len(chosen), len(contrasts), "contrasts")
+    if len(found.rows) > _MOST_ROWS:
+        caption += f" The first {_MOST_ROWS} of {count(len(found.rows))} rows are shown."
+    return replace(
+        found,
+        caption=caption,
+        rows=found.rows[:_MOST_ROWS],
+        groups=found.groups[:_MOST_ROWS],
+        footer=[row for row in found.footer if row[0] != analysis.labels.variable(LOG_LIKELIHOOD)],
+    )
 
 
-def _table(fit: Fit, tidy: pd.DataFrame) -> Table:
-    shown = _chosen(fit, tidy, _TABLE_ROWS, intercept=True)
-    columns = dict(_COLUMNS)
-    formats: dict[str, Format] = {"odds_ratio": odds_ratio}
-    if np.isfinite(shown["df"]).any():
-        formats["df"] = partial(rounded, decimals=1)
-    else:
-        del columns["df"]
-    if fit.structure.has_heads:
+def full_table(analysis: Analysis) -> list[Block]:
+    """The coefficients on their own scale, with their errors and tests."""
+    tidy, columns = analysis.named_coefficients(), dict(_COLUMNS)
+    shown = tidy.head(_APPENDIX_ROWS)
+    caption = "Coefficients on the log-odds scale."
+    if analysis.fit.structure.has_heads:
+        caption = "Each head has a vector for each class below it, and only their differences have a meaning."
         del columns["odds_ratio"]
-    caption = "Coefficients on the log-odds scale." + _left_out(len(shown), len(tidy))
-    if shown["estimate"].isna().any():
-        caption += " A dash in place of an estimate means that it is aliased."
-    shown = shown.assign(group=shown["contrast"].map(_headings(fit)))
-    return grouped_table(tidy, shown, caption, columns, formats)
-
-
-def stage_numbers(fit: Fit) -> dict[str, int]:
-    """Each stage's number, by its name."""
-    return {stage.name: index for index, stage in enumerate(fit.stages)}
-
-
-def _left_out(shown: int, total: int) -> str:
-    if shown == total:
-        return ""
-    return f" Of {count(total)}, the {shown} of the weightiest stages and terms are shown."
-
-
-def _headings(fit: Fit) -> dict[str, str]:
-    headings = {}
-    for contrast, stage in zip(fit.structure.contrasts, fit.structure.stage_of_vector.tolist(), strict=True):
-        as_event = fit.stages[stage].branching.n_free == 1 and common.fits_in_prose(contrast)
-        headings[contrast] = f"[{stage}] {fit.structure.event(stage) if as_event else contrast}"
-    return headings
-
-
-def _chosen(fit: Fit, tidy: pd.DataFrame, most: int, *, intercept: bool) -> pd.DataFrame:
-    """At most ``most`` rows: some terms in some contrasts."""
-    weights = _weighted_coefficients(fit) ** 2 * fit.columns.variance
-    terms = pd.Series(weights.sum(axis=0), fit.encoder.names)
-    if not intercept and (constant := fit.columns.coordinates.intercept) is not None:
-        terms = terms.drop(terms.index[constant])
-    n_terms = max(min(len(terms), max(most // len(weights), round(most**0.5))), 1)
-    contrasts = [
-        fit.structure.contrasts[i] for i in common.largest(pd.Series(weights.sum(axis=1)), most // n_terms)
-    ]
-    return tidy[
-        tidy["term"].isin(terms.index[common.largest(terms, n_terms)]) & tidy["contrast"].isin(contrasts)
+    if len(shown) < len(tidy):
+        caption += f" The first {len(shown)} of {count(len(tidy))} are shown; write_tables has them all."
+    caption += " A dash in place of an estimate means that it is aliased." * bool(
+        shown["estimate"].isna().any()
+    )
+    return [
+        common.grouped_table(
+            shown.assign(group=shown["contrast"]), caption, columns, {"odds_ratio": odds_ratio}
+        )
     ]
 
 
@@ -141,13 +121,14 @@ def slope_findings(analysis: Analysis) -> list[str]:
         return []
     slopes = sorted([*_two_way_slopes(analysis), *_many_way_slopes(analysis)], key=lambda slope: -slope.z)
     texts: dict[str, str] = {}
-    for slope in filter(lambda slope: slope.low > 0, slopes):
+    for slope in filter(lambda slope: slope.low > 0 and analysis.exposure in (None, slope.term), slopes):
         with np.errstate(over="ignore"):
             ratio, low, high = map(odds_ratio, np.exp([slope.estimate, slope.low, slope.high]))
-        text = f"“{slope.term}” multiplies the odds of “{slope.gains} vs {slope.loses}” by {ratio}"
+        name = analysis.labels.variable(slope.term)
+        text = f"“{name}” multiplies the odds of “{slope.gains} vs {slope.loses}” by {ratio}"
         texts.setdefault(slope.term, f"{text} (95% interval {low} to {high})")
     top = list(texts.values())[:3]
-    return [f"The clearest slopes of numeric variables: one unit more of {in_words(top)}."] if top else []
+    return [f"Where it acts most clearly, one unit more of {in_words(top)}."] if top else []
 
 
 class _Slope(NamedTuple):
@@ -171,7 +152,9 @@ def _numeric_columns(fit: Fit) -> dict[str, int]:
 
 def _two_way_slopes(analysis: Analysis) -> Iterator[_Slope]:
     branches = {
-        stage.name: stage.branch_names for stage in analysis.fit.stages if len(stage.branch_names) == 2
+        stage.name: analysis.labels.branches(analysis.fit.structure, analysis.fit.response, place)
+        for place, stage in enumerate(analysis.fit.stages)
+        if len(stage.branch_names) == 2
     }
     tidy = analysis.results.tidy()
     wanted = (
@@ -195,9 +178,9 @@ def _many_way_slopes(analysis: Analysis) -> Iterator[_Slope]:
     if fit.solution.coef.size > _LARGEST_COVARIANCE or analysis.has_slow_covariance:
         return
     stages = [
-        (stage.branch_names, vectors)
-        for stage, vectors, estimate in zip(fit.stages, fit.structure.vectors, fit.solution.fits, strict=True)
-        if len(stage.branch_names) > 2 and estimate.separation == "none"
+        (analysis.labels.branches(fit.structure, fit.response, place), vectors)
+        for place, vectors in enumerate(fit.structure.vectors)
+        if len(fit.stages[place].branch_names) > 2 and fit.solution.fits[place].separation == "none"
     ]
     for (names, vectors), (term, column) in product(stages, _numeric_columns(fit).items()):
         # The first branch is the reference, whose coefficient is exactly zero.

@@ -1,19 +1,23 @@
-"""Effects on the probability scale: changes, slopes, curves and a split by stage, and what they say in words."""
+"""Effects on the probability scale: a table of changes, curves and a split by stage, and what they say in words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import count, from_to, in_words, p_value, percentage
-from covastats.inference.fit import Fit
-from covastats.plots.inputs import in_reading_order
+from covastats.errors import NotAvailableError, TooLargeError
+from covastats.formatting import MISSING, count, in_words, rounded
+from covastats.journal.cells import decimals_for
+from covastats.journal.effects import target_headings
+from covastats.journal.table import table
 from covastats.report import common
-from covastats.report.common import ALPHA, Section, grouped_table
-from covastats.report.content import Block, Export, Note, Paragraph
-from covastats.report.model.analysis import Analysis
+from covastats.report.common import ALPHA
+from covastats.report.content import Block, Note, Paragraph
+from covastats.report.model.analysis import Analysis, Section
 from covastats.report.model.changes import (
     TIE_DECIMALS,
     EffectPlan,
@@ -21,59 +25,60 @@ from covastats.report.model.changes import (
     largest_effects,
     plan_effects,
 )
-from covastats.report.model.coefficients import stage_numbers
-from covastats.results.results import Results
+from covastats.report.model.coefficients import slope_findings
+from covastats.report.model.significance import variable_pvalues
 
-_FIGURE_ROWS = 42
-_TABLE_ROWS = 80
-_CURVES = 2
+_MOST_FINDINGS = 3
+_MOST_CLASSES = 7
 _MOST_STAGES_SPLIT = 30
-_MOST_CURVES_DRAWN = 12
+_SPLIT_ROWS = 24
+_APPENDIX_ROWS = 100
 _COLUMNS = {
     "class": "Class",
     "estimate": "Effect",
     "std_err": "Standard error",
+    "df": "df",
     "conf_low": "95% from",
     "conf_high": "to",
     "pvalue": "p",
 }
 _METHODS = (
     "An effect sets one variable to a value in every row, through all the terms that use it, and averages the "
-    "predicted probabilities. Numbers move from their lower to their upper quartile (over their whole range, if "
-    "those are equal), so that variables in different units can be compared. Errors are by the delta method, "
-    "with the rows taken as fixed. The findings quote each variable's largest changes (for a factor, between any "
-    "two of the levels covered), which chance tends to exaggerate. An effect at a stage is among the rows that "
-    "reach it. Effects describe association given the model's other variables, not cause."
+    "predicted probabilities. Numbers move from their lower to their upper quartile, or over their whole range if "
+    "those are equal. Errors are by the delta method, with the rows taken as fixed. The findings quote each "
+    "variable's largest changes, between any two levels of a factor, which chance tends to exaggerate."
 )
-_MOST_FINDINGS = 4
+_ALIASED = (
+    "Every effect depends on a coefficient that cannot be estimated (aliasing). Merge rare levels, use a ridge, or "
+    'call get_margeff(nonestimable="zero") to take such coefficients as zero.'
+)
 
 
-def export(results: Results) -> Export:
-    """The marginal effects of every variable and level, on all the rows."""
-    return Export(lambda: results.get_margeff().summary_frame())
-
-
-def section(analysis: Analysis, pvalues: pd.Series) -> Section:
-    """The effects of the variables that weigh most. ``pvalues`` are those of the terms' tests."""
-    results, plan = analysis.results, plan_effects(analysis)
-    largest = largest_effects(analysis, plan)
-    if not largest:
-        text = (
-            "Every effect depends on a coefficient that cannot be estimated (see Diagnostics). Merge rare levels, "
-            'use a ridge, or call get_margeff(nonestimable="zero") to take such coefficients as zero.'
-        )
-        return Section(
-            [Note(text), export(results)],
-            ["No effect on the probabilities can be estimated, because of aliasing."],
-        )
+def section(analysis: Analysis) -> Section:
+    """The effects of any exposure, or of the variables that weigh most. Without them, slopes give the findings."""
+    try:
+        plan = plan_effects(analysis)
+        if not (largest := largest_effects(analysis, plan)):
+            raise NotAvailableError(_ALIASED)
+    except (NotAvailableError, TooLargeError) as reason:
+        return Section([Note(str(reason))], slope_findings(analysis))
+    top, is_hierarchical = largest[0], analysis.fit.structure.is_hierarchical
     blocks = [
         Paragraph(_scope(analysis, plan)),
-        *_change_figures(results, plan),
-        _marginal_table(results, plan),
-        *(_curve(results, plan, change) for change in largest[:_CURVES]),
-        *(_split_by_stage(analysis, plan, largest[0]) if analysis.fit.structure.is_hierarchical else []),
+        _changes(analysis, plan, largest),
+        _curve(analysis, plan, top),
     ]
-    return Section(blocks, _findings(analysis, plan, largest, pvalues), [_METHODS])
+    findings = _findings(analysis, plan, largest)
+    appendix = {"Marginal effects": partial(_marginal_effects, analysis, plan)}
+    if is_hierarchical and len(analysis.fit.stages) <= _MOST_STAGES_SPLIT:
+        blocks.append(_curve(analysis, plan, top, of="stage"))
+        if analysis.exposure is None:
+            appendix["An effect by stage"] = partial(_split_by_stage, analysis, plan, top)
+        else:
+            blocks += _split_by_stage(analysis, plan, top)
+    if analysis.exposure is not None and is_hierarchical:
+        findings += _stage_findings(analysis, plan, top)
+    return Section(blocks, findings, [_METHODS], appendix)
 
 
 def _scope(analysis: Analysis, plan: EffectPlan) -> str:
@@ -90,194 +95,181 @@ def _scope(analysis: Analysis, plan: EffectPlan) -> str:
     known = analysis.fit.encoder.variables
     if any(len(known[name].levels or ()) > len(each.candidates) for name, each in plan.variables.items()):
         text += " Of a factor with many levels, only the commonest are covered."
-    return text + " Over all the classes, the effects of a variable sum to zero."
+    return f"{text} They are associations with the model's other variables held fixed, not causes."
 
 
-def _largest_rows(effects: pd.DataFrame, most: int) -> pd.DataFrame:
-    """At most ``most`` rows: under each heading, the classes that move most."""
-    sizes = effects["estimate"].abs().fillna(0)
-    groups = sizes.groupby(effects["group"], sort=False).max().nlargest(most // 3).index
-    rank = sizes.groupby(effects["group"]).rank(method="first", ascending=False)
-    return effects[effects["group"].isin(groups) & (rank <= most // len(groups))]
-
-
-def _left_out(shown: pd.DataFrame, effects: pd.DataFrame) -> str:
-    if len(shown) == len(effects):
-        return ""
-    return f" Of {count(len(effects))} effects, {len(shown)} of the largest are shown."
-
-
-def _effects(results: Results, plan: EffectPlan, changed: Iterable[str]) -> pd.DataFrame:
-    """Changes for the variables ``changed`` and slopes for the others, each with a heading in ``group``."""
-    between = {name: plan.variables[name].values for name in changed}
-    table = results.get_margeff(variables=list(plan.variables), between=between, **plan.rows)
-    effects = in_reading_order(table.summary_frame(), "class", results)
-    headings = [
-        f"{name}, for each unit" if level is None else f"{name} {_change_in_words(between[name][0], level)}"
-        for name, level in zip(effects["variable"], effects["level"], strict=True)
-    ]
-    return effects.assign(group=headings)
-
-
-def _change_figures(results: Results, plan: EffectPlan) -> Sequence[Block]:
-    changes = _effects(results, plan, plan.variables)
-    shown = _largest_rows(changes, _FIGURE_ROWS)
-    caption = "The change in each class's probability as a variable moves, with 95% intervals where the fit has them."
-    drawn = shown.assign(variable=shown["group"], level=None)
-    caption += _left_out(shown, changes)
-    return common.figures(plots.marginal_effects, drawn, "group", drawn["class"], caption, one_scale=True)
-
-
-def _marginal_table(results: Results, plan: EffectPlan) -> Block:
-    discrete = [name for name, each in plan.variables.items() if each.is_factor or len(each.grid) == 2]
-    effects = _effects(results, plan, discrete)
-    shown = _largest_rows(effects, _TABLE_ROWS)
-    caption = (
-        "Average marginal effects on each class's probability: the slope for a number, and the change for a "
-        f"factor or a number with two values.{_left_out(shown, effects)}"
-    )
-    caption += " A dash marks what cannot be estimated." * bool(shown["estimate"].isna().any())
-    return grouped_table(
-        export(results), shown.assign(**{"class": shown["class"].map(str)}), caption, _COLUMNS
-    )
-
-
-def _most_moved(change: LargestEffect, most: int) -> list[Any]:
-    """The classes that a variable moves most."""
-    sizes = change.effects.set_index("class")["estimate"].abs()
+def _most_moved(changes: Iterable[LargestEffect], most: int) -> list[Any]:
+    """The classes that some variables move most."""
+    effects = pd.concat([change.effects for change in changes])
+    sizes = effects["estimate"].abs().groupby(effects["class"], sort=False).max()
     return list(sizes.index[common.largest(sizes, most)])
 
 
-def _curve(results: Results, plan: EffectPlan, change: LargestEffect) -> Block:
-    name, classes = change.variable, _most_moved(change, _MOST_CURVES_DRAWN)
-    caption = f"Average probabilities with {name} set to each value in every row."
-    caption += common.left_out(len(classes), len(results.classes), "classes")
-    curve = results.get_curve(name, plan.variables[name].grid, **plan.rows)
-    curve = in_reading_order(curve, "class", results)
-    if plan.variables[name].is_factor:
-        curve["value"] = curve["value"].map(str)
-    return common.figure(plots.probabilities, curve, caption, classes=classes)
+def _changes(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect]) -> Block:
+    between = {name: variable.values for name, variable in plan.variables.items()}
+    effects = analysis.results.get_margeff(variables=list(between), between=between, **plan.rows)
+    classes = _most_moved(largest, _MOST_CLASSES)
+    caption = "The change in each class's probability as a variable moves, in percentage points, with 95% intervals."
+    caption += common.left_out(len(classes), len(analysis.fit.classes), "classes")
+    found = table(effects, labels=analysis.given_labels, classes=classes, title=caption)
+    # The table of odds ratios has the notes on the errors.
+    return replace(found, notes=[note for note in found.notes if note.startswith(MISSING)])
 
 
-def _split_by_stage(analysis: Analysis, plan: EffectPlan, change: LargestEffect) -> Sequence[Block]:
-    results, numbers = analysis.results, stage_numbers(analysis.fit)
-    if len(numbers) > _MOST_STAGES_SPLIT:
-        return [
-            Note("With so many stages, an effect's split is too slow for a report. Call decompose_effect().")
-        ]
-    name, ends = change.variable, [change.start, change.stop]
-    pieces = results.decompose_effect(name, between=ends, **plan.rows).summary_frame()
-    title = f"{name} {_change_in_words(*ends)}"
-    pieces = pieces.assign(variable=title, level=None, stage_number=pieces["stage"].map(numbers))
-    pieces = pieces[(pieces["estimate"] != 0) | (pieces["stage"] == "total")]
-    acting = pieces["target"].value_counts().max()
-    classes = _most_moved(change, max(_FIGURE_ROWS // (acting + 1), 2))
+def _in_words(analysis: Analysis, frame: pd.DataFrame, target: str) -> pd.DataFrame:
+    """Effects or a curve with their variables and targets as the tables name them, and in the same order."""
+    headings = target_headings(analysis.fit, analysis.labels, frame, target)
+    places = {key: place for place, key in enumerate(headings)}
+    frame = frame.iloc[np.argsort([places[key] for key in frame[target]], kind="stable")]
+    words = {target: [headings[key] for key in frame[target]]}
+    return frame.assign(variable=frame["variable"].map(analysis.labels.variable), **words)
+
+
+def _curve(analysis: Analysis, plan: EffectPlan, change: LargestEffect, of: Any = "class") -> Block:
+    name, variable = change.variable, plan.variables[change.variable]
+    curve = analysis.results.get_curve(name, variable.grid, of=of, **plan.rows)
+    ranges = curve.groupby("class", sort=False)["estimate"].agg(np.ptp).fillna(0)
+    curve = curve[curve["class"].isin(ranges.index[common.largest(ranges, _MOST_CLASSES)])]
+    what = "class" if of == "class" else "first-named branch, among those who reach its stage,"
+    caption = (
+        f"The average probability of each {what} with {analysis.labels.variable(name)} set to each value."
+    )
+    caption += common.left_out(curve["class"].nunique(), len(ranges), "curves")
+    if (curve["estimate"].notna() & curve["conf_low"].isna()).any():
+        caption += (
+            " A band has gaps where one cluster or PSU decides the variance, which then cannot be estimated."
+        )
+    if variable.is_factor:
+        curve = curve.assign(value=[analysis.labels.level(name, level) for level in curve["value"]])
+    return common.figure(plots.probabilities, _in_words(analysis, curve, "class"), caption)
+
+
+def _split_by_stage(analysis: Analysis, plan: EffectPlan, change: LargestEffect) -> list[Block]:
+    stages = {stage.name: place for place, stage in enumerate(analysis.fit.stages)}
+    pieces = analysis.results.decompose_effect(
+        change.variable, between=[change.start, change.stop], **plan.rows
+    )
+    frame = pieces.summary_frame()
+    frame = frame[(frame["estimate"] != 0) | (frame["stage"] == "total")]
+    classes = _most_moved([change], max(_SPLIT_ROWS // (frame["target"].value_counts().max() + 1), 1))
+    frame = _in_words(analysis, frame[frame["target"].isin(classes)], "target")
+    title = f"{analysis.labels.variable(change.variable)} {_from_to(analysis, change)}"
+    names = {name: analysis.stage_label(place) for name, place in stages.items()} | {"total": "total"}
+    frame = frame.assign(
+        variable=title, level=None, stage_number=frame["stage"].map(stages), stage=frame["stage"].map(names)
+    )
     caption = f"The effect of {title}, split into the part that arises at each stage on the way to a class."
-    caption += common.left_out(len(classes), len(results.classes), "classes")
-    drawn = in_reading_order(pieces[pieces["target"].isin(classes)], "target", results)
-    return common.figures(plots.effect_by_stage, drawn, "target", drawn["stage"], caption, one_scale=True)
+    caption += common.left_out(len(classes), len(analysis.fit.classes), "classes")
+    return [common.figure(plots.effect_by_stage, frame, caption)]
+
+
+def _marginal_effects(analysis: Analysis, plan: EffectPlan) -> list[Block]:
+    between = {
+        name: each.values for name, each in plan.variables.items() if each.is_factor or len(each.grid) == 2
+    }
+    frame = analysis.results.get_margeff(
+        variables=list(plan.variables), between=between, **plan.rows
+    ).summary_frame()
+    labels = analysis.labels
+    frame["group"] = [
+        f"{labels.variable(name)}, "
+        + ("for each unit" if level is None else labels.change(name, between[name][0], level))
+        for name, level in zip(frame["variable"], frame["level"], strict=True)
+    ]
+    shown = frame.iloc[common.largest(frame["statistic"].abs().fillna(0), _APPENDIX_ROWS)]
+    caption = "Average marginal effects on each class's probability."
+    caption += common.left_out(len(shown), len(frame), "effects")
+    caption += " A dash marks what cannot be estimated." * bool(shown["std_err"].isna().any())
+    return [
+        common.grouped_table(
+            shown.assign(**{"class": shown["class"].map(analysis.class_label)}), caption, _COLUMNS
+        )
+    ]
 
 
 # In words
 
 
-def _change_in_words(first: Any, last: Any) -> str:
-    """Such as "from 3 to 6"."""
-    if isinstance(first, float) and isinstance(last, float):
-        return from_to(first, last)
-    return f"from “{first}” to “{last}”"
+def _from_to(analysis: Analysis, change: LargestEffect) -> str:
+    return analysis.labels.change(change.variable, change.start, change.stop)
 
 
-def _findings(
-    analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect], pvalues: pd.Series
-) -> list[str]:
+def _findings(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect]) -> list[str]:
     """A finding for each of the first ``largest`` with a clear effect, then one for the other variables."""
-    fit = analysis.fit
-    by_name = {change.variable: change for change in largest}
-    order = list(by_name)
-    term_pvalue = {name: _pvalue(fit, name, pvalues) for name in order}
-    unclear = [name for name in order if _is_unclear(by_name[name], term_pvalue[name])]
-    clear = [name for name in order if name not in unclear]
-    untested = [name for name in unclear if np.isnan([term_pvalue[name], by_name[name].least_pvalue]).all()]
-    unclear = [name for name in unclear if name not in untested]
+    pvalues = variable_pvalues(analysis)
+    evidence = {change.variable: _pvalue(change, pvalues) for change in largest}
+    clear = [change for change in largest if evidence[change.variable] < ALPHA]
+    quoted = clear[:_MOST_FINDINGS] if analysis.exposure is None else largest
     findings = []
-    for name in clear[:_MOST_FINDINGS]:
-        change = by_name[name]
-        quartiles = " (its quartiles)" * plan.variables[name].at_quartiles
-        lead = f"“{name}” has the largest effect. As it" if name == order[0] != order[-1] else f"As “{name}”"
-        text = f"{lead} goes {_change_in_words(change.start, change.stop)}{quartiles}, "
-        text += _class_finding(change.effects)
-        findings.append(text if change.on_stages is None else text + _stage_finding(fit, change.on_stages))
-    if rest := clear[_MOST_FINDINGS:]:
-        findings.append(f"Smaller effects were estimated for {in_words([f'“{name}”' for name in rest])}.")
-    if unclear:
-        names = [
-            f"“{name}”" + ("" if np.isnan(term_pvalue[name]) else f" (p = {p_value(term_pvalue[name])})")
-            for name in unclear
-        ]
-        findings.append(
-            f"There is no clear evidence of an effect of {in_words(names)}, which does not show that there is none."
+    for change in quoted:
+        name = analysis.labels.variable(change.variable)
+        quartiles = " (its quartiles)" * plan.variables[change.variable].at_quartiles
+        lead = (
+            f"“{name}” has the largest effect. As it"
+            if change is largest[0] is not largest[-1]
+            else f"As “{name}”"
         )
-    if untested:
-        names = [f"“{name}”" for name in untested]
         findings.append(
-            f"The effects of {in_words(names)} have no standard errors, so they could not be tested."
+            f"{lead} goes {_from_to(analysis, change)}{quartiles}, {_class_finding(analysis, change.effects)}"
         )
-    if clear:
-        findings.append(
-            "These effects are associations with the model's other variables held fixed, not causes."
-        )
-    return findings
+    others = {
+        "Smaller effects were found for {}.": [change.variable for change in clear[_MOST_FINDINGS:]],
+        "There is no clear evidence of an effect of {}, which does not show that there is none.": [
+            name for name, pvalue in evidence.items() if pvalue >= ALPHA
+        ],
+        "The effects of {} have no standard errors, so they could not be tested.": [
+            name for name, pvalue in evidence.items() if np.isnan(pvalue)
+        ],
+    }
+    texts = [
+        text.format(in_words([f"“{analysis.labels.variable(name)}”" for name in names]))
+        for text, names in others.items()
+        if names
+    ]
+    return findings + [" ".join(texts)] * bool(texts)
 
 
-def _pvalue(fit: Fit, name: str, pvalues: pd.Series) -> float:
-    """The p-value of the one term that uses a variable; NaN if it has none, or several terms do."""
-    encoder = fit.encoder
-    columns = set(encoder.variables[name].columns)
-    terms = [term for term, each in encoder.terms.items() if columns & set(each.columns)]
-    return float(pvalues.get(terms[0], np.nan)) if len(terms) == 1 else np.nan
-
-
-def _excludes_zero(effects: pd.DataFrame) -> pd.Series:
-    return effects["conf_low"] * effects["conf_high"] > 0
-
-
-def _is_unclear(change: LargestEffect, pvalue: float) -> bool:
-    """By the term's test if there is one. Else by the clearest effect, allowing for how many there are."""
-    if not np.isnan(pvalue):
-        return pvalue >= ALPHA
-    return not change.least_pvalue < ALPHA / change.n_comparisons
+def _pvalue(change: LargestEffect, pvalues: pd.Series) -> float:
+    """By the variable's test if there is one. Else by its clearest effect, allowing for how many there are."""
+    pvalue = pvalues.get(change.variable, np.nan)
+    return change.least_pvalue * change.n_comparisons if np.isnan(pvalue) else float(pvalue)
 
 
 def _points(effect: pd.Series, unit: str = "points") -> str:
     """Such as "rises by 4.1 points (2.0 to 6.2)"."""
     sign = 1 if effect["estimate"] >= 0 else -1
     size, *limits = (sign * effect[name] for name in ("estimate", "conf_low", "conf_high"))
-    text = f"{'rises' if sign > 0 else 'falls'} by {percentage(size)} {unit}"
+    decimals = decimals_for(100 * (abs(limits[1] - limits[0]) if np.isfinite(limits).all() else size), 1)
+    text = f"{'rises' if sign > 0 else 'falls'} by {rounded(100 * size, decimals)} {unit}"
     if np.isnan(limits).any():
         return text
-    low, high = map(percentage, sorted(limits))
+    low, high = (rounded(100 * limit, decimals) for limit in sorted(limits))
     return f"{text} ({'95% interval ' * (unit != 'points')}{low} to {high})"
 
 
-def _class_finding(effects: pd.DataFrame) -> str:
+def _class_finding(analysis: Analysis, effects: pd.DataFrame) -> str:
     """The class that gains most and the one that loses most, the larger move first."""
     ends = effects.loc[list(dict.fromkeys([effects["estimate"].idxmax(), effects["estimate"].idxmin()]))]
     rows = (row for _, row in ends.iterrows())
     first, *second = sorted(rows, key=lambda row: -round(abs(row["estimate"]), TIE_DECIMALS))
-    text = f"the probability of “{first['class']}” {_points(first, 'percentage points')}"
+    text = (
+        f"the probability of “{analysis.class_label(first['class'])}” {_points(first, 'percentage points')}"
+    )
     if second and len(effects) > 2:
-        text += f" and that of “{second[0]['class']}” {_points(second[0])}"
+        text += f" and that of “{analysis.class_label(second[0]['class'])}” {_points(second[0])}"
     return text + "."
 
 
-def _stage_finding(fit: Fit, effects: pd.DataFrame) -> str:
-    clear = effects[_excludes_zero(effects)]
-    if clear.empty:
-        return ""
-    numbers = stage_numbers(fit)
-    top = clear.loc[clear["statistic"].abs().idxmax()]
-    text = f" It acts most clearly at {common.stage_in_prose(numbers[top['stage']], top['stage'])}"
-    text += f", where {top['class']} {_points(top)}" * common.fits_in_prose(str(top["class"]))
-    others = [numbers[stage] for stage in clear["stage"].unique() if stage != top["stage"]]
-    return text + (f"; also at {common.stage_list(others)}." if others else ".")
+def _stage_findings(analysis: Analysis, plan: EffectPlan, change: LargestEffect) -> list[str]:
+    """The stages at which that change acts most clearly."""
+    between = {change.variable: [change.start, change.stop]}
+    effects = analysis.results.get_margeff(
+        variables=change.variable, between=between, of="stage", **plan.rows
+    )
+    frame = _in_words(analysis, effects.summary_frame(), "class")
+    clear = frame[frame["conf_low"] * frame["conf_high"] > 0]
+    clearest = clear.iloc[common.largest(clear["statistic"].abs(), _MOST_FINDINGS)]
+    texts = [f"in “{row['class']}” {_points(row)}" for _, row in clearest.iterrows()]
+    if not texts:
+        return []
+    return [f"Among those who reach each stage, the probability of the first-named branch {in_words(texts)}."]

@@ -18,9 +18,8 @@ from covastats.loss import Audit, audit
 from covastats.models import COVA
 from covastats.models.model import Model
 from covastats.report import common
-from covastats.report.common import Section
 from covastats.report.content import Block, Export, Note, Paragraph, Table
-from covastats.report.model.analysis import Analysis, row_cost
+from covastats.report.model.analysis import Analysis, PooledAnalysis, Section, row_cost
 from covastats.results.results import Results
 from covastats.selection import Comparison, compare
 from covastats.tables import take
@@ -44,12 +43,10 @@ _MOST_CLASSES_SEARCHED = 5
 _SOFTMAX = "Softmax"
 _MOST_PANELS = 12
 _METHODS = (
-    "Log-loss is the mean of minus the natural log of the probability given to the observed class; its unit "
-    "is the nat, and it splits exactly into the stages' contributions. Held-out figures come from {folds} "
-    "folds, stratified by class, with any clusters kept whole. Each model was refitted without each fold, with "
-    "this fit's options. Differences are paired by row, and called clear beyond two standard errors, or more "
-    "with few clusters. Those errors describe the sampling of the rows scored, and leave out the "
-    "variation between fits."
+    "Log-loss is the mean of minus the natural log of the probability given to the observed class, in nats. "
+    "Held-out figures come from refits on {folds} folds, stratified by class, with any clusters kept whole. "
+    "Differences are paired by row, and called clear beyond two standard errors, or more with few clusters. "
+    "Those errors leave out the variation between fits."
 )
 
 
@@ -87,43 +84,30 @@ class _CrossValidation:
 
 def section(analysis: Analysis) -> Section:
     """The held-out loss of the model and its baseline, on as many rows as the budget allows."""
-    fit = analysis.fit
     found = _cross_validate(analysis, _in_memory(analysis), _plan(analysis))
-    blocks: list[Block] = []
-    if found.audit.tree.stage_names != tuple(stage.name for stage in fit.stages):
-        text = (
-            "This model has no class tree of its own, but any classifier's loss splits exactly on any tree. "
-            f"Stages in this section are those of {_lent_shape(fit)} in class order."
-        )
-        blocks.append(Paragraph(text))
-    if found.notes:
-        blocks.append(Note(" ".join(found.notes)))
-    blocks.append(_totals(found))
-    if len(found.audit.stages) > 1:
-        blocks += _by_stage(found, fit.kind)
-    blocks.append(_calibration(found.audit))
-    if found.is_sample or found.holds_tree:
-        complete = iter(exports(analysis))
-        blocks = [replace(each, data=next(complete)) if isinstance(each, Table) else each for each in blocks]
-    findings = [_overall_finding(found), *_stage_findings(found), *_baseline_findings(found)]
-    return Section(blocks, findings, [_METHODS.format(folds=found.comparison.cv)])
+    overall, against = _overall_finding(found), _baseline_findings(found)
+    blocks: list[Block] = [Paragraph(" ".join([overall, *against]))]
+    blocks += [Note(" ".join(found.notes))] if found.notes else []
+    # A shrunken model is for prediction, which is then a finding. Otherwise it is a detail.
+    is_for_prediction = analysis.fit.penalty.shrinks or analysis.fit.structure.has_heads
+    return Section(
+        [*blocks, _totals(found)],
+        findings=[_accuracy_finding(found)] * is_for_prediction,
+        methods=[_METHODS.format(folds=found.comparison.cv)],
+        appendix={"Held-out log-loss by stage": partial(_by_stage, analysis.fit, found)},
+        is_folded=not is_for_prediction,
+    )
 
 
 def exports(analysis: Analysis) -> list[Export]:
     """Without the report's short cuts: the table of the models and, above two classes, that of the stages."""
+    try:
+        _in_memory(analysis)
+    except NotAvailableError:
+        return []
     in_full = cache(partial(_cross_validate_in_full, analysis))
     models, stages = Export(lambda: in_full().comparison.table), Export(lambda: in_full().audit.stages)
     return [models, stages] if len(analysis.fit.classes) > 2 else [models]
-
-
-def in_sample_findings(analysis: Analysis) -> list[str]:
-    """The finding about prediction when no rows can be held out."""
-    results, weight = analysis.results, analysis.fit.totals.weight.sum()
-    return [
-        f"On the rows it was fitted to, the model's log-loss is {number(-results.llf / weight)} nats, against "
-        f"{number(-results.llnull / weight)} for the class frequencies alone. That flatters it: this report has "
-        "no held-out figure."
-    ]
 
 
 # What is cross-validated
@@ -195,6 +179,10 @@ def _lent_shape(fit: Fit) -> str:
 
 
 def _in_memory(analysis: Analysis) -> MemoryDataset:
+    if isinstance(analysis, PooledAnalysis):
+        raise NotAvailableError(
+            "Imputed values carry information about the response, so none can be held out."
+        )
     dataset = analysis.fitted.require_training("Cross-validation").dataset
     if not isinstance(dataset, MemoryDataset):
         raise NotAvailableError(
@@ -333,21 +321,18 @@ def _totals(found: _CrossValidation) -> Table:
     return common.model_table(found.comparison.table, caption, columns, at_least(4))
 
 
-def _by_stage(found: _CrossValidation, name: str) -> list[Block]:
+def _by_stage(fit: Fit, found: _CrossValidation) -> list[Block]:
     stages = found.audit.stages
-    sizes, caption = stages["contribution"], "Each stage's contribution to the model's held-out log-loss."
-    blocks: list[Block] = [common.stage_figure(plots.decomposition, found.audit, caption, sizes)]
     columns = {"log_loss": "Log-loss", "information_gain": "Gain", "contribution": "Contribution"}
     caption = (
         "Held-out log-loss by stage, in nats. The log-loss, and its gain over the branch frequencies, are on the "
         "rows that reach the stage; contributions are weighted by their share, and sum to the whole."
     )
+    if found.audit.tree.stage_names != tuple(stage.name for stage in fit.stages):
+        caption += f" The model has no tree of its own, so these stages are those of {_lent_shape(fit)} in class order."
     if found.baseline is not None:
         columns |= {"difference": f"Minus {found.baseline}", "difference_std_err": "Its standard error"}
-        gaps = f"Each contribution minus that of the baseline, {found.baseline}. Left of zero, {name} does better."
-        blocks.append(common.stage_figure(plots.differences, found.audit, gaps, stages["difference"].abs()))
-    # A table can break across pages, so between two tall figures it fills what the first leaves.
-    return [blocks[0], common.stage_table(stages, caption, columns, sizes), *blocks[1:]]
+    return [common.stage_table(stages, caption, columns, stages["contribution"]), _calibration(found.audit)]
 
 
 def _overall_finding(found: _CrossValidation) -> str:
@@ -363,32 +348,16 @@ def _overall_finding(found: _CrossValidation) -> str:
         f"{number(null, 4)} of the class frequencies alone."
     )
     text += " These rows chose the tree, so that flatters it." * found.holds_tree
+    return text if found.accuracy is None else f"{text} {_accuracy_finding(found)}"
+
+
+def _accuracy_finding(found: _CrossValidation) -> str:
     if found.accuracy is None or found.majority is None:
-        return text
+        return _overall_finding(found)
     return (
-        f"{text} Its most probable class is right for {percent(found.accuracy)} of observations; always guessing the "
-        f"commonest class is right for {percent(found.majority)}."
+        f"The most probable class is right for {percent(found.accuracy)} of held-out observations; always guessing "
+        f"the commonest is right for {percent(found.majority)}."
     )
-
-
-def _stage_findings(found: _CrossValidation) -> list[str]:
-    stages = found.audit.stages
-    removed = (stages["information_gain"] / (stages["information_gain"] + stages["log_loss"])).to_numpy()
-    gains = (stages["weight"] * stages["information_gain"]).to_numpy()
-    if len(stages) == 1 or not np.isfinite(found.audit.total) or not np.nansum(gains) > 0:
-        return []
-    best, costliest = int(np.nanargmax(gains)), int(np.argmax(stages["contribution"]))
-    share = stages["contribution"].iloc[costliest] / found.audit.total
-    text = (
-        f"The predictors help most at {common.stage_name(stages, best)}, where they remove "
-        f"{percent(removed[best], 0)} of the loss. Of the loss that remains, the largest share, "
-        f"{percent(share, 0)}, arises "
-        f"{'there too' if costliest == best else f'at {common.stage_name(stages, costliest)}'}."
-    )
-    if len(idle := np.flatnonzero(gains <= 0)):
-        where = f"stage{'s' * (len(idle) > 1)} {common.stage_list(idle)}"
-        text += f" At {where} they do no better than the branch frequencies."
-    return [text]
 
 
 def _baseline_findings(found: _CrossValidation) -> list[str]:

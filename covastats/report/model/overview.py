@@ -1,17 +1,20 @@
-"""What was fitted, and what went amiss."""
+"""The opening's tree and table, and the notes on what was fitted and what went amiss."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from covastats.formatting import count, percent
+from covastats.errors import TooLargeError
+from covastats.formatting import count
 from covastats.inference.fit import Fit
-from covastats.plots.inputs import in_reading_order
+from covastats.journal.classes import class_table
+from covastats.journal.labels import reading_order
 from covastats.report import common
-from covastats.report.common import Section
-from covastats.report.content import Block, Bullets, Heading, Note, Paragraph, Table
-from covastats.report.model.analysis import Analysis
+from covastats.report.content import Block, Bullets, Note, Paragraph, Table
+from covastats.report.model.analysis import Analysis, Appendix, PooledAnalysis, Section
+from covastats.report.model.coefficients import full_table, odds_table
 from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import HOW_TO_ORDER, order_cautions
 
@@ -26,6 +29,7 @@ _MODELS = {
     "branch, which starts at the Softmax fit and is shrunk toward it. A class's probability is the product "
     "along its path.",
 }
+_MOST_CLASSES_FIRST = 14
 _STAGE_COLUMNS = {
     "rows": "Rows",
     "n_params": "Coefficients",
@@ -42,38 +46,46 @@ _LEVERAGE_COLUMNS = {
 }
 
 
-def subtitle(fit: Fit) -> str:
+def subtitle(analysis: Analysis) -> str:
     """The size of the model."""
-    shape = common.shape(len(fit.classes), len(fit.stages))
-    is_survey = fit.sample.survey is not None
-    sample = (
-        f"{count(fit.nobs, 'observation')} from a survey"
-        if is_survey
-        else common.observations(fit.nobs, fit.sample.n_clusters)
-    )
-    return f"{shape}; {sample}; {count(fit.solution.n_params, 'coefficient')}"
+    fit = analysis.fit
+    sample = common.observations(fit.nobs, fit.sample.n_clusters)
+    if fit.sample.survey is not None:
+        sample = f"{count(fit.nobs, 'observation')} from a survey"
+    parts = [common.shape(len(fit.classes), len(fit.stages)), sample]
+    parts += [f"{len(analysis.sets)} imputations"] if isinstance(analysis, PooledAnalysis) else []
+    return "; ".join(parts)
 
 
-def section(analysis: Analysis) -> Section:
-    """The formula, the tree and each stage's fit."""
+def opening(analysis: Analysis) -> Section:
+    """What stands under the findings: any warning, the tree and the table of odds ratios."""
     results, fit = analysis.results, analysis.fit
-    stages = results.stage_table()
-    caption = "The stages, each with the rows that reach it"
-    caption += " and its log-loss on them, in nats." if "log_loss" in stages else "."
-    heading, *drawing = (
-        common.tree_section(results, caption) if fit.structure.is_hierarchical else [Heading("Model")]
-    )
-    blocks = [heading, Paragraph(_specification(fit)), *drawing, _stage_table(fit, stages)]
-    if not isinstance(results, LCOVAResults):
-        return Section(blocks, methods=[_methods(analysis)])
-    return Section(
-        [*blocks, _leverage_table(results.leverage)],
-        [_leverage_finding(results.leverage)],
-        [_methods(analysis)],
-    )
+    drawing = []
+    if fit.structure.is_hierarchical:
+        caption = "The class tree. Each numbered node is a stage, with the observations that reach it."
+        drawing = [common.tree_figure(results, caption, labels=analysis.given_labels, losses=False)]
+    table = _leverage_table(results.leverage) if isinstance(results, LCOVAResults) else odds_table(analysis)
+    # A tall tree would leave the first page half empty, and the table on the third.
+    exhibits = [table, *drawing] if len(fit.classes) > _MOST_CLASSES_FIRST else [*drawing, table]
+    appendix: Appendix = {
+        "Coefficients": partial(full_table, analysis),
+        "Stages": lambda: [_stage_table(analysis)],
+    }
+    if fit.encoder.variables:
+        appendix["The sample by class"] = partial(_sample_table, analysis)
+    findings = [_leverage_finding(results.leverage)] if isinstance(results, LCOVAResults) else []
+    return Section([*_cautions(analysis), *exhibits], findings, [_methods(analysis)], appendix)
 
 
-def _stage_table(fit: Fit, stages: pd.DataFrame) -> Table:
+def _sample_table(analysis: Analysis) -> list[Block]:
+    fit = analysis.fit
+    if len(fit.classes) > _MOST_CLASSES_FIRST or len(fit.encoder.names) > common.TABLE_ROWS:
+        raise TooLargeError("The classes of so large a model are left to cs.class_table.")
+    return [class_table(analysis.results, labels=analysis.given_labels, title="Each variable by class.")]
+
+
+def _stage_table(analysis: Analysis) -> Table:
+    fit, stages = analysis.fit, analysis.results.stage_table()
     labels = {name: penalty.label for name, penalty in fit.estimators.items()}
     caption = "The fit of each stage, on its own training rows."
     if "pseudo_r2" in stages:
@@ -137,7 +149,7 @@ def order_notes(fit: Fit) -> list[Block]:
     return [Note(text, "warning") for text in order_cautions(fit, how)]
 
 
-def cautions(analysis: Analysis) -> list[Block]:
+def _cautions(analysis: Analysis) -> list[Block]:
     """A warning to stand under the findings, if they rest on a fit that is not an ordinary one."""
     fit = analysis.fit
     fits, sample = fit.solution.fits, fit.sample
@@ -165,7 +177,7 @@ def cautions(analysis: Analysis) -> list[Block]:
         texts.append(f"Missing values removed {count(sample.n_dropped)} of {count(sample.n_inside, 'row')}.")
     if fit.structure.is_searched:
         texts.append("These data chose the tree, which p-values and intervals ignore.")
-    return [Note(" ".join([*texts, "See Diagnostics."]), "warning")] if texts else []
+    return [Note(" ".join([*texts, "See the notes on the fit."]), "warning")] if texts else []
 
 
 def _lack_errors(analysis: Analysis) -> list[bool]:
@@ -178,8 +190,8 @@ def _lack_errors(analysis: Analysis) -> list[bool]:
     return [bool(lacking[vectors].any()) for vectors in fit.structure.vectors]
 
 
-def diagnostics(analysis: Analysis) -> Section:
-    """The fit's notes, what was checked and found sound, and the classes' counts."""
+def notes(analysis: Analysis) -> Section:
+    """The formula and the sample, the fit's notes, and what was found sound."""
     results, fit = analysis.results, analysis.fit
     sound = []
     if not results.n_dropped:
@@ -190,22 +202,13 @@ def diagnostics(analysis: Analysis) -> Section:
     if all(stage.is_maximum_likelihood and stage.separation == "none" for stage in fit.solution.fits):
         sound.append("No stage is separated.")
         sound += [] if fit.solution.aliased_stages else ["No coefficient is aliased."]
-    notes = [*results.notes, *([" ".join(sound)] if sound else [])]
-    return Section([Heading("Diagnostics"), Bullets(notes), _class_table(analysis)])
+    texts = [*results.notes, *([" ".join(sound)] if sound else [])]
+    return Section([Paragraph(_specification(fit)), Bullets(texts)], is_folded=not results.notes)
 
 
-def _class_table(analysis: Analysis) -> Table:
+def class_counts(analysis: Analysis) -> pd.DataFrame:
+    """Each label's observations, and its weighted share."""
     fit = analysis.fit
     index = pd.Index(fit.structure.labels, name="class", tupleize_cols=False)
     share = fit.totals.weight / fit.totals.weight.sum()
-    data = pd.DataFrame({"nobs": fit.totals.nobs, "share": share}, index)
-    data = in_reading_order(data.assign(label=index), "label", analysis.results).drop(columns="label")
-    shown = data.iloc[common.largest(-data["nobs"], common.FIGURE_ROWS)].rename_axis("Class")
-    cut = "" if len(shown) == len(data) else f" Of {count(len(data))}, the {len(shown)} rarest are shown."
-    columns = {
-        "nobs": "Observations",
-        "share": "Weighted share" if fit.sample.has_sampling_weights else "Share",
-    }
-    return replace(
-        Table.from_frame(shown, f"The classes.{cut}", columns=columns, formats={"share": percent}), data=data
-    )
+    return pd.DataFrame({"nobs": fit.totals.nobs, "share": share}, index).iloc[reading_order(fit.structure)]

@@ -3,7 +3,7 @@
 #let (ink, soft, accent, rule) = (rgb("#1c2430"), rgb("#566070"), rgb("#0b5c8f"), rgb("#dde2e8"))
 #let tint = rgb("#f1f6fa")
 #let text-width = 476pt
-#let tallest-figure = 640pt
+#let tallest-figure = 680pt
 
 // Text in which a word wider than `room` may break anywhere. Empty boxes allow the breaks, since
 // zero-width spaces would end up in copied text.
@@ -19,20 +19,20 @@
 }
 
 #set document(title: doc.title, date: none)
-#set text(font: ("Libertinus Serif", "DejaVu Sans"), size: 10.5pt, fill: ink, ligatures: false, hyphenate: false)
-#set par(leading: 0.6em, spacing: 1em)
-#set list(spacing: 0.8em, indent: 2pt, marker: text(fill: accent)[•])
+#set text(font: ("Libertinus Serif", "DejaVu Sans"), size: 10pt, fill: ink, ligatures: false, hyphenate: false)
+#set par(leading: 0.55em, spacing: 0.9em)
+#set list(spacing: 0.7em, indent: 2pt, marker: text(fill: accent)[•])
 #set page(
   paper: "a4",
-  margin: (x: (210mm - text-width) / 2, top: 20mm, bottom: 22mm),
+  margin: (x: (210mm - text-width) / 2, top: 17mm, bottom: 20mm),
   footer: context text(size: 8.5pt, fill: soft)[
     #doc.footer #h(1fr) Page #counter(page).display("1 of 1", both: true)
   ],
 )
 #set heading(numbering: (..levels) => text(fill: accent, numbering("1.1", ..levels)))
-#show heading: set block(above: 1.5em, below: 0.8em)
+#show heading: set block(above: 1.2em, below: 0.7em)
 #show heading: set text(size: 10.5pt)
-#show heading.where(level: 1): set text(size: 14pt)
+#show heading.where(level: 1): set text(size: 13pt)
 #show heading.where(level: 2): set text(size: 11.5pt)
 
 #let caption(item, more: none) = text(size: 9.5pt)[
@@ -46,7 +46,7 @@
   let sides = part.aligns.map(side => (left: left, center: center, right: right).at(side))
   let cells(row, indent: 0pt) = row.zip(widths).enumerate().map(((column, (cell, width))) => {
     let before = if column == 0 { indent } else { 0pt }
-    pad(left: before, cell.split("\n").map(line => typed(line, room: width - 2 * inset - before)).join(linebreak()))
+    pad(left: before, cell.split("\n").map(line => typed(line, room: width - inset - before)).join(linebreak()))
   })
   let spanners = part.spans.map(((name, span)) => table.cell(
     colspan: span, align: center + bottom, inset: (x: inset, top: 3pt, bottom: 0pt),
@@ -111,7 +111,7 @@
   ])
 } else if item.type == "table" {
   for (index, part) in item.parts.enumerate() {
-    block(sticky: true, above: 1.5em, below: 0.7em, caption(item, more: if index > 0 { ", continued" }))
+    block(sticky: true, above: 1.2em, below: 0.7em, caption(item, more: if index > 0 { ", continued" }))
     // A short table is kept on one page.
     let short = part.lines.len() <= 12 and part.lines.flatten().map(str.len).sum(default: 0) < 1500
     let has-notes = item.notes.len() > 0 and index == item.parts.len() - 1
@@ -123,7 +123,7 @@
 } else if item.type == "figure" {
   let (width, height) = item.size.map(length => length * 1pt)
   let shrink = calc.min(1, text-width / width, tallest-figure / height)
-  block(breakable: false, width: 100%, above: 1.4em, below: 1.4em, {
+  block(breakable: false, width: 100%, above: 1em, below: 1.2em, {
     align(center, block(width: width * shrink, {
       image(bytes(item.svg), format: "svg", width: 100%, alt: item.caption)
       for label in item.labels { figure-label(label, shrink) }
@@ -132,9 +132,9 @@
   })
 }
 
-#block(width: 100%, inset: (bottom: 10pt), stroke: (bottom: 1.2pt + accent), {
-  par(text(size: 22pt, weight: "bold", typed(doc.title, room: text-width)))
-  if doc.subtitle != "" { block(above: 1em, text(fill: soft, typed(doc.subtitle))) }
+#block(width: 100%, inset: (bottom: 8pt), stroke: (bottom: 1.2pt + accent), {
+  par(text(size: 15pt, weight: "bold", typed(doc.title, room: text-width)))
+  if doc.subtitle != "" { block(above: 0.9em, text(fill: soft, typed(doc.subtitle))) }
 })
 #if doc.contents.len() > 0 {
   set text(size: 10pt)
@@ -143,7 +143,7 @@
   outline(title: none, depth: 2)
 }
 #for (item, next) in doc.blocks.zip(doc.blocks.slice(calc.min(1, doc.blocks.len())) + (none,)) {
-  // A line that introduces a figure goes with it, so that its heading is not left behind alone.
-  let leads = item.type == "paragraph" and item.text.len() < 400 and next != none and next.type == "figure"
+  // A line that introduces a figure or a table goes with it, so that its heading is not left behind alone.
+  let leads = item.type == "paragraph" and item.text.len() < 400 and next != none and next.type in ("figure", "table")
   if leads { block(sticky: true, show-block(item)) } else { show-block(item) }
 }

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import covastats as cs
 from covastats.report.model import coefficients
-from covastats.report.model.analysis import Analysis
+from covastats.report.model.analysis import analysis_of
 from support.data import dosed
 from support.documents import outline_of
 
@@ -18,7 +18,7 @@ def test_the_clearest_slope_owes_nothing_to_the_reference_class(n_classes):
     for first in reversed(range(n_classes)):
         order = np.roll(range(n_classes), -first)
         results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], order))).fit()
-        texts |= set(coefficients.slope_findings(Analysis.of(results)))
+        texts |= set(coefficients.slope_findings(analysis_of(results)))
     (text,) = texts
     assert f"“{n_classes - 1} vs 0” by {np.exp(abs(results.params.loc['x'].iloc[-1])):.2f} " in text
 
@@ -27,13 +27,17 @@ def test_the_clearest_slope_between_two_other_classes_has_statsmodels_interval()
     data = dosed(3)
     results = cs.Softmax.from_formula("y ~ x", data.assign(y=pd.Categorical(data["y"], [1, 0, 2]))).fit()
     low, high = np.exp(smf.mnlogit("y ~ x", data).fit(disp=0).conf_int().iloc[-1])
-    (text,) = coefficients.slope_findings(Analysis.of(results))
+    (text,) = coefficients.slope_findings(analysis_of(results))
     assert f"(95% interval {low:.2f} to {high:.2f})" in text
 
 
 def test_a_small_coefficient_and_its_odds_ratio_keep_their_digits():
     results = cs.COVA.from_formula("y ~ x + z", dosed(2).assign(x=lambda rows: 1e4 * rows["x"])).fit()
-    (table,) = [block for block in outline_of(results).blocks if "Odds ratio" in getattr(block, "header", ())]
+    (table,) = [
+        block
+        for block in outline_of(results, appendix=True).blocks
+        if "Odds ratio" in getattr(block, "header", ())
+    ]
     cells = [float(cell.replace("−", "-")) for cell in table.rows[1][1:6]]
     own = results.tidy().iloc[1]
     np.testing.assert_allclose(

@@ -7,8 +7,8 @@ import pytest
 import covastats as cs
 from covastats.datasets import anes96, anes96_tree
 from covastats.report import Bullets, Table
-from covastats.report.model import changes, coefficients, term_tests
-from covastats.report.model.analysis import Analysis
+from covastats.report.model import changes, coefficients, significance
+from covastats.report.model.analysis import analysis_of
 from support.data import dosed
 from support.documents import outline_of, prose
 
@@ -25,16 +25,20 @@ def test_a_total_without_power_does_not_hide_clear_stages():
     y = np.where(x + rng.logistic(size=1500) > 1, 0, rng.integers(1, 8, 1500))
     results = cs.COVA.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x})).fit(groups=np.arange(1500) % 8)
     assert results.anova()["pvalue"].iloc[-1] > 0.01
-    assert term_tests.section(Analysis.of(results))[1]["x"] < 1e-5
+    assert significance.variable_pvalues(analysis_of(results))["x"] < 1e-5
+    (table,) = [
+        block for block in outline_of(results).blocks if "p by stages" in getattr(block, "header", ())
+    ]
+    assert table.rows[0][-2:] == (f"{results.anova()['pvalue'].iloc[-1]:.3f}", "< 0.001")
 
 
-def test_text_classes_follow_the_tree_and_long_stage_names_stay_out_of_the_findings():
+def test_text_classes_follow_the_tree():
     names = {label: f"{label}, as told to the interviewer on the day" for label in TREE.leaves}
     data, tree = DATA.assign(party=DATA.party.astype(str).map(names)), cs.Tree.chain(names.values())
     document = outline_of(cs.COVA.from_formula("party ~ ideology", data, tree).fit())
-    tables = [block for block in document.blocks if isinstance(block, Table) and block.header[0] == "Class"]
-    assert [tuple(row[0] for row in table.rows) for table in tables] == [tree.leaves] * 2
-    assert "most clearly at stage [" in prose(document) and "{" not in prose(document)
+    _, effects, *_ = [block for block in document.blocks if isinstance(block, Table)]
+    assert effects.header[1:] == tree.leaves
+    assert "{" not in findings(cs.COVA.from_formula("party ~ ideology", data, tree).fit())[0]
 
 
 @pytest.mark.parametrize(("n_classes", "terms"), [(2, "z + x + {}"), (3, "z + x * {}")])
@@ -45,9 +49,9 @@ def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, 
         dose=pd.Categorical(data["dose"], [f"d{level}" for level in (4, 7, 0, 2, 6, 1, 5, 3)])
     )
     results = cs.COVA.from_formula("y ~ " + terms.format("dose"), data).fit()
-    expected = findings(results)
+    expected = findings(results)[:-1]  # the last is that of the checks, which name the formula's terms
     for factor in ("dose", "C(dose, contr.sum)"):
-        assert findings(cs.COVA.from_formula("y ~ " + terms.format(factor), shuffled).fit()) == expected
+        assert findings(cs.COVA.from_formula("y ~ " + terms.format(factor), shuffled).fit())[:-1] == expected
     commonest = data["dose"].value_counts().index[:6]
     means = pd.DataFrame([results.predict(data.assign(dose=level)).mean() for level in commonest])
     (headline,) = [item for item in expected if item.startswith("“dose” has the largest effect")]
@@ -61,13 +65,11 @@ def test_under_a_ridge_the_findings_do_depend_on_the_reference():
     assert one != other
 
 
-def test_a_weighted_report_weighs_shares_quartiles_effects_and_held_out_figures():
+def test_a_weighted_report_weighs_quartiles_effects_and_held_out_figures():
     data = dosed(3).assign(w=lambda rows: np.exp(rows["x"]))
     results = cs.COVA.from_formula("y ~ x", data, sampling_weights="w").fit()
     document = outline_of(results)
     shares = data.groupby("y")["w"].sum() / data["w"].sum()
-    (table,) = [block for block in document.blocks if "Weighted share" in getattr(block, "header", ())]
-    assert [row[-1] for row in table.rows] == [f"{share:.1%}" for share in shares]
     ordered = data.sort_values("x")
     low, high = ordered["x"].to_numpy()[
         np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.25, 0.75])
@@ -96,7 +98,7 @@ def test_a_missing_total_does_not_hide_clear_stages():
     *stages, total = results.anova()["pvalue"]
     assert np.isnan(total)
     bound = np.nanmin(stages) * np.isfinite(stages).sum()
-    assert term_tests.section(Analysis.of(results))[1]["x"] == pytest.approx(bound)
+    assert significance.variable_pvalues(analysis_of(results))["x"] == pytest.approx(bound)
     text = prose(outline_of(results))
     assert "no clear evidence" not in text
     assert "had coefficients whose errors cannot be estimated" in text
@@ -109,21 +111,27 @@ def test_a_missing_total_does_not_hide_clear_stages():
 def test_finite_degrees_of_freedom_are_shown_and_named(shape, options, test):
     data = DATA.assign(c=np.arange(len(DATA)) % 20)
     results = cs.COVA.from_formula("vote ~ age", data, **shape).fit(**options)
-    document = outline_of(results)
-    cells = {
-        (block.header[-2], header): cell
+    document = outline_of(results, appendix=True)
+    shown = [
+        float(block.rows[-1][block.header.index("Denominator df" if "χ²" in block.header else "df")])
         for block in document.blocks
-        if isinstance(block, Table)
-        for header, cell in zip(block.header, block.rows[-1], strict=True)
-    }
-    df = pytest.approx(results.tidy()["df"].iloc[-1], abs=0.05)
-    assert float(cells["Odds ratio", "df"]) == df
-    assert float(cells["Denominator df", "Denominator df"]) == df
+        if isinstance(block, Table) and {"χ²", "Effect", "Odds ratio"} & set(block.header)
+    ]
+    df = results.tidy()["df"].iloc[-1]
+    effect_df = results.get_margeff().summary_frame()["df"].iloc[-1]
+    assert shown == pytest.approx([df, df, effect_df, df], abs=0.05)
     assert "Student's t" in prose(document) and test in prose(document)
+
+
+@pytest.mark.filterwarnings("ignore::covastats.errors.CovastatsWarning")
+def test_a_caption_explains_the_gaps_in_a_band():
+    results = cs.COVA.from_formula("y ~ x", one_cluster_below()).fit(groups="g")
+    captions = [getattr(block, "caption", "") for block in outline_of(results).blocks]
+    assert any("gaps where one cluster" in caption for caption in captions)
 
 
 def test_slopes_of_a_many_way_stage_follow_t():
     data = DATA.assign(c=np.arange(len(DATA)) % 6)
     results = cs.Softmax.from_formula("party ~ ideology", data, survey=cs.SurveyDesign(psu="c")).fit()
-    (slope,) = coefficients._many_way_slopes(Analysis.of(results))
+    (slope,) = coefficients._many_way_slopes(analysis_of(results))
     assert (slope.high - slope.estimate) * slope.z / slope.estimate == pytest.approx(2.570582)
