@@ -39,7 +39,17 @@ _DEGREES = ("linear", "quadratic", "cubic", "quartic")
 _TRENDS = {".L": 1, ".Q": 2, ".C": 3}
 _CODINGS = {"S": "against the mean", "H": "Helmert contrasts", "D": "differences of neighbours"}
 _CODED_LEVEL = re.compile(r"\[([SHD])\.(.*)\]", re.DOTALL)
-_SIGNS = {"**": "^", " * ": " × ", ">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "&": "and", "|": "or"}
+_SIGNS = {
+    "**": "^",
+    " * ": " × ",
+    " - ": " − ",
+    ">=": "≥",
+    "<=": "≤",
+    "==": "=",
+    "!=": "≠",
+    "&": "and",
+    "|": "or",
+}
 
 
 class Row(NamedTuple):
@@ -155,6 +165,13 @@ class _Wording(NamedTuple):
     def of(self, node: ast.expr) -> str:
         """Common transforms as a phrase, and others as arithmetic."""
         match node:
+            case ast.Call(
+                func=ast.Name(id="abs") | ast.Attribute(attr="abs"),
+                args=[
+                    ast.BinOp(left=left, op=ast.Sub(), right=ast.Constant(value=int(centre) | float(centre)))
+                ],
+            ):
+                return f"{self._operand(left)}, distance from {centre}"
             case ast.Call(func=function, args=[first, *others], keywords=keywords):
                 name = (dotted_name(function) or "").removeprefix("np.").removeprefix("numpy.")
                 phrase = _FUNCTIONS.get(name) or (None if others or keywords else _PLAIN_FUNCTIONS.get(name))

@@ -82,6 +82,7 @@ def test_shared_slopes_have_one_column():
         ("I(x**2) + u + x", ["Dose, squared", "Dose", "u"]),
         ("np.log(size) + scale(x) + I(year / 10)", ["size, log", "Dose, per SD", "year, per 10"]),
         ("I(x >= 1) + I(x * u) + np.log(size + 1)", ["Dose ≥ 1", "Dose × u", "(size + 1), log"]),
+        ("np.abs(x - 1) + np.maximum(x - 1, 0)", ["Dose, distance from 1", "maximum(Dose − 1, 0)"]),
         ("poly(x, 2)", ["Dose, polynomial: linear", "Dose, polynomial: quadratic"]),
         ("bs(x, df=3)", [f"Dose, spline: basis {n}" for n in (1, 2, 3)]),
         ("C(g, Treatment('q'))", ["Group: Placebo", "Group: q", "Group: r"]),
