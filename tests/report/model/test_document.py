@@ -19,7 +19,7 @@ from covastats.report.model import held_out, significance
 from support.data import HOSTILE, simulate
 from support.documents import DESKTOP, PHONE, assert_sound, outline_of, pdf_pages, pdf_text, prose, visit
 
-FORMULA = "party ~ ideology + I(ideology**2) + age + education + income"
+FORMULA = "party ~ ideology + np.abs(ideology - 4) + age + education + income"
 SMALL = "party ~ ideology + vote"
 DATA, TREE = anes96(), anes96_tree()
 PARTLY = DATA.assign(
@@ -219,4 +219,4 @@ def test_the_findings_agree_with_predictions_and_compare(demo):
     assert f"“strong Republican” rises by {rise:.1f} percentage points" in prose(document)
     table = cs.compare([results, cs.Softmax.from_formula(FORMULA, DATA)]).table
     assert f"log-loss is {table.log_loss['COVA']:.3f} nats" in prose(document)
-    assert f"by {table.difference.max():.4f}" in prose(document)
+    assert f"by {table.difference.max():.3g} nats" in prose(document)
