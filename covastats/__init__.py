@@ -85,6 +85,7 @@ __all__ = sorted([*_HOMES, *_SUBPACKAGES])
 
 _hooks.report_writer.provide("covastats.report:write_report")
 _hooks.model_writer.provide("covastats.storage:save")
+_hooks.tree_searcher.provide("covastats.selection:search_tree")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
-"""What results can do through a layer above them: write a report, or a model file.
+"""What a layer asks of one above it: results write a report or a model file, and a classifier searches for a tree.
 
-Those layers import the results, so the results cannot import them. The package's ``__init__`` says where each
+The upper layers import the lower, so cannot be imported by them. The package's ``__init__`` says where each
 function lives, and it is loaded on first use, which also keeps matplotlib out of a plain fit.
 """
 
@@ -25,6 +25,7 @@ class Hook:
 
 report_writer = Hook()
 model_writer = Hook()
+tree_searcher = Hook()
 
 
 class Reportable:

@@ -22,7 +22,7 @@ import numpy as np
 
 from covastats.arrays import Array, Matrix
 from covastats.kernels.linalg import place_rows, sorted_places
-from covastats.linalg import add_grams, check_matrices, dense, nonzero, symmetrise
+from covastats.linalg import add_grams, check_matrices, combine, dense, nonzero, symmetrise
 from covastats.threads import map_shares, row_slices
 
 _ROWS_FOR_CENTRE = 256
@@ -525,6 +525,18 @@ def _gram_pass(slot_of_code: Array, d: int, blocks: Iterator[Block]) -> tuple[Ar
                 z = block.z if stop - start == len(slots) else block.z[start:stop]
                 add_grams(z, block.weights[None, start:stop], slots[start : start + 1], grams)
     return (grams,)
+
+
+def label_sums(rows: Rows) -> Array:
+    """Codes by columns: the weighted sum of each label's rows."""
+    return rows.total(partial(_sums_pass, (len(rows.totals.rows), rows.n_columns)))[0]
+
+
+def _sums_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
+    sums = np.zeros(shape)
+    for block in blocks:
+        sums[block.present] += combine(block.z, (block.codes == block.present[:, None]) * block.weights)
+    return (sums,)
 
 
 def hashed_uniform(keys: Array, seed: int, stream: int) -> Array:

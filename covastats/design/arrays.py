@@ -14,6 +14,7 @@ from covastats.design.encoder import Encoded, Encoder, Term, Variable, check_dis
 from covastats.errors import DataError, TooLargeError, listing
 from covastats.frames import Frame, as_pandas, is_frame, is_series
 from covastats.limits import MAX_COLUMNS
+from covastats.linalg import dense
 from covastats.tables import (
     Table,
     as_vector,
@@ -68,6 +69,14 @@ def _as_csr(data: Any) -> Matrix:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def with_constant(x: Matrix) -> Matrix:
+    """A column of ones, then ``x``, as sparse and as precise as it was."""
+    ones = np.ones((x.shape[0], 1), dtype=x.dtype)
+    if sparse.issparse(x):
+        return sparse.hstack([sparse.csr_array(ones), x], format="csr")
+    return np.concatenate([ones, x], axis=1)
 
 
 def stack_columns(columns: Sequence[tuple[str, Any]], index: pd.Index) -> Array:
@@ -130,12 +139,14 @@ def find_constant(matrix: Matrix) -> tuple[int, float] | None:
 class ArrayEncoder(Encoder):
     """Columns as they stand. ``constant`` is the position and value of the intercept's column, if any.
 
-    ``named`` says that the names are the user's, so that a table must have them.
+    ``named`` says that the names are the user's, so that a table must have them. If the constant
+    ``is_implied``, the user never gave it, and new rows may lack it even where they go by position.
     """
 
     column_names: tuple[str, ...]
     constant: tuple[int, float] | None
     named: bool
+    is_implied: bool = False
     formula: None = None
 
     @property
@@ -188,12 +199,15 @@ class ArrayEncoder(Encoder):
         matrix = as_matrix(new)
         if (index := row_labels(new)) is None:
             index = pd.RangeIndex.from_range(range(matrix.shape[0]))
-        if len(self.names) > 1 and matrix.shape[1] == 1 and not isinstance(new, Frame) and np.ndim(new) == 1:
+        names = self.names[1:] if self.is_implied else self.names
+        if len(names) > 1 and matrix.shape[1] == 1 and not isinstance(new, Frame) and np.ndim(new) == 1:
             matrix, index = as_matrix(matrix.T), pd.RangeIndex(1)
-        if matrix.shape[1] != len(self.names):
+        if self.is_implied and matrix.shape[1] == len(names):
+            return with_constant(matrix), index
+        if matrix.shape[1] != len(self.names) or (self.is_implied and (dense(matrix[:, [0]]) != 1).any()):
             raise DataError(
-                f"The new data has {matrix.shape[1]:,} columns, but the model has {len(self.names):,}: "
-                f"{listing(self.names)}."
+                f"The new data has {matrix.shape[1]:,} columns, but the model has {len(names):,}: "
+                f"{listing(names)}."
             )
         return matrix, index
 

@@ -15,7 +15,7 @@ from covastats.errors import CovastatsError, NotAvailableError, check_option
 from covastats.inference.covariance import CoefficientCovariance, FittedCovariance
 from covastats.inference.estimates import Estimates
 from covastats.penalties.firth import Firth
-from covastats.penalties.ridge import Ridge
+from covastats.penalties.ridge import Ridge, read_scales
 from covastats.rows import Columns, LabelTotals, Rows
 from covastats.sample.sample import SampleSummary
 from covastats.sample.variance import Variance
@@ -24,28 +24,38 @@ from covastats.solver.solve import MaximumLikelihood, Solution
 from covastats.structure import Stage, Structure
 
 Method: TypeAlias = Literal["auto", "ml", "firth"]
+L2: TypeAlias = float | Literal["cv", "auto"]
 
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords behind a fit's penalty. ``l2`` is the strength used, which held-out rows chose if ``l2_by_cv``."""
+    """The keywords behind a fit's penalty. ``l2`` is the strength used, which held-out rows chose if ``l2_by_cv``.
+
+    If ``l2_is_auto``, the rows also decided whether there is a ridge at all, and any scales in ``standardize``.
+    """
 
     method: Method = "auto"
     l2: float = 0.0
     l2_by_cv: bool = False
-    standardize: bool = True
+    standardize: bool | tuple[float, ...] = True
+    l2_is_auto: bool = False
 
     @classmethod
-    def read(cls, method: Method, l2: Any, standardize: bool) -> "Options":
+    def read(cls, method: Method, l2: Any, standardize: Any) -> "Options":
         """Check what the user gave."""
         check_option("method", method, get_args(Method))
+        standardize = read_scales(standardize)
+        if isinstance(l2, str) and l2 == "auto":
+            if not isinstance(standardize, bool):
+                raise CovastatsError("l2='auto' chooses the columns' scales. With your own, use l2='cv'.")
+            return cls(method, standardize=standardize, l2_is_auto=method == "auto")
         by_cv = isinstance(l2, str) and l2 == "cv"
         l2 = 0.0 if l2 is None or by_cv else l2
         if isinstance(l2, bool) or not isinstance(l2, Real) or not 0 <= float(l2) < np.inf:
-            raise CovastatsError(f"l2 must be a finite strength of 0 or more, or 'cv', not {l2!r}.")
+            raise CovastatsError(f"l2 must be a finite strength of 0 or more, 'cv' or 'auto', not {l2!r}.")
         if (by_cv or l2) and method == "firth":
             raise CovastatsError("Choose one penalty: method='firth' or l2, not both.")
-        return cls(method, float(l2), by_cv, bool(standardize))
+        return cls(method, float(l2), by_cv, standardize)
 
     @property
     def is_penalised(self) -> bool:

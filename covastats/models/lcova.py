@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf, nan
 from numbers import Integral, Real
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from covastats.errors import (
     TreeError,
     listing,
 )
-from covastats.inference.fit import Fit, Fitted, Method, Options
+from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
 from covastats.limits import check_heads
 from covastats.models.logits import Softmax
@@ -181,8 +181,8 @@ class LCOVA(TreeModel):
         *,
         strength: Strength = None,
         method: Method = "auto",
-        l2: float | Literal["cv"] = 0.0,
-        standardize: bool = True,
+        l2: L2 = 0.0,
+        standardize: bool | Sequence[float] = True,
         cov_type: str | None = None,
         groups: Any = None,
         draws: int | None = None,

@@ -1,11 +1,11 @@
 """What all models share: their data, and the way from options to results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from covastats.design.expressions import caller_context
 from covastats.design.formula import check_operators
 from covastats.errors import NotAvailableError, import_extra
 from covastats.frames import collected
-from covastats.inference.fit import Fit, Fitted, Method, Options
+from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
+from covastats.penalties.automatic import choose_ridge, solve_if_sound
 from covastats.penalties.ridge import choose_strength
 from covastats.results.notes import warn_about
 from covastats.results.results import Results
@@ -139,8 +140,8 @@ class Model(ABC):
         self,
         *,
         method: Method = "auto",
-        l2: float | Literal["cv"] = 0.0,
-        standardize: bool = True,
+        l2: L2 = 0.0,
+        standardize: bool | Sequence[float] = True,
         cov_type: str | None = None,
         groups: Any = None,
         draws: int | None = None,
@@ -154,11 +155,13 @@ class Model(ABC):
             ``"ml"`` is maximum likelihood, and shows infinite coefficients as such. ``"firth"`` adds half the
             log-determinant of the information to each stage's log-likelihood [1]_. ``"auto"`` does so on exactly
             the separated stages.
-        l2 : float or "cv"
+        l2 : float, "cv" or "auto"
             Lambda in a ridge of (lambda / 2) |b|^2 on the summed loss, with a free intercept. ``"cv"`` chooses it
-            by held-out log-loss.
-        standardize : bool
-            Whether the ridge measures each coefficient in standard deviations of its column.
+            by held-out log-loss. ``"auto"``, the default of the scikit-learn classifiers, chooses it and each
+            column's scale, but only where a stage is separated or the rows are few for the columns.
+        standardize : bool or array-like
+            Whether the ridge measures each coefficient in standard deviations of its column; or a scale for each
+            column, to use in their place.
         cov_type : {"nonrobust", "HC0", "CR2", "cluster", "bootstrap"}, optional
             The inverse information H^-1, or a sandwich H^-1 M H^-1 of the rows' or the clusters' scores, or
             the covariance of refits to clusters drawn with replacement.
@@ -204,7 +207,7 @@ class Model(ABC):
         A ridge that held-out loss chose is chosen again, keeping the clusters in ``groups`` whole.
         """
         options = Options() if like is None else like.fit.options
-        model = self._clustered(groups if options.l2_by_cv else None)
+        model = self._clustered(groups if options.l2_by_cv or options.l2_is_auto else None)
         return model._solve(options, model.dataset.sample.variance())
 
     def _clustered(self, groups: Any) -> Self:
@@ -213,7 +216,13 @@ class Model(ABC):
         return self if training.dataset is self.dataset else self.with_training(training)
 
     def _solve(self, options: Options, variance: Variance, seed: int = 0) -> Fit:
-        if options.l2_by_cv:
+        if options.l2_is_auto:
+            options = Options(standardize=options.standardize is not False, l2_is_auto=True)
+            if (solution := solve_if_sound(self.rows, self.structure)) is not None:
+                return self._record(solution, options, variance)
+            l2, scales = choose_ridge(self.rows, self.structure, seed, standardize=bool(options.standardize))
+            options = replace(options, l2=l2, l2_by_cv=True, standardize=scales)
+        elif options.l2_by_cv:
             l2 = choose_strength(self.rows, self.structure, seed, standardize=options.standardize)
             options = replace(options, l2=l2)
         return self._record(

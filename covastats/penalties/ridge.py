@@ -1,11 +1,12 @@
 """The ridge, and the choice of its strength by held-out log-loss."""
 
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import DataError
+from covastats.errors import CovastatsError, DataError
 from covastats.formatting import as_typed
 from covastats.linalg import nonzero
 from covastats.progress import progress_bar
@@ -16,6 +17,9 @@ from covastats.solver.objective import Objective, Preconditioner, Quadratic
 from covastats.solver.optimiser import maximise
 from covastats.structure import Structure
 from covastats.threads import single_threaded_blas
+
+# Whether to measure coefficients in standard deviations, or else a scale for each column.
+Scales: TypeAlias = bool | tuple[float, ...] | Array
 
 _TOLERANCE = 1e-2
 # The path ends after this many steps in a row that gain less than _NEGLIGIBLE nats per observation.
@@ -32,9 +36,14 @@ class Ridge(Quadratic):
     chosen: bool = False
 
     @classmethod
-    def on(cls, columns: Columns, strength: float, *, standardize: bool, chosen: bool = False) -> "Ridge":
-        """With each coefficient in standard deviations of its column, or else in the column's own units."""
-        metric = nonzero(columns.variance) if standardize else np.ones(len(columns.variance))
+    def on(cls, columns: Columns, strength: float, *, standardize: Scales, chosen: bool = False) -> "Ridge":
+        """With each coefficient in standard deviations of its column, in the column's own units, or in given scales."""
+        if isinstance(standardize, bool):
+            metric = nonzero(columns.variance) if standardize else np.ones(len(columns.variance))
+        elif len(metric := np.square(standardize)) != len(columns.variance):
+            raise CovastatsError(
+                f"standardize has {len(metric):,} scales, but the design has {len(columns.variance):,} columns."
+            )
         if columns.coordinates.intercept is not None:
             metric[columns.coordinates.intercept] = 0.0
         return cls(metric, strength, chosen=chosen)
@@ -50,13 +59,23 @@ class Ridge(Quadratic):
         return [f"Ridge penalty l2 = {strength}{how}. {meaning}, at this strength; there are no p-values."]
 
 
-def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize: bool) -> float:
+def read_scales(standardize: Any) -> bool | tuple[float, ...]:
+    """The keyword ``standardize``, checked."""
+    if not np.ndim(standardize):
+        return bool(standardize)
+    scales = np.asarray(standardize)
+    if scales.ndim != 1 or scales.dtype.kind not in "fiu" or not ((scales > 0) & (scales < np.inf)).all():
+        raise CovastatsError("standardize must be true, false, or a positive scale for each column.")
+    return tuple(scales.astype(float).tolist())
+
+
+def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize: Scales) -> float:
     """The strength with the least held-out log-loss, along a falling path in steps of sqrt(10).
 
     Clusters are held out whole. One strength serves all the stages.
     """
     with single_threaded_blas():
-        paths = [_Path(holdout, structure) for holdout in holdouts(rows, seed)]
+        paths = [path_on(holdout, structure) for holdout in holdouts(rows, seed)]
         if not paths:
             raise DataError("There are too few rows or clusters to hold any out. Give l2 as a number.")
         weight = sum(path.held.totals.weight.sum() for path in paths)
@@ -72,6 +91,11 @@ def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize:
                 if stalled >= _PATIENCE and len(losses) > _FEWEST_STEPS:
                     break
     return float(strengths[np.argmin(losses)])
+
+
+def path_on(holdout: Holdout, structure: Structure) -> "_Path":
+    """A fold's fits under ridges that differ only in strength."""
+    return _Path(holdout, structure)
 
 
 class _Path:
@@ -100,7 +124,7 @@ class _Path:
         return self.structure.loglik(self.held, coef, np.concatenate(logliks))
 
 
-def _strengths(rows: Rows, standardize: bool) -> Array:
+def _strengths(rows: Rows, standardize: Scales) -> Array:
     """From where every column is shrunk to almost nothing, down to where none is shrunk at all."""
     columns = rows.columns
     metric = Ridge.on(columns, 1.0, standardize=standardize).metric

@@ -8,6 +8,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, DataError
+from covastats.linalg import nonzero
 from covastats.rows import Block, MemoryRows, Rows, hashed_uniform
 
 # NumPy draws without replacement only from fewer items than this.
@@ -65,6 +66,16 @@ class Folds:
             return Folds(n_folds, self.rows[piece], counts, fold, None)
         return replace(self, n_folds=n_folds, fold=fold)
 
+    def dealt_in_turn(self, order: Array, n_folds: int) -> "Folds":
+        """The observations of these whole, unclustered rows, dealt round the folds in the rows' ``order``."""
+        parts = np.ceil(self.counts[order])
+        first_turn = (np.cumsum(parts) - parts) % n_folds
+        wait = (np.arange(n_folds) - first_turn[:, None]) % n_folds
+        shares = np.ceil((parts[:, None] - wait) / n_folds)
+        piece, fold = np.nonzero(shares)
+        counts = shares[piece, fold] * (self.counts[order] / parts)[piece]
+        return Folds(n_folds, self.rows[order[piece]], counts, fold, None)
+
     def resampled(self, rng: np.random.Generator) -> "Folds":
         """A bootstrap sample of the observations or clusters. Copies stay in their original's fold."""
         if self.clusters is None:
@@ -89,11 +100,12 @@ class Holdout(NamedTuple):
     held: Rows
 
 
-def holdouts(rows: Rows, seed: int) -> list[Holdout]:
+def holdouts(rows: Rows, seed: int, *, in_any_order: bool = False) -> list[Holdout]:
     """The folds on which a penalty is chosen: all five of small data, and fewer, down to one, of large.
 
     They are dealt in memory, from at most some 200,000 rows drawn by a hash of their ids, so they do not
-    depend on how the rows are partitioned. A single observation or cluster gives none.
+    depend on how the rows are partitioned. A single observation or cluster gives none. Folds of
+    unclustered rows ``in_any_order`` are the same after a shuffle, and whether copies are repeated or counted.
     """
     n_rows = rows.totals.rows.sum()
     whole = MemoryRows.collect(rows.by_cluster(), partial(_drawn, seed, _TUNING_ROWS / n_rows)).whole
@@ -101,7 +113,12 @@ def holdouts(rows: Rows, seed: int) -> list[Holdout]:
     folds = Folds.whole(counts, whole.groups)
     if (n_folds := int(min(folds.n_units, _TUNING_FOLDS))) < 2:
         return []
-    folds = folds.dealt(whole.codes, n_folds, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    if in_any_order and whole.groups is None:
+        key = whole.z @ (rng.standard_normal(rows.n_columns) / np.sqrt(nonzero(rows.columns.variance)))
+        folds = folds.dealt_in_turn(np.lexsort((key, whole.codes)), n_folds)
+    else:
+        folds = folds.dealt(whole.codes, n_folds, rng)
 
     def rows_of(pieces: Array) -> Rows:
         own = folds.take(pieces).counts_by_row(len(counts))

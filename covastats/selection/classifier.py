@@ -10,7 +10,7 @@ from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError
 from covastats.selection.rivals import Predictors, Rival, Split
-from covastats.sklearn.estimators import is_frozen, seeded, selected_columns, splits_by_group
+from covastats.sklearn.estimators import group_keywords, is_frozen, seeded, selected_columns
 from covastats.sklearn.reduction import take_rows, weight_keywords
 
 # Up to this many observations, a row with a count is repeated, which every classifier understands.
@@ -51,8 +51,8 @@ class Classifier(Rival):
         rows, weights = _repeats_and_weights(split.training)
         estimator = seeded(self.estimator, seed)
         keywords = {} if weights is None else dict.fromkeys(weight_keywords(estimator), weights)
-        if split.clusters is not None and splits_by_group(estimator):
-            keywords["groups"] = split.clusters[rows]
+        if split.clusters is not None:
+            keywords |= dict.fromkeys(group_keywords(estimator), split.clusters[rows])
         try:
             estimator.fit(take_rows(split.x, rows), labels[split.training.codes[rows]], **keywords)
             found = np.asarray(estimator.predict_proba(split.new_x), dtype=float)

@@ -1,6 +1,6 @@
 """The scores of two-way splits, fitted many at a time. A tree's score is the sum over its splits."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -9,9 +9,9 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.inference.fit import Options
-from covastats.linalg import CholeskyFactors, cholesky, combine
+from covastats.linalg import CholeskyFactors, cholesky
 from covastats.models import COVA
-from covastats.rows import Block, MemoryRows, Rows, block_rows, stage_grams
+from covastats.rows import MemoryRows, Rows, block_rows, label_sums, stage_grams
 from covastats.sample.folds import Folds
 from covastats.selection.folding import held_out_design, training_set
 from covastats.selection.splits import Split
@@ -44,7 +44,7 @@ class SplitFitter:
         self.rows = rows
         n_codes = len(rows.totals.rows)
         self.grams = np.array(stage_grams(rows, np.eye(n_codes, dtype=bool)))
-        (self.sums,) = rows.total(partial(_sums_pass, (n_codes, rows.n_columns)))
+        self.sums = label_sums(rows)
         self._ranks: dict[bytes, Rank] = {}
 
     def whitening(self, classes: Array) -> Whitening:
@@ -113,13 +113,6 @@ class SplitFitter:
         slopes *= (_LARGEST_START / np.maximum(largest_logit, _LARGEST_START))[:, None]
         start = slopes + np.log(p / (1 - p))[:, None] * constant
         return start * free, CholeskyFactors(factors.lower * np.sqrt(spread)[:, None, None], factors.pivots)
-
-
-def _sums_pass(shape: tuple[int, int], blocks: Iterator[Block]) -> tuple[Array]:
-    sums = np.zeros(shape)
-    for block in blocks:
-        sums[block.present] += combine(block.z, (block.codes == block.present[:, None]) * block.weights)
-    return (sums,)
 
 
 class Scores(dict[Split, float]):

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn import clone
+from sklearn import clone, get_config
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.utils.validation import has_fit_parameter
 
 _ENCODERS = (ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder)
 
@@ -28,9 +30,13 @@ def selected_columns(estimator: Any) -> list[str] | None:
     return names if encoders else None
 
 
-def splits_by_group(estimator: Any) -> bool:
-    """Whether it tunes itself on folds that need the clusters, as with ``GroupKFold``."""
-    return "Group" in type(getattr(estimator, "cv", None)).__name__
+def group_keywords(estimator: Any) -> list[str]:
+    """The keyword of ``fit`` that takes the clusters, if it holds rows out by them, as ``GroupKFold`` does."""
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        return [f"{name}__{keyword}" for keyword in group_keywords(last)]
+    splits_by_group = "Group" in type(getattr(estimator, "cv", None)).__name__
+    return ["groups"] if splits_by_group or has_fit_parameter(estimator, "groups") else []
 
 
 def seeded(estimator: Any, seed: int) -> Any:

@@ -4,28 +4,31 @@ Those labels need not be the user's. ``cross_val_predict`` and the ensembles rep
 in sorted order, and a fold or a bootstrap sample may lack a class.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import comb
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from covastats.arrays import Array, Matrix
-from covastats.errors import TreeError, listing
+from covastats.design.arrays import ArrayEncoder, with_constant
+from covastats.design.dataset import Training, dataset_from_arrays
+from covastats.errors import CovastatsError, CovastatsWarning, DataError, TreeError, listing, warn
 from covastats.frames import Frame, as_pandas, decoded, is_frame
+from covastats.linalg import nonzero
 from covastats.sample.vectors import read_weights
+from covastats.sklearn.ranks import Taxonomy, is_ranks, path_name
 from covastats.tables import Table
 from covastats.tree import Tree
 from covastats.tree.matching import spellings
 from covastats.tree.newick import with_spaces
-from covastats.tree.tree import numbered_apart
 
 # From here on every float is a whole number, whatever it was meant to be.
 _LARGEST_COUNT = 2.0**53
@@ -41,33 +44,61 @@ _MOST_LEAVES_COMPARED = 50_000
 class Target:
     """``y`` as an array of ``labels``, and as a ``response`` in which a Categorical keeps its order.
 
-    ``sample_weight`` is either ``counts``, if all are whole, or else ``relative`` weights with a mean of 1
-    over the rows that have any. Penalties are set against a sum of losses, so its scale would matter.
+    Weights are either ``counts``, if all are whole, or else ``relative`` weights with a mean of 1 over the rows
+    that have any. Penalties are set against a sum of losses, so their scale would matter. Only counts under
+    fractional class weights have both.
+
+    ``groups`` has a code for each row's cluster, and ``taxonomy`` is that of a ``y`` of ranks.
     """
 
     labels: Array
     response: Any
     counts: Array | None = None
     relative: Array | None = None
+    groups: Array | None = None
+    taxonomy: Taxonomy | None = None
+    has_class_weights: bool = False
 
     @classmethod
-    def read(cls, y: Any, sample_weight: Any) -> "Target":
+    def read(cls, y: Any, sample_weight: Any, class_weight: Any = None, groups: Any = None) -> "Target":
         """Rows pair by position, as everywhere in scikit-learn. One weight stands for every row."""
-        y = decoded(as_pandas(y))
+        target = cls._of_labels(decoded(as_pandas(y)))
+        if groups is not None:
+            target = replace(target, groups=_read_groups(groups, len(target.labels)))
+        if sample_weight is not None:
+            target = target._weighted(_read_weights(sample_weight, len(target.labels)))
+        return target if class_weight is None else target._class_weighted(class_weight)
+
+    @classmethod
+    def _of_labels(cls, y: Any) -> "Target":
+        if is_ranks(y):
+            taxonomy = Taxonomy.read(y)
+            return cls(taxonomy.labels, taxonomy.labels, taxonomy=taxonomy)
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         if labels.dtype.kind not in "biu":
             # Sorting every row's text is slow. Labels that never repeat would draw a warning.
             check_classification_targets(np.repeat(pd.unique(labels), 3))
         is_categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-        response = pd.Categorical(y) if is_categorical else labels
-        if sample_weight is None:
-            return cls(labels, response)
-        weights = _read_weights(sample_weight, len(labels))
-        if not (weights % 1).any() and weights.max(initial=0) < _LARGEST_COUNT:
-            return cls(labels, response, counts=weights)
-        weights /= weights.max()  # so that their sum cannot overflow
-        return cls(labels, response, relative=weights / weights[weights > 0].mean())
+        return cls(labels, pd.Categorical(y) if is_categorical else labels)
+
+    def _weighted(self, weights: Array) -> "Target":
+        if _are_counts(weights):
+            return replace(self, counts=weights, relative=None)
+        weights = weights / weights.max()  # so that their sum cannot overflow
+        return replace(self, counts=None, relative=weights / weights[weights > 0].mean())
+
+    def _class_weighted(self, class_weight: Any) -> "Target":
+        """With each row's weight multiplied by its class's."""
+        codes, labels = pd.factorize(self.labels)
+        own = np.ones(len(codes)) if self.weights is None else self.weights
+        factors = _class_weights(class_weight, labels.tolist(), np.bincount(codes, own))[codes]
+        if (factors == 1).all():
+            return self
+        weighted = self._weighted(own * factors)
+        if self.counts is not None and weighted.counts is None:
+            weighted = replace(self, relative=factors)
+        return replace(weighted, has_class_weights=True)
 
     @property
     def weight_keywords(self) -> dict[str, Any]:
@@ -77,17 +108,20 @@ class Target:
     @property
     def weights(self) -> Array | None:
         """The weights, of whichever kind."""
-        return self.relative if self.counts is None else self.counts
+        if self.counts is None or self.relative is None:
+            return self.relative if self.counts is None else self.counts
+        return self.counts * self.relative
 
     def rows_to_keep_whole(self) -> Array | None:
         """A cluster for each row, for choosing a penalty, if the counts are large or have a common factor.
 
         Whole weights are often no counts of separate observations: a survey's, a class's or a bootstrap's. Dealt
         to the folds one by one, a row's copies would vouch for each other, and the penalty would be far too weak.
+        It is None where ``groups`` keep the rows whole already.
         """
-        if self.counts is None:
+        if self.counts is None or self.groups is not None:
             return None
-        is_scaled = np.gcd.reduce(self.counts.astype(np.int64)) > 1
+        is_scaled = self.has_class_weights or np.gcd.reduce(self.counts.astype(np.int64)) > 1
         return np.arange(len(self.labels)) if is_scaled or self.counts.max() > _FEW_COPIES else None
 
     def distinct(self, *, weighted: bool = False) -> list[Any]:
@@ -104,6 +138,42 @@ def _read_weights(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
+def _are_counts(weights: Array) -> bool:
+    return not (weights % 1).any() and weights.max(initial=0) < _LARGEST_COUNT
+
+
+def _read_groups(groups: Any, n_rows: int) -> Array:
+    given = np.asarray(as_pandas(groups))
+    if given.shape not in ((n_rows,), (n_rows, 1)):
+        raise DataError(f"groups must have one id for each of the {n_rows:,} rows, not shape {given.shape}.")
+    codes = pd.factorize(given.ravel())[0]
+    if (codes < 0).any():
+        raise DataError(f"groups has no id in row {codes.argmin():,}. Give that row one, or leave it out.")
+    return codes
+
+
+def _class_weights(class_weight: Any, labels: list[Any], totals: Array) -> Array:
+    """The weight of each of the ``labels``, given the ``totals`` of their rows' weights."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / np.count_nonzero(totals) / nonzero(totals)
+    if not isinstance(class_weight, Mapping):
+        raise CovastatsError(
+            f"class_weight must be 'balanced' or a dict from classes to weights, not {class_weight!r}."
+        )
+    given = {path_name(key) if isinstance(key, tuple) else key: value for key, value in class_weight.items()}
+    for label, value in given.items():
+        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+            raise CovastatsError(f"class_weight of {label!r} must be a number, 0 or more, not {value!r}.")
+    # A fold may lack a class, so a key is taken for a mistake only if some class is left without one.
+    unknown = [label for label in given if label not in labels]
+    if unknown and (unweighted := [label for label in labels if label not in given]):
+        raise DataError(
+            f"class_weight names {listing(unknown)}, which y lacks, but not {listing(unweighted)}. "
+            "Correct it, or give every class a weight."
+        )
+    return np.array([given.get(label, 1.0) for label in labels], dtype=float)
+
+
 def for_solver(x: Any) -> Any:
     """Features for scikit-learn's checks of numbers: polars and Arrow data as pandas', if possible in one block."""
     if not is_frame(x):
@@ -115,20 +185,17 @@ def for_solver(x: Any) -> Any:
     )
 
 
-def with_constant(x: Matrix) -> Matrix:
-    """A column of ones, then ``x``, as sparse and as precise as it was."""
-    ones = np.ones((x.shape[0], 1), dtype=x.dtype)
-    if sparse.issparse(x):
-        return sparse.hstack([sparse.csr_array(ones), x], format="csr")
-    return np.concatenate([ones, x], axis=1)
-
-
-def as_design(x: Matrix, names: Sequence[str] | None) -> Any:
-    """``with_constant``, under the features' names if it is dense and they have any."""
-    matrix = with_constant(x)
-    if names is None or sparse.issparse(matrix):
-        return matrix
-    return pd.DataFrame(matrix, columns=numbered_apart(["const", *names]), copy=False)
+def as_training(x: Matrix, names: Sequence[str] | None, target: Target) -> Training:
+    """The rows for a model: a constant, which new rows may then lack, and ``x`` under any names that it has."""
+    dataset = dataset_from_arrays(target.response, with_constant(x), **target.weight_keywords)
+    assert isinstance(dataset.encoder, ArrayEncoder)
+    encoder = replace(dataset.encoder, is_implied=True)
+    if names is not None:
+        constant = "const"
+        while constant in names:
+            constant += "_"
+        encoder = replace(encoder, column_names=(constant, *names), named=True)
+    return replace(dataset, encoder=encoder).arrange()
 
 
 @dataclass(frozen=True)
@@ -143,40 +210,63 @@ class FittedTree:
         return [frozenset(map(frozenset, self.tree.branches(stage))) for stage in range(len(self.origins))]
 
 
-def tree_to_fit(tree: Tree, labels: Sequence[Any], used: Collection[Any], *, by_stage: bool) -> FittedTree:
-    """The tree on the ``used`` labels, which are those of the distinct ``labels`` that have any weight.
+def tree_to_fit(tree: Tree, target: Target, *, by_stage: bool = False) -> FittedTree:
+    """The tree on those labels of ``y`` that have any weight.
 
-    Every way to read the labels must give the same splits and, if options are given ``by_stage``, from the
-    same stages. A tree that suits no reading comes back as it is, for the model to refuse.
+    Every plain way to read the labels must give the same splits and, if options are given ``by_stage``, from
+    the same stages. A tree that suits no reading comes back as it is, for the model to refuse.
     """
+    labels = target.distinct()
+    used = set(labels if target.weights is None else target.distinct(weighted=True))
     tree = tree.respelled(used, "y")
-    found = None
-    for label_map in _label_maps(tree, labels, used):
-        fitted = _relabelled(tree, {leaf: label for leaf, label in label_map.items() if label in used})
-        if found is None:
-            found = fitted
-        elif not _agree(found, fitted, by_stage):
-            raise _ambiguous(tree, labels)
-    return found or FittedTree(tree, tuple(range(len(tree.nodes))))
 
+    def fitted(label_map: LabelMap) -> FittedTree:
+        return _relabelled(tree, {leaf: label for leaf, label in label_map.items() if label in used})
 
-def _label_maps(tree: Tree, labels: Sequence[Any], used: Collection[Any]) -> Iterator[LabelMap]:
-    """The labels as the tree's own, and then as codes for them."""
     if len(used) < 2:
-        return
-    own = _as_own_labels(tree, used)
-    if own is not None:
-        yield own
-    n_leaves = len(tree.leaves)
-    if not all(type(label) is int and 0 <= label < n_leaves for label in labels):
-        return
-    # Fewer codes than classes: whatever made them may have seen only some of the classes, and any of them.
-    n_codes = max(labels) + 1
-    if comb(n_leaves, n_codes) * n_leaves > _MOST_LEAVES_COMPARED:
+        return _as_it_is(tree)
+    own, n_codes = _as_own_labels(tree, used), _n_codes(tree, labels)
+    plain = [] if own is None else [own]
+    if n_codes:
+        plain += [dict(zip(order, range(n_codes), strict=False)) for order in _sorted_orders(tree.leaves)]
+    if not plain:
+        return _as_it_is(tree)
+    found, *others = map(fitted, plain)
+    if not all(_agree(found, other, by_stage) for other in others):
         raise _ambiguous(tree, labels)
-    for order in _sorted_orders(tree.leaves):
-        for seen in combinations(order, n_codes):
-            yield {leaf: code for code, leaf in enumerate(seen)}
+    if n_codes and not _is_unambiguous(tree, n_codes, lambda each: _agree(found, fitted(each), by_stage)):
+        # A fold that has lost its last class is common. Codes that stop further short could stand for anything.
+        if own is None and n_codes < len(tree.leaves) - 1:
+            raise _ambiguous(tree, labels)
+        absent = [leaf for leaf in tree.leaves if leaf not in plain[0]]
+        warn(
+            f"y is taken to lack {listing(absent)}, and the tree is pruned to match. If y was encoded after it "
+            "lost a class, as an ensemble inside a fold does, that may be the wrong class: use stratified folds.",
+            CovastatsWarning,
+        )
+    return found
+
+
+def _as_it_is(tree: Tree) -> FittedTree:
+    return FittedTree(tree, tuple(range(len(tree.nodes))))
+
+
+def _n_codes(tree: Tree, labels: Sequence[Any]) -> int:
+    """The fewest classes that the labels can be codes for, or 0 if they are no codes for this tree."""
+    are_codes = all(type(label) is int and 0 <= label < len(tree.leaves) for label in labels)
+    return max(labels) + 1 if are_codes else 0
+
+
+def _is_unambiguous(tree: Tree, n_codes: int, agrees: Callable[[LabelMap], bool]) -> bool:
+    """Whether it makes no difference which ``n_codes`` of the classes were seen by whatever made the codes."""
+    n_leaves = len(tree.leaves)
+    if comb(n_leaves, n_codes) * n_leaves > _MOST_LEAVES_COMPARED:
+        return False
+    return all(
+        agrees({leaf: code for code, leaf in enumerate(seen)})
+        for order in _sorted_orders(tree.leaves)
+        for seen in combinations(order, n_codes)
+    )
 
 
 def _as_own_labels(tree: Tree, used: Collection[Any]) -> LabelMap | None:
@@ -207,7 +297,7 @@ def _relabelled(tree: Tree, label_map: LabelMap) -> FittedTree:
     # A name that is a numeral could be taken for a code.
     taken = {str(label) for label in label_map.values()}
     if all(label_map.get(leaf) == leaf and str(leaf) in taken for leaf in tree.leaves):
-        return FittedTree(tree, tuple(range(len(tree.nodes))))
+        return _as_it_is(tree)
     nested: dict[int, Any] = {}
     origins = []
     for stage, node in reversed(list(enumerate(tree.nodes))):

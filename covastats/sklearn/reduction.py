@@ -8,16 +8,25 @@ import numpy as np
 from sklearn import clone, get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
 from covastats.errors import CovastatsError
 from covastats.progress import progress_bar
+from covastats.sklearn.estimators import group_keywords
 from covastats.structure import Stage
 
 
-def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequence[Stage]) -> list[Any]:
+def fit_learners(
+    estimator: Any,
+    x: Any,
+    dataset: MemoryDataset,
+    stages: Sequence[Stage],
+    groups: Array | None,
+    n_jobs: int | None,
+) -> list[Any]:
     """A clone of ``estimator`` for each stage, fitted to the rows of ``x`` that the stage sees."""
     if not hasattr(estimator, "predict_proba"):
         raise CovastatsError(
@@ -25,18 +34,23 @@ def fit_learners(estimator: Any, x: Any, dataset: MemoryDataset, stages: Sequenc
             "Wrap it in CalibratedClassifierCV."
         )
     sample = dataset.sample
-    weights = sample.weights if sample.weight_names else None
-    learners = []
-    keywords = [] if weights is None else weight_keywords(estimator)
+    positions = np.arange(sample.n_rows) if sample.positions is None else sample.positions
+    by_row = dict.fromkeys(weight_keywords(estimator), sample.weights) if sample.weight_names else {}
+    if groups is not None:
+        by_row |= dict.fromkeys(group_keywords(estimator), groups[positions])
     (x,) = indexable(x)
+
+    def job(stage: Stage) -> Any:
+        branch = stage.branch_of_code[dataset.codes]
+        seen = np.flatnonzero(branch >= 0)
+        part = x if len(seen) == sample.n_rows else take_rows(x, positions[seen])
+        extra = {keyword: values[seen] for keyword, values in by_row.items()}
+        return delayed(clone(estimator).fit)(part, _targets(stage)[branch[seen]], **extra)
+
+    learners = []
     with progress_bar("Fitting learners", len(stages), "stage") as bar:
-        for stage in stages:
-            branch = stage.branch_of_code[dataset.codes]
-            seen = np.flatnonzero(branch >= 0)
-            rows = seen if sample.positions is None else sample.positions[seen]
-            part = x if len(rows) == sample.n_rows else take_rows(x, rows)
-            extra = {} if weights is None else {keyword: weights[seen] for keyword in keywords}
-            learners.append(clone(estimator).fit(part, _targets(stage)[branch[seen]], **extra))
+        for learner in Parallel(n_jobs, return_as="generator")(map(job, stages)):
+            learners.append(learner)
             bar.update()
     return learners
 

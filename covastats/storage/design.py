@@ -23,12 +23,15 @@ class ArrayDesign(Struct, tag="arrays", tag_field="kind"):
     names: tuple[str, ...]
     constant: tuple[Position, float] | None
     named: bool
+    is_implied: bool = False
 
     def restore(self) -> Encoder:
         check_distinct(self.names)
         if self.constant and self.constant[0] >= len(self.names):
             raise ValueError("design.constant is not among the columns")
-        return ArrayEncoder(self.names, self.constant, self.named)
+        if self.is_implied and self.constant != (0, 1.0):
+            raise ValueError("design.is_implied needs a first column of ones")
+        return ArrayEncoder(self.names, self.constant, self.named, self.is_implied)
 
 
 class DataColumn(Struct):
@@ -123,7 +126,7 @@ def saved_design(encoder: Encoder) -> SavedDesign:
     if isinstance(encoder, FormulaEncoder):
         return FormulaDesign.of(encoder)
     assert isinstance(encoder, ArrayEncoder)
-    return ArrayDesign(encoder.names, encoder.constant, encoder.named)
+    return ArrayDesign(encoder.names, encoder.constant, encoder.named, encoder.is_implied)
 
 
 def _tagged(value: Any, owner: str) -> Any:

@@ -427,6 +427,9 @@ class SavedModel(Struct):
         _check_sample(self.sample)
         _require(self.options.l2 >= 0, "options.l2 is negative")
         encoder = self.design.restore()
+        if not isinstance(scales := self.options.standardize, bool):
+            is_whole = len(scales) == len(encoder.names) and all(0 < scale < np.inf for scale in scales)
+            _require(is_whole, "options.standardize lacks a positive scale for each column")
         blank = Fit(
             kind=self.kind,
             response=self.response,

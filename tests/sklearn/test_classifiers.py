@@ -74,7 +74,7 @@ def test_separation_and_aliasing_are_quiet_and_noted():
     frame = frame.assign(const=1.0, twice=2 * frame.iloc[:, 0])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        ours = COVAClassifier().fit(frame, species)
+        ours = COVAClassifier(l2=0).fit(frame, species)
         assert np.isfinite(ours.predict_proba(frame + 1)).all()
     assert ours.score(frame, species) > 0.95
     assert "separated" in " ".join(ours.results_.notes)

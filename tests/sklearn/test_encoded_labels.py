@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import covastats as cs
-from covastats.errors import TreeError
+from covastats.errors import CovastatsWarning, TreeError
 from covastats.sklearn import COVAClassifier, LCOVAClassifier
 from support.data import simulate
 
@@ -39,14 +39,14 @@ def by_model(labels, tree, rows=slice(None)):
 )
 def test_cross_val_predict(labels, tree):
     folds = [(TRAIN, TEST), (TEST, TRAIN)]
-    found = cross_val_predict(COVAClassifier(tree=tree), X, labels, cv=folds, method="predict_proba")
+    found = cross_val_predict(COVAClassifier(tree=tree, l2=0), X, labels, cv=folds, method="predict_proba")
     assert_allclose(found[TEST], by_model(WORDS, TREE, TRAIN)[TEST], atol=1e-8)
 
 
 @pytest.mark.parametrize(
     "classifier",
     [
-        COVAClassifier(tree=TREE),
+        COVAClassifier(tree=TREE, l2=0),
         COVAClassifier(LogisticRegression(), TREE),
         LCOVAClassifier("(cat,((dog,ant)pair,bee))", strength={0: 30.0, "pair vs bee": 3.0, "pair": np.inf}),
     ],
@@ -65,23 +65,42 @@ def test_ensembles(classifier):
     [("ant", ("cat", ("dog", "bee"))), ("cat", (("dog", "ant"), "bee")), ("dog", ("cat", ("ant", "bee")))],
 )
 def test_a_class_that_a_sample_lacks_is_pruned(lost, pruned):
-    kept, classifier = lost != WORDS, COVAClassifier(tree=TREE)
+    kept, classifier = lost != WORDS, COVAClassifier(tree=TREE, l2=0)
     expected = by_model(WORDS, pruned, kept)
     assert_allclose(classifier.fit(X[kept], WORDS[kept]).predict_proba(X), expected, atol=1e-8)
     assert classifier.tree_ == cs.Tree(pruned)
     assert_allclose(classifier.fit(X, CODES, sample_weight=kept).predict_proba(X), expected, atol=1e-8)
     if lost == "dog":
-        with pytest.raises(TreeError, match="do not show which class is missing"):
+        with pytest.warns(CovastatsWarning, match="taken to lack 'dog'"):
             classifier.fit(X[kept], CODES[kept])
     else:
-        assert_allclose(classifier.fit(X[kept], CODES[kept]).predict_proba(X), expected, atol=1e-8)
+        classifier.fit(X[kept], CODES[kept])
+    assert_allclose(classifier.predict_proba(X), expected, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:y is taken to lack", "ignore:Number of classes in training fold")
+@pytest.mark.parametrize("lost", range(4))
+@pytest.mark.parametrize(("labels", "tree"), [(WORDS, TREE), (CODES, (2, ((3, 0), 1)))])
+def test_a_fold_may_lack_any_class(labels, tree, lost):
+    has, lacks = np.flatnonzero(lost == CODES), np.flatnonzero(lost != CODES)
+    folds = [(lacks, has), (np.arange(400), lacks)]
+    found = cross_val_predict(COVAClassifier(tree=tree, l2=0), X, labels, cv=folds, method="predict_proba")
+    expected = COVAClassifier(tree=TREE, l2=0).fit(X[lacks], WORDS[lacks]).predict_proba(X[has])
+    assert_allclose(found[has], np.insert(expected, lost, 0, axis=1), atol=1e-8)
+
+
+def test_codes_that_stop_far_short_of_the_tree_are_refused():
+    with pytest.raises(TreeError, match="do not show which class is missing"):
+        COVAClassifier(tree=("elk", ("fox", TREE))).fit(X, CODES)
 
 
 @pytest.mark.filterwarnings("ignore::covastats.errors.SeparationWarning")
 def test_bags_that_lose_a_rare_class():
     labels = np.where(WORDS == "dog", "ant", WORDS)
     labels[0] = "dog"
-    bagging = BaggingClassifier(COVAClassifier(tree=TREE), n_estimators=6, random_state=0).fit(X, labels)
+    bagging = BaggingClassifier(COVAClassifier(tree=TREE, l2=0), n_estimators=6, random_state=0).fit(
+        X, labels
+    )
     expected, has_dog = np.zeros((400, 4)), []
     for rows in bagging.estimators_samples_:
         has_dog.append(0 in rows)
@@ -95,21 +114,23 @@ def test_bags_that_lose_a_rare_class():
 def test_an_unknown_missing_class_is_no_matter_where_every_choice_gives_one_tree():
     kept = WORDS != "bee"
     voting = VotingClassifier(
-        [("ours", COVAClassifier(tree=("ant", ("bee", ("cat", "dog")))))], voting="soft"
+        [("ours", COVAClassifier(tree=("ant", ("bee", ("cat", "dog"))), l2=0))], voting="soft"
     )
     expected = by_model(WORDS, ("ant", ("cat", "dog")), kept)
     assert_allclose(voting.fit(X[kept], WORDS[kept]).predict_proba(X), expected, atol=1e-8)
 
 
-def test_whole_numbers_encoded_after_a_class_was_lost_are_not_taken_for_the_trees_own():
+def test_whole_numbers_encoded_after_a_class_was_lost_draw_a_warning():
     voting = VotingClassifier([("ours", COVAClassifier(tree=(2, ((3, 0), 1))))])
-    with pytest.raises(TreeError, match="more than one way"):
+    with pytest.warns(CovastatsWarning, match="encoded after it lost a class"):
         voting.fit(X[CODES != 1], CODES[CODES != 1])
 
 
 def test_strengths_stay_with_their_stages_when_one_is_pruned():
     kept = WORDS != "cat"
-    ours = LCOVAClassifier(TREE, strength={0: 1.0, 1: 5.0, "dog vs ant": 50.0}).fit(X[kept], CODES[kept])
+    ours = LCOVAClassifier(TREE, strength={0: 1.0, 1: 5.0, "dog vs ant": 50.0}, l2=0).fit(
+        X[kept], CODES[kept]
+    )
     model = cs.LCOVA(WORDS[kept], DESIGN[kept], (("dog", "ant"), "bee"))
     assert_allclose(ours.predict_proba(X), model.fit(strength={0: 5.0, 1: 50.0}).predict(DESIGN), atol=1e-8)
 
