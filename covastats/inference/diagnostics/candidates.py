@@ -126,6 +126,10 @@ class Candidates:
 
     def formula_of(self, stage: int) -> int:
         """The position of a stage's formula."""
+        own = list(map(self.fit.structure.stage_index, self.dataset.stage_keys))
+        if own:
+            return own.index(stage) + 1 if stage in own else 0
+        # A loaded model knows only each stage's columns.
         allowed = set(np.flatnonzero(self.fit.structure.allowed[stage]))
         return [set(columns) for columns in self.dataset.stage_columns].index(allowed)
 

@@ -84,11 +84,8 @@ def _series(predictor: Predictor, rows: slice | Array) -> tuple[Array, list[str]
 def _shares(tester: Tester, span: slice, outcome: int, groups: Array, alpha: float) -> dict[str, Any]:
     """Wilson's interval, on the number of independent observations that each group is worth."""
     regression = tester.regression
-    weights, counts, seen = (
-        regression.weights[span],
-        regression.counts[span],
-        regression.observed[outcome, span],
-    )
+    weights, counts = regression.weights[span], regression.counts[span]
+    seen = regression.observed[outcome, span]
     total = np.bincount(groups, weights)
     observed = np.bincount(groups, weights * seen) / total
     n = total**2 / np.bincount(groups, weights**2 / counts)
@@ -96,11 +93,8 @@ def _shares(tester: Tester, span: slice, outcome: int, groups: Array, alpha: flo
         scores = np.zeros((len(total), len(regression.ids)))
         scores[groups, np.arange(span.start, span.stop)] = weights * (seen - observed[groups]) / total[groups]
         variances = np.diagonal(tester.covariance(scores))
-        n = np.where(
-            variances * n > observed * (1 - observed) + 1e-12,
-            observed * (1 - observed) / nonzero(variances),
-            n,
-        )
+        design_effects = variances * n / nonzero(observed * (1 - observed))
+        n /= np.maximum(design_effects, 1)
     spread = critical_value(alpha) ** 2 / n
     centre, margin = observed + spread / 2, np.sqrt(spread * (observed * (1 - observed) + spread / 4))
     return {

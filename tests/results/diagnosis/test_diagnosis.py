@@ -51,6 +51,7 @@ CASES = [
     (bent, "y ~ . - size - `my x`", {}, "I(x**2)"),
     (bent, "y ~ x + w", {"parallel": True}, "I(x**2)"),
     (bent, "y ~ x", {"stage_formulas": {0: "~ x + C(g, Treatment('b')):w"}}, "I(x**2)"),
+    (bent, "y ~ x", {"stage_formulas": {0: "~ x"}}, "I(x**2)"),
     (crossed, "y ~ x + g + w", {}, "x:g"),
     (crossed, "y ~ cr(x, df=3) + g", {}, "x:g"),
     (cubic, "y ~ x + I(x**2)", {}, "I(x**3)"),
@@ -153,6 +154,18 @@ def test_shares_are_weighted_means_with_wilsons_limits():
     np.testing.assert_allclose(found[["conf_low", "conf_high"]].T, limits, atol=1e-12)
     with pytest.raises(CovastatsError, match="No check here is of 'age'"):
         results.diagnose().shares("age")
+
+
+def test_copies_within_a_cluster_do_not_narrow_a_share():
+    data = frame(300, 2).assign(id=range(300))
+    once = cs.COVA.from_formula("y ~ g + x", data).fit().diagnose().shares("g:x")
+    thrice = (
+        cs.COVA.from_formula("y ~ g + x", pd.concat([data] * 3)).fit(groups="id").diagnose().shares("g:x")
+    )
+    widths = [
+        (each["conf_high"] - each["conf_low"]).mean() * np.sqrt(300 / len(each)) for each in (once, thrice)
+    ]
+    assert widths[1] == pytest.approx(widths[0], rel=0.1)
 
 
 def test_checks_that_cannot_be_made_are_named():
