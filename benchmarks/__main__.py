@@ -6,7 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import dependent, features, fits, interfaces, scaling
+from benchmarks import dependent, features, fits, interfaces, scaling, text
 from benchmarks.harness import COLUMNS, line
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -15,6 +15,7 @@ SECTIONS = {
     "memory": fits.memory,
     "shapes": fits.other_shapes,
     "images": fits.images,
+    "text": text.text,
     "inference": features.inference,
     "dependent": dependent.dependent,
     "losses": features.losses,

@@ -7,10 +7,13 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from covastats.errors import TooLargeError
+from covastats.errors import NotAvailableError, TooLargeError
 
 MAX_CLASSES = 5_000
 MAX_COLUMNS = 10_000
+# A sparse design with more columns than that is wide. It may have a hashing vectoriser's default, and a constant.
+MAX_WIDE_COLUMNS = 2**20 + 1
+MAX_WIDE_COEFFICIENTS = 100_000_000
 MAX_BASIS_FUNCTIONS = 1_000
 MAX_DRAWS = 100_000
 # The optimiser keeps some fifty copies of them.
@@ -28,6 +31,53 @@ MAX_CHECK_DF = 100
 # Asking the system takes longer than a prediction for one row, so smaller sizes pass unchecked.
 _SURELY_FITS = 2**27
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def no_errors_if_wide(n_columns: int) -> str:
+    """Why a wide fit has no covariance."""
+    return (
+        f"A fit of {n_columns:,} columns has no standard errors, intervals, tests or AIC: beyond {MAX_COLUMNS:,} "
+        "columns, the matrix of columns by columns that they need is not made."
+    )
+
+
+def check_narrow(n_columns: int, purpose: str) -> None:
+    """Refuse something that a wide design cannot have."""
+    if n_columns > MAX_COLUMNS:
+        raise NotAvailableError(
+            f"{purpose} is not available beyond {MAX_COLUMNS:,} columns, and this design has {n_columns:,}. "
+            "So wide a design gives ridge fits of COVA, OVA and Softmax in memory, with their coefficients and "
+            "predictions. cs.compare and cs.audit can judge those."
+        )
+
+
+def check_columns(n_columns: int, *, is_sparse: bool) -> None:
+    """Refuse a design of too many columns."""
+    if n_columns > (MAX_WIDE_COLUMNS if is_sparse else MAX_COLUMNS):
+        raise TooLargeError(
+            f"exog has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}, "
+            f"or {MAX_WIDE_COLUMNS:,} for a sparse matrix under a ridge."
+        )
+
+
+def check_coefficients(n_classes: int, n_columns: int) -> None:
+    """Refuse a wide model of too many slopes."""
+    if (n_slopes := (n_classes - 1) * (n_columns - 1)) > MAX_WIDE_COEFFICIENTS:
+        raise TooLargeError(
+            f"{n_classes:,} classes on {n_columns:,} columns make {n_slopes:,} slopes; the limit is "
+            f"{MAX_WIDE_COEFFICIENTS:,}. Use fewer columns or classes."
+        )
+
+
+def check_wide_stage(name: str, n_rows: int, n_columns: int, n_vectors: int) -> None:
+    """Refuse a stage of a wide model whose working copies, by row and by column, cannot fit in memory."""
+    needed = 8 * 10 * (n_rows + n_columns) * n_vectors
+    if needed > _SURELY_FITS and needed > (limit := memory_limit()):
+        raise TooLargeError(
+            f"Stage {name!r} has {n_vectors:,} vectors on {n_rows:,} rows and {n_columns:,} columns, and would take "
+            f"{needed / 1e9:,.1f} GB of memory; the limit here is {limit / 1e9:,.1f} GB. "
+            "Use a tree with fewer branches at each node, or fewer columns."
+        )
 
 
 def check_heads(classes: Sequence[int], width: int, n_columns: int) -> None:

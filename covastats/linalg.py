@@ -14,6 +14,7 @@ from covastats.arrays import Array, Matrix
 from covastats.errors import TooLargeError
 from covastats.kernels import linalg as kernels
 from covastats.kernels.linalg import factorise, substitute
+from covastats.kernels.sparse import project_sparse
 from covastats.threads import map_items, row_slices
 
 # Up to this many vectors, and from this many columns, the kernels beat BLAS.
@@ -32,6 +33,10 @@ def _suits_kernel(z: Array, n_vectors: int) -> bool:
 
 def project(z: Matrix, coef: Array) -> Array:
     """coef z': the logits of each vector (a row of ``coef``) on each row of data."""
+    if not isinstance(z, np.ndarray) and z.shape[1] > limits.MAX_COLUMNS:
+        out = np.empty((len(coef), z.shape[0]))  # SciPy would copy all the coefficients for each block
+        project_sparse((z.indptr, z.indices, z.data), np.ascontiguousarray(coef), out)
+        return out
     if not isinstance(z, np.ndarray):
         return np.ascontiguousarray((z @ coef.T).T)
     if not _suits_kernel(z, len(coef)):
@@ -53,6 +58,14 @@ def combine(z: Matrix, weights: Array) -> Array:
 def dense(z: Matrix) -> Array:
     """One block as a NumPy array."""
     return z if isinstance(z, np.ndarray) else z.toarray()
+
+
+def leading_columns(z: Matrix) -> tuple[Array, Array]:
+    """The positions and dense values of the columns that may be nowhere zero: if sparse, those of the first row."""
+    if isinstance(z, np.ndarray):
+        return np.arange(z.shape[1]), z
+    places = np.unique(z[:1].indices)
+    return places, z[:, places].toarray()
 
 
 @lru_cache(maxsize=8)

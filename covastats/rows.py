@@ -22,7 +22,8 @@ import numpy as np
 
 from covastats.arrays import Array, Matrix
 from covastats.kernels.linalg import place_rows, sorted_places
-from covastats.linalg import add_grams, check_matrices, combine, dense, nonzero, symmetrise
+from covastats.limits import MAX_COLUMNS
+from covastats.linalg import add_grams, check_matrices, combine, dense, leading_columns, nonzero, symmetrise
 from covastats.threads import map_shares, row_slices
 
 _ROWS_FOR_CENTRE = 256
@@ -63,12 +64,13 @@ class Coordinates:
         """Centre each column that lies far from zero, judged on a few evenly spaced rows."""
         if intercept is None:
             return cls(np.zeros(x.shape[1]), None)
-        few = dense(x[:: centre_step(x.shape[0])]).astype(float)
-        low, high = few.min(axis=0), few.max(axis=0)
+        places, few = leading_columns(x[:: centre_step(x.shape[0])])
+        low, high = few.min(axis=0).astype(float), few.max(axis=0).astype(float)
+        centre = np.zeros(x.shape[1])
         # A value of the column itself subtracts exactly from its near neighbours, so x can be recovered.
-        centre = np.where(low > high / 2, low, np.where(high < low / 2, high, 0.0))
+        centre[places] = np.where(low > high / 2, low, np.where(high < low / 2, high, 0.0))
         centre[intercept] = 0.0
-        return cls(centre, intercept, float(few[0, intercept]))
+        return cls(centre, intercept, float(x[0, intercept]))
 
     @cached_property
     def is_shifted(self) -> bool:
@@ -122,6 +124,11 @@ class Columns:
     mean: Array
     mean_square: Array
     max_abs: Array
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether they are too many for any matrix of columns by columns. Only sparse rows in memory can be."""
+        return len(self.max_abs) > MAX_COLUMNS
 
     @cached_property
     def variance(self) -> Array:

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.design.encoder import Encoded, Encoder, Term, Variable, check_distinct
-from covastats.errors import DataError, TooLargeError, listing
+from covastats.errors import DataError, listing
 from covastats.frames import Frame, as_pandas, is_frame, is_series
-from covastats.limits import MAX_COLUMNS
-from covastats.linalg import dense
+from covastats.limits import check_columns
+from covastats.linalg import dense, leading_columns
 from covastats.tables import (
     Table,
     as_vector,
@@ -122,16 +122,15 @@ def find_missing(matrix: Matrix, names: Sequence[str], index: pd.Index) -> tuple
 
 def find_constant(matrix: Matrix) -> tuple[int, float] | None:
     """The position and value of the first column that is one non-zero number, apart from NaN."""
-    head = matrix[:32].toarray() if sparse.issparse(matrix) else matrix[:32]
+    places, head = leading_columns(matrix[:32])
     values = np.fmax.reduce(head, axis=0)
-    for place in np.flatnonzero(
-        (values == np.fmin.reduce(head, axis=0)) & (values != 0) & np.isfinite(values)
-    ):
-        column = matrix[:, [place]].toarray() if sparse.issparse(matrix) else matrix[:, place]
+    is_level = (values == np.fmin.reduce(head, axis=0)) & (values != 0) & np.isfinite(values)
+    for place, value in zip(places[is_level], values[is_level], strict=True):
+        column = dense(matrix[:, place : place + 1])
         # A sample first: sorted data makes many columns look constant at the top.
         parts = (column[:: len(column) // 256 + 1], column)
-        if all(np.isnan(part[part != values[place]]).all() for part in parts):
-            return int(place), float(values[place])
+        if all(np.isnan(part[part != value]).all() for part in parts):
+            return int(place), float(value)
     return None
 
 
@@ -155,14 +154,19 @@ class ArrayEncoder(Encoder):
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
-        skipped = self.constant[0] if self.constant else None
         return {
-            name: Variable(None, (place,), place) for place, name in enumerate(self.names) if place != skipped
+            name: Variable(None, (place,), place)
+            for place, name in enumerate(self.names)
+            if place != self.intercept
         }
 
     @cached_property
     def terms(self) -> dict[str, Term]:
         return {name: Term(variable.columns, frozenset([name])) for name, variable in self.variables.items()}
+
+    @property
+    def intercept(self) -> int | None:
+        return self.constant[0] if self.constant else None
 
     @property
     def has_learned_transforms(self) -> bool:
@@ -237,8 +241,7 @@ def _check_shape(matrix: Matrix, n_rows: int) -> None:
         )
     if not matrix.shape[1]:
         raise DataError("exog has no columns. For an intercept alone, give a column of ones.")
-    if matrix.shape[1] > MAX_COLUMNS:
-        raise TooLargeError(f"exog has {matrix.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    check_columns(matrix.shape[1], is_sparse=sparse.issparse(matrix))
 
 
 def _table(exog: Any, n_rows: int, endog_labels: pd.Index | None, exog_labels: pd.Index | None) -> Table:

@@ -89,8 +89,7 @@ class Dataset(ABC):
 
     def choose_coordinates(self, x: Matrix) -> Coordinates:
         """Working coordinates for these rows of the design."""
-        in_terms = {column for term in self.encoder.terms.values() for column in term.columns}
-        intercept = next((column for column in range(x.shape[1]) if column not in in_terms), None)
+        intercept = self.encoder.intercept
         coordinates = Coordinates.choose(x, intercept)
         if all(intercept in columns for columns in self.stage_columns):
             return coordinates

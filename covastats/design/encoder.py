@@ -85,6 +85,12 @@ class Encoder(ABC):
         """The data's columns that the terms use."""
 
     @property
+    def intercept(self) -> int | None:
+        """The position of the constant column, which is in no term."""
+        in_terms = {column for term in self.terms.values() for column in term.columns}
+        return next((column for column in range(len(self.names)) if column not in in_terms), None)
+
+    @property
     @abstractmethod
     def has_learned_transforms(self) -> bool:
         """Whether any column, such as ``scale(x)``, depends on parameters learned from the rows."""

@@ -21,6 +21,7 @@ from covastats.distributed.clusters import cluster_keys
 from covastats.distributed.inputs import Part, join_rows
 from covastats.distributed.learning import class_examples, learn_transforms, level_examples
 from covastats.distributed.partitions import Partitions
+from covastats.limits import check_narrow
 from covastats.linalg import dense
 from covastats.sample.sample import Sample
 from covastats.sample.survey import Placement
@@ -203,6 +204,7 @@ class ArrayReader(Reader):
 
     def _complete(self, part: Part) -> KeptRows:
         response, matrix, table = line_up(part["endog"], part["exog"])
+        check_narrow(matrix.shape[1], "A fit on Dask")
         if not table.labelled:
             table = replace(table, index=part.positions(len(response)))
         table = table.beside(

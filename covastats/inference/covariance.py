@@ -281,6 +281,32 @@ def _gradient_variances(gradient: Array, entries: Array, pieces: list[Piece]) ->
 
 
 @dataclass(frozen=True, eq=False)
+class NoCovariance(CoefficientCovariance):
+    """Stands for a covariance that a fit cannot have, and answers with the ``reason``."""
+
+    reason: str
+
+    @property
+    def blocks(self) -> tuple[VectorCovariance, ...]:
+        raise NotAvailableError(self.reason)
+
+    @property
+    def joint(self) -> VectorCovariance | None:
+        raise NotAvailableError(self.reason)
+
+    @property
+    def effective_params(self) -> float:
+        raise NotAvailableError(self.reason)
+
+    @property
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        return DegreesOfFreedom(np.full(len(self.structure.stage_of_vector), np.inf))
+
+    def raw_matrix(self, coordinates: Coordinates) -> Array:
+        raise NotAvailableError(self.reason)
+
+
+@dataclass(frozen=True, eq=False)
 class FittedCovariance(CoefficientCovariance):
     """The covariance of a ``solution``, of the kind that its ``variance`` is.
 

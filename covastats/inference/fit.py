@@ -12,8 +12,9 @@ from covastats.arrays import Array
 from covastats.design.dataset import Training
 from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, NotAvailableError, check_option
-from covastats.inference.covariance import CoefficientCovariance, FittedCovariance
+from covastats.inference.covariance import CoefficientCovariance, FittedCovariance, NoCovariance
 from covastats.inference.estimates import Estimates
+from covastats.limits import no_errors_if_wide
 from covastats.penalties.firth import Firth
 from covastats.penalties.ridge import Ridge, read_scales
 from covastats.rows import Columns, LabelTotals, Rows
@@ -141,8 +142,10 @@ class Fit:
             return False
         return any(stage.is_kept_finite for stage in self.solution.fits)
 
-    def covariance(self, rows: Rows) -> FittedCovariance:
+    def covariance(self, rows: Rows) -> CoefficientCovariance:
         """The covariance of the coefficients, given the rows that they were fitted to."""
+        if self.columns.is_wide:
+            return NoCovariance(self.structure, no_errors_if_wide(rows.n_columns))
         sandwich = self.sample.variance(sandwich=True) if self.variance.trusts_likelihood else self.variance
         return FittedCovariance(self.structure, self.solution, self.penalty, rows, self.variance, sandwich)
 

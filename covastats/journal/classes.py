@@ -22,6 +22,7 @@ from covastats.journal.labels import Labels, reading_order
 from covastats.journal.notes import dropped_notes
 from covastats.journal.table import as_names
 from covastats.journal.terms import Row
+from covastats.limits import check_narrow
 from covastats.results.effect_request import cases_of
 from covastats.results.results import Results, fitted_of
 from covastats.tables import as_labels
@@ -79,6 +80,7 @@ def class_table(
     check_digits(digits)
     fitted = fitted_of(results)
     fit, names = fitted.fit, Labels(labels, fitted.fit.variable_labels)
+    check_narrow(len(fit.encoder.names), "A table by class")
     levels = _levels(fit.encoder, as_names(variables))
     by_median = _by_median(fit.encoder, as_names(medians), levels)
     sets = fitted.sets if isinstance(fitted, PooledFitted) else (fitted,)

@@ -10,6 +10,7 @@ from covastats.journal.coefficients import coefficient_panel
 from covastats.journal.content import Table
 from covastats.journal.effects import effect_panel
 from covastats.journal.panels import Column, Panel, Request, side_by_side
+from covastats.limits import check_narrow
 from covastats.results.effect_table import EffectTable, contents_of
 from covastats.results.results import Results, fitted_of
 
@@ -75,6 +76,9 @@ def table(
     """
     named = _named(models)
     parts = [part for group in named.values() for part in group]
+    for part in parts:
+        if isinstance(part, Results):
+            check_narrow(len(fitted_of(part).fit.encoder.names), "A table of coefficients")
     if odds_ratios and not any(isinstance(part, Results) for part in parts):
         raise CovastatsError(
             'odds_ratios is for fits. For effects, use get_margeff(comparison="odds_ratio").'

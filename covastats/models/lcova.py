@@ -20,7 +20,7 @@ from covastats.errors import (
 )
 from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
-from covastats.limits import check_heads
+from covastats.limits import check_heads, check_narrow
 from covastats.models.logits import Softmax
 from covastats.models.model import TreeModel, read_formula
 from covastats.progress import progress_bar
@@ -168,6 +168,7 @@ class LCOVA(TreeModel):
                 "LCOVA cannot follow a survey design. Fit COVA, Softmax or OVA with it, or give LCOVA the "
                 "weights as sampling_weights= and the PSUs as groups=, which ignores the strata."
             )
+        check_narrow(self.rows.n_columns, "LCOVA")
         structure = self._tree_structure()
         check_heads(
             [node.bounds[-1] - node.bounds[0] for node in structure.tree.nodes],

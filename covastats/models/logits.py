@@ -7,6 +7,7 @@ import numpy as np
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsError, TreeError, listing
+from covastats.limits import check_narrow
 from covastats.models.model import Model, TreeModel, read_formula
 from covastats.sample.sample import SampleRequest
 from covastats.sample.survey_design import SurveyDesign
@@ -144,6 +145,7 @@ class COVA(TreeModel):
         shared = np.zeros(allowed.shape[1], dtype=bool)
         if not self._parallel:
             return shared
+        check_narrow(len(shared), "Sharing slopes")
         terms = self.dataset.encoder.terms
         by_text = {"".join(name.split()): term for name, term in terms.items()}
         wanted = {

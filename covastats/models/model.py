@@ -18,6 +18,7 @@ from covastats.errors import NotAvailableError, import_extra
 from covastats.frames import collected
 from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
+from covastats.limits import check_coefficients, check_narrow
 from covastats.penalties.automatic import choose_ridge, solve_if_sound
 from covastats.penalties.ridge import choose_strength
 from covastats.results.notes import warn_about
@@ -57,6 +58,7 @@ class Model(ABC):
                 _reader(endog, exog).dataset_from_arrays(endog, collected(exog), **vars(request)).arrange()
             )
         self.training: Training = endog
+        check_coefficients(len(self.dataset.labels), self.rows.n_columns)
         self.structure = self._structure()
 
     @classmethod
@@ -189,6 +191,8 @@ class Model(ABC):
         >>> round(model.fit().llf, 2), model.fit(groups="population").cov_type
         (-1513.31, 'CR2')
         """
+        if cov_type is not None or draws is not None:
+            check_narrow(self.rows.n_columns, "A choice of covariance")
         refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         variance = model.dataset.sample.variance(cov_type).with_draws(draws, rng)

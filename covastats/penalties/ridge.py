@@ -12,9 +12,10 @@ from covastats.linalg import nonzero
 from covastats.progress import progress_bar
 from covastats.rows import Columns, Rows
 from covastats.sample.folds import Holdout, holdouts
-from covastats.solver.likelihood import batches
+from covastats.solver.likelihood import batches, stage_logliks
 from covastats.solver.objective import Objective, Preconditioner, Quadratic
 from covastats.solver.optimiser import maximise
+from covastats.solver.solve import Solution, solve_wide
 from covastats.structure import Structure
 from covastats.threads import single_threaded_blas
 
@@ -22,6 +23,7 @@ from covastats.threads import single_threaded_blas
 Scales: TypeAlias = bool | tuple[float, ...] | Array
 
 _TOLERANCE = 1e-2
+_WIDE_TOLERANCE = 1e-5
 # The path ends after this many steps in a row that gain less than _NEGLIGIBLE nats per observation.
 _PATIENCE = 2
 _NEGLIGIBLE = 1e-6
@@ -93,9 +95,9 @@ def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize:
     return float(strengths[np.argmin(losses)])
 
 
-def path_on(holdout: Holdout, structure: Structure) -> "_Path":
+def path_on(holdout: Holdout, structure: Structure) -> "_Path | _WidePath":
     """A fold's fits under ridges that differ only in strength."""
-    return _Path(holdout, structure)
+    return (_WidePath if holdout.kept.columns.is_wide else _Path)(holdout, structure)
 
 
 class _Path:
@@ -122,6 +124,20 @@ class _Path:
             )
             logliks.append(replace(likelihood, rows=self.held).values(theta))
         return self.structure.loglik(self.held, coef, np.concatenate(logliks))
+
+
+class _WidePath:
+    """The same for a wide design."""
+
+    def __init__(self, holdout: Holdout, structure: Structure) -> None:
+        self.structure, (self.kept, self.held) = structure, holdout
+        self.solution: Solution | None = None
+
+    def held_out_loglik(self, ridge: Ridge) -> float:
+        """Move to the optimum under ``ridge``, and judge it."""
+        self.solution = solve_wide(self.kept, self.structure, ridge, self.solution, _WIDE_TOLERANCE)
+        coef = self.solution.coef
+        return self.structure.loglik(self.held, coef, stage_logliks(self.held, self.structure, coef))
 
 
 def _strengths(rows: Rows, standardize: Scales) -> Array:

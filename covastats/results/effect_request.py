@@ -23,6 +23,7 @@ from covastats.inference.effects.subgroups import Scenario, Subgroups, named_col
 from covastats.inference.estimability import Estimability, Nonestimable, check_nonestimable
 from covastats.inference.fit import Fitted
 from covastats.inference.targets import Of, target_labels, targets_of
+from covastats.limits import check_narrow
 from covastats.results.contrasts import Labelling
 from covastats.tables import is_lazy, row_labels
 
@@ -50,6 +51,7 @@ class EffectRequest:
     scores: Any = None
 
     def __post_init__(self) -> None:
+        check_narrow(len(self.fitted.fit.encoder.names), "A marginal effect or curve")
         check_nonestimable(self.nonestimable)
         if self.data is None and self.weights is not None:
             raise CovastatsError("weights are for the rows of data; the rows of the fit have their own.")

@@ -13,8 +13,10 @@ from covastats.errors import (
     silenced,
     warn,
 )
+from covastats.formatting import as_typed
 from covastats.inference.estimability import aliased_terms
 from covastats.inference.fit import Fit, Fitted
+from covastats.limits import no_errors_if_wide
 from covastats.sample.sample import SampleSummary
 
 _MOST_STAGES_NAMED = 10
@@ -239,12 +241,26 @@ def _errors(fit: Fit) -> list[str]:
     notes = []
     if shared := listing(fit.encoder.names[column] for column in np.flatnonzero(fit.structure.shared)):
         notes.append(f"All stages share the slopes of {shared}.")
-    notes += fit.penalty.notes(is_sandwich=not fit.variance.trusts_likelihood)
+    is_wide = fit.columns.is_wide
+    notes += _wide(fit) if is_wide else fit.penalty.notes(is_sandwich=not fit.variance.trusts_likelihood)
     if fit.sample.has_sampling_weights:
         notes.append("Sampling weights are scaled to mean 1, and the log-likelihood is a pseudo-likelihood.")
-    notes += fit.variance.notes
+    notes += [] if is_wide else fit.variance.notes
     if fit.structure.is_searched:
         notes.append(
             "The tree was chosen by a search on these data. P-values and intervals ignore that search."
+        )
+    return notes
+
+
+def _wide(fit: Fit) -> list[str]:
+    how = ", chosen by held-out log-loss" if fit.options.l2_by_cv else ""
+    notes = [
+        f"Ridge penalty l2 = {as_typed(fit.options.l2, 4)}{how}.",
+        no_errors_if_wide(len(fit.encoder.names)),
+    ]
+    if fit.options.standardize is True:
+        notes.append(
+            "Standardising hardly penalises a rare column. For text, standardize=False usually predicts better."
         )
     return notes

@@ -23,6 +23,7 @@ from covastats.inference.hypotheses.chi_square import require_unshrunken
 from covastats.inference.hypotheses.nested import nested_test, shared_slopes_test
 from covastats.inference.hypotheses.profile import default_pvalues
 from covastats.inference.targets import Of
+from covastats.limits import check_narrow
 from covastats.results import effects, hypotheses, predictions, tables
 from covastats.results.diagnosis.diagnosis import Diagnosis, diagnose
 from covastats.results.effects import EffectTable
@@ -349,6 +350,7 @@ class Results:
     def _stage(self, index: int) -> Any:
         from covastats.results.stage_objects import stage_object
 
+        check_narrow(len(self._fit.encoder.names), "A statsmodels stage")
         return stage_object(self._fitted, index)
 
     # Tests
@@ -482,6 +484,7 @@ class Results:
         >>> print(res.diagnose().findings[0].advice)
         Add I(ideology**2): "party ~ ideology + age + I(ideology**2)"
         """
+        check_narrow(len(self._fit.encoder.names), "diagnose()")
         return diagnose(self._fitted, alpha, interactions=interactions)
 
     def _testable(self, purpose: str) -> Fitted:

@@ -21,6 +21,7 @@ from covastats.results.tables import stage_table
 from covastats.tree import Tree
 
 _MOST_LINES_DRAWN = 80
+_MOST_WIDE_TERMS = 10
 # A line ends at punctuation if it can, since a break at a label's space would lose that space.
 _NEWICK_LINE = re.compile(rf".{{0,{WIDTH - 1}}}[,);]|.{{1,{WIDTH}}}")
 _ESTIMATE = partial(fixed, decimals=4)
@@ -64,7 +65,7 @@ def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
         "Classes": count(len(fit.classes)),
         "Observations": count(fit.nobs),
         "Rows dropped": count(fit.sample.n_dropped),
-        "Covariance type": fit.variance.label,
+        "Covariance type": "none" if fit.columns.is_wide else fit.variance.label,
     }
     rows = [[f"{a}:", facts[a], f"{b}:", figures[b]] for a, b in zip(facts, figures, strict=True)]
     formula = [] if fit.encoder.formula is None else [f"Formula: {fit.encoder.formula}"]
@@ -90,7 +91,6 @@ def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
 
 def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
     """For each heading, text by vector and column. With odds ratios, the interval is theirs."""
-    critical_value(alpha)  # refuses a bad alpha, even for a fit without intervals
     coef = fitted.fit.params
     try:
         has_errors = not np.isnan(fitted.coefficients.std_err).all()
@@ -124,10 +124,14 @@ def _cells(fitted: Fitted, alpha: float, odds_ratios: bool) -> dict[str, Any]:
 def _stages(
     fitted: Fitted, alpha: float, odds_ratios: bool, only: int | None = None
 ) -> Iterator[SummaryTable]:
-    fit, cells = fitted.fit, _cells(fitted, alpha, odds_ratios)
+    critical_value(alpha)  # refuses a bad alpha, even for a fit without intervals
+    fit = fitted.fit
+    cells = {} if fit.columns.is_wide else _cells(fitted, alpha, odds_ratios)
     names, stages = fit.encoder.names, stage_table(fit)
 
     def table(caption: list[str], vector: int, columns: Array) -> SummaryTable:
+        if fit.columns.is_wide:
+            return _strongest(fit, caption, vector, odds_ratios)
         rows = [[names[j], *(text[vector][j] for text in cells.values())] for j in np.flatnonzero(columns)]
         for row in rows:
             row[1] = row[1] or "aliased"
@@ -148,6 +152,27 @@ def _stages(
                 caption = [*caption, f"Coefficients of {fit.structure.contrasts[vector]}"]
             yield table(caption, vector, own[index])
             caption = []
+
+
+def _strongest(fit: Fit, caption: list[str], vector: int, odds_ratios: bool) -> SummaryTable:
+    """Of a wide fit's vector, the intercept and the coefficients that move its logit most."""
+    coef, intercept = fit.params[vector], fit.columns.coordinates.intercept
+    effect = np.abs(coef) * np.sqrt(fit.columns.variance)
+    moving = np.flatnonzero(effect)
+    if len(moving) > _MOST_WIDE_TERMS:
+        moving = moving[np.argpartition(-effect[moving], _MOST_WIDE_TERMS)[:_MOST_WIDE_TERMS]]
+    columns = sorted(moving.tolist(), key=lambda j: (-effect[j], j))
+    caption = [
+        *caption,
+        f"The {len(columns)} largest slopes, ranked by size times their column's standard deviation",
+    ]
+    columns = columns if intercept is None else [intercept, *columns]
+    with np.errstate(over="ignore"):
+        numbers = {"coef": coef[columns]} | ({"odds ratio": np.exp(coef[columns])} if odds_ratios else {})
+    rows = [
+        [fit.encoder.names[j], *map(_cell, own)] for j, *own in zip(columns, *numbers.values(), strict=True)
+    ]
+    return SummaryTable(caption, ["", *numbers], rows, "l" + "r" * len(numbers))
 
 
 def _facts(fit: Fit, stage: Mapping[str, Any]) -> str:

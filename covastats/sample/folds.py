@@ -129,7 +129,8 @@ def holdouts(rows: Rows, seed: int, *, in_any_order: bool = False) -> list[Holdo
         )
         return MemoryRows(block.take(np.flatnonzero(own)), rows.columns, len(rows.totals.rows))
 
-    wanted = int(np.clip(_AFFORDABLE_ENTRIES // (n_rows * rows.n_columns), 1, n_folds))
+    per_row = max(rows.entries_per_row, 1) * len(rows.totals.rows) if rows.columns.is_wide else rows.n_columns
+    wanted = int(np.clip(_AFFORDABLE_ENTRIES // (n_rows * per_row), 1, n_folds))
     return [Holdout(rows_of(folds.fold != fold), rows_of(folds.fold == fold)) for fold in range(wanted)]
 
 

@@ -14,6 +14,7 @@ from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, c
 from covastats.formatting import count, percent, plain_table, rounded
 from covastats.frames import as_pandas
 from covastats.hooks import Reportable
+from covastats.limits import check_narrow
 from covastats.models import COVA, Model
 from covastats.progress import progress_bar
 from covastats.results.results import Results
@@ -321,6 +322,7 @@ def search_tree(
     top, bootstrap = whole_number("top", top, 1), whole_number("bootstrap", bootstrap, 0)
     asked = Settings(criterion, shape, _read_together(together), method, whole_number("cv", cv, 2))
     model, clusters = _model_to_search(as_candidate(model, "search_tree"), groups, criterion)
+    check_narrow(model.rows.n_columns, "A search for a tree")
     settings, splits = asked.decide_method(model)
     trees, rng = settings.trees_on(model.classes), generator_from(rng)
     folds = settings.folds(model, clusters, rng)

@@ -355,6 +355,21 @@ class Pooled:
         return terms.vectors, terms.residuals
 
 
+def stage_logliks(rows: Rows, stages: StageSet, coef: Array) -> Array:
+    """Each stage's log-likelihood at these coefficients (all the vectors, by columns), without derivatives."""
+    return rows.total(partial(_loglik_pass, stages, coef))[0]
+
+
+def _loglik_pass(stages: StageSet, coef: Array, blocks: Iterator[Block]) -> tuple[Array]:
+    logliks, firsts = np.zeros(len(stages.stages)), np.array([[own.start] for own in stages.branches])
+    for block in blocks:
+        log_branch, _ = stages.branch_probabilities(project(block.z, coef))
+        branch = stages.table[:, block.codes]
+        taken = np.take_along_axis(log_branch, firsts + np.maximum(branch, 0), axis=0)
+        logliks += np.where(branch >= 0, taken, 0.0) @ block.weights
+    return (logliks,)
+
+
 def stages_in(block: Block, table: Array) -> Array:
     """The stages that see any of a block's rows."""
     return np.flatnonzero(table[:, block.present].max(axis=1) >= 0)

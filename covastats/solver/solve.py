@@ -12,17 +12,19 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import DataError, TooLargeError
 from covastats.kernels.optimiser import SATURATED
+from covastats.limits import MAX_COLUMNS
 from covastats.linalg import check_matrices, nonzero
-from covastats.rows import Rows, pilot_sample
+from covastats.rows import MemoryRows, Rows, pilot_sample
+from covastats.solver import wide
 from covastats.solver.aliasing import Rank, find_ranks, shrunken_ranks
 from covastats.solver.likelihood import Batch, Evaluation, Likelihood, Separate, batches
-from covastats.solver.objective import Objective, Penalty, ProblemFit
+from covastats.solver.objective import Objective, Penalty, ProblemFit, Quadratic
 from covastats.solver.optimiser import maximise
 from covastats.solver.outliers import capped, ordinary_max_abs, plateau_passes, without_outliers
 from covastats.solver.separation import Separation, find_separation, is_certainly_finite
 from covastats.solver.whitening import Whitening, whitened
 from covastats.structure import LOGIT, StageSet
-from covastats.threads import single_threaded_blas
+from covastats.threads import map_items, single_threaded_blas
 
 # Information that costs more than this many passes waits until errors are asked for.
 _COSTLY = 30.0
@@ -104,6 +106,8 @@ class Solution:
 
 def solve(rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None = None) -> Solution:
     """Fit every stage. ``start`` is a finite solution for the same stages, near the one sought."""
+    if rows.columns.is_wide:
+        return solve_wide(rows, stages, penalty, start)
     problems: dict[int, ProblemFit] = {}
     fits: dict[int, StageFit] = {}
     with _within_memory(rows), single_threaded_blas():
@@ -120,6 +124,31 @@ def solve(rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None
     return Solution(
         tuple(fits[s] for s in sorted(fits)), n_params, tuple(problems[p] for p in sorted(problems))
     )
+
+
+def solve_wide(
+    rows: Rows, stages: StageSet, penalty: Penalty, start: Solution | None, tolerance: float = wide.TOLERANCE
+) -> Solution:
+    """The same for a wide design, which only a ridge can fit. The solution gives no covariance."""
+    if not isinstance(penalty, Quadratic):
+        raise TooLargeError(
+            f"The design has {rows.n_columns:,} columns, and beyond {MAX_COLUMNS:,} a fit needs a ridge. "
+            'Give l2="cv" or a number, and for text standardize=False.'
+        )
+
+    def fit(s: int) -> StageFit:
+        assert isinstance(rows, MemoryRows)
+        allowed, first = stages.allowed[s], None if start is None else start.fits[s].coef
+        coef, loglik, value, converged, passes = wide.fit_stage(
+            rows, stages.stages[s], allowed, penalty, first, tolerance
+        )
+        return StageFit(
+            coef, penalty.name, loglik, allowed, np.empty((0, len(allowed))), converged, passes, value
+        )
+
+    with _within_memory(rows):
+        fits = tuple(map_items(fit, range(len(stages.stages))))
+    return Solution(fits, sum(len(each.coef) * int(np.count_nonzero(each.estimated)) for each in fits))
 
 
 def solve_alone(

@@ -31,11 +31,10 @@ from covastats.models import COVA, LCOVA, OVA, Model, Softmax
 from covastats.rows import Rows
 from covastats.sample.sample import SampleSummary
 from covastats.sample.survey_design import SurveyDesign
-from covastats.solver.likelihood import batches
+from covastats.solver.likelihood import stage_logliks
 from covastats.solver.solve import solve
 from covastats.storage.covariance import StoredCovariance
 from covastats.tables import Labels, Table, read_column, take
-from covastats.threads import single_threaded_blas
 
 # Sums differ by rounding when the rows come in another order, and the solver's last step is extrapolated.
 _TOLERANCE = 1e-8
@@ -208,14 +207,10 @@ def _check_values(fit: Fit, rows: Rows) -> None:
     differs |= np.abs(found.mean_square - saved.mean_square) > _TOLERANCE * saved.mean_square
     if differs.any():
         _refuse(f"the values of {listing(np.array(fit.encoder.names)[differs])} differ")
-    fits = fit.solution.fits
-    with single_threaded_blas():
-        for _, stages, likelihood in batches(rows, fit.structure.with_columns(fit.structure.allowed)):
-            logliks = likelihood.values(np.array([fits[s].coef.ravel() for s in stages]))
-            for s, loglik in zip(stages, logliks, strict=True):
-                if not abs(loglik - fits[s].loglik) <= 1e-6 + _TOLERANCE * abs(loglik):
-                    name = fit.stages[s].name
-                    _refuse(f"stage {name!r} has log-likelihood {loglik:,.6f}, but had {fits[s].loglik:,.6f}")
+    logliks = stage_logliks(rows, fit.structure, fit.solution.coef)
+    for stage, loglik, had in zip(fit.stages, logliks, fit.solution.logliks, strict=True):
+        if not abs(loglik - had) <= 1e-6 + _TOLERANCE * abs(loglik):
+            _refuse(f"stage {stage.name!r} has log-likelihood {loglik:,.6f}, but had {had:,.6f}")
 
 
 def _model(fit: Fit, training: Training) -> Model:
@@ -252,4 +247,6 @@ def _with_model(
 
 def _refitted(fit: Fit, rows: Rows) -> CoefficientCovariance:
     """The file keeps no inverse information. Only the solver knows it under separation or shared slopes."""
+    if fit.columns.is_wide:
+        return fit.covariance(rows)
     return replace(fit, solution=solve(rows, fit.structure, fit.penalty)).covariance(rows)

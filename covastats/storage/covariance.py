@@ -15,6 +15,7 @@ from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError,
 from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, why_no_errors
+from covastats.limits import no_errors_if_wide
 from covastats.rows import Coordinates
 from covastats.sample.reweighting import RefitReport
 from covastats.sample.variance import CoefficientDegrees, DegreesOfFreedom
@@ -198,6 +199,9 @@ class SavedCovariance(Struct):
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
         fit = fitted.fit
+        if fit.columns.is_wide:
+            omitted = Omitted(no_errors_if_wide(len(fit.encoder.names)))
+            return cls(omitted, omitted if _has_joint(fit) else None, omitted, omitted)
         no_errors = (
             why_no_errors(fit.structure, fitted.leverage) if isinstance(fitted, LeveragedFitted) else None
         )

@@ -18,7 +18,7 @@ from covastats.errors import ModelFileError
 from covastats.inference.fit import Fit, Fitted, Options, Profiles
 from covastats.inference.hypotheses.profile import planned_limits, planned_pvalues
 from covastats.inference.leverage import Leverage, LeveragedFitted
-from covastats.limits import MAX_CLASSES, MAX_JOINT_PARAMETERS
+from covastats.limits import MAX_CLASSES, MAX_COLUMNS, MAX_JOINT_PARAMETERS, check_coefficients
 from covastats.rows import Columns, Coordinates, LabelTotals
 from covastats.sample.sample import SampleSummary
 from covastats.sample.survey_design import LAYOUT
@@ -112,11 +112,33 @@ class Separation(Struct):
         return replace(fit, separating=directions.reshape(-1, *shape))
 
 
-class SavedStage(Struct):
-    """A stage's estimate, and the ``columns`` of its formula."""
+class Packed(Struct):
+    """A wide stage's coefficients: a bit for each column, set if any is not zero, and those columns' doubles."""
 
-    coefficients: list[list[float]]
-    columns: list[Count]
+    used: bytes
+    values: bytes
+
+    @classmethod
+    def of(cls, coef: Array) -> Self:
+        used = np.any(coef, axis=0)
+        return cls(np.packbits(used).tobytes(), np.asarray(coef[:, used], dtype="<f8").tobytes())
+
+    def restore(self, shape: tuple[int, int], name: str) -> Array:
+        _require(len(self.used) == -(-shape[1] // 8), f"{name}.used must have a bit for each column")
+        used = np.flatnonzero(np.unpackbits(np.frombuffer(self.used, np.uint8), count=shape[1]))
+        _require(len(self.values) == 8 * shape[0] * len(used), f"{name}.values do not match its columns")
+        values = np.frombuffer(self.values, "<f8").reshape(shape[0], len(used))
+        _require(np.isfinite(values).all(), f"{name}.values must be finite")
+        coef = np.zeros(shape)
+        coef[:, used] = values
+        return coef
+
+
+class SavedStage(Struct):
+    """A stage's estimate, and the ``columns`` of its formula. A wide fit has no formula, and so has them all."""
+
+    coefficients: list[list[float]] | Packed
+    columns: list[Count] | None
     aliased_columns: list[Count]
     null_directions: list[Direction]
     estimator: str
@@ -128,9 +150,10 @@ class SavedStage(Struct):
 
     @classmethod
     def of(cls, fit: StageFit, allowed: Array) -> Self:
+        is_wide = len(allowed) > MAX_COLUMNS
         return cls(
-            coefficients=fit.coef.tolist(),
-            columns=_positions(allowed),
+            coefficients=Packed.of(fit.coef) if is_wide else fit.coef.tolist(),
+            columns=None if is_wide else _positions(allowed),
             aliased_columns=_positions(allowed & ~fit.estimated),
             null_directions=list(map(Direction.of, fit.null_space)),
             estimator=fit.estimator,
@@ -141,10 +164,18 @@ class SavedStage(Struct):
             separation=Separation.of(fit),
         )
 
+    def allowed(self, d: int) -> Array:
+        """The mask of its columns."""
+        return np.ones(d, dtype=bool) if self.columns is None else _mask(self.columns, d, "a stage's columns")
+
+    def _coef(self, shape: tuple[int, int], name: str) -> Array:
+        saved = self.coefficients
+        return saved.restore(shape, name) if isinstance(saved, Packed) else _table(saved, shape, name)
+
     def restore(self, n_vectors: int, allowed: Array, name: str) -> StageFit:
         d = len(allowed)
         fit = StageFit(
-            coef=_table(self.coefficients, (n_vectors, d), f"{name}.coefficients"),
+            coef=self._coef((n_vectors, d), f"{name}.coefficients"),
             estimator=self.estimator,
             loglik=float(self.loglik),
             estimated=allowed & ~_mask(self.aliased_columns, d, f"{name}.aliased_columns"),
@@ -211,7 +242,8 @@ class SavedEstimates(Struct):
         """The ``blank`` fit, with its stages' columns and estimates put in."""
         d = len(blank.encoder.names)
         _require(len(self.stages) == len(blank.stages), f"there must be {len(blank.stages):,} stages")
-        allowed = np.array([_mask(stage.columns, d, "a stage's columns") for stage in self.stages])
+        check_coefficients(len(blank.classes), d)
+        allowed = np.array([stage.allowed(d) for stage in self.stages])
         shared = _mask(self.shared_columns, d, "shared_columns")
         _require(blank.structure.can_share_slopes or not shared.any(), "this model has no shared_columns")
         fits = tuple(
@@ -259,7 +291,9 @@ class SavedLeverage(Struct):
         _require(len(self.heads) == len(blank.stages), "leverage.heads must have an entry for each stage")
         # The heads' names take memory in proportion to the width, so the file must first bear that out.
         n_vectors = [(node.bounds[-1] - node.bounds[0]) * self.width for node in structure.tree.nodes]
-        found = [len(stage.coefficients) for stage in estimates.stages]
+        found = [
+            len(stage.coefficients) for stage in estimates.stages if isinstance(stage.coefficients, list)
+        ]
         _require(found == n_vectors, "leverage.width disagrees with the stages' coefficients")
         heads = estimates.restore(replace(blank, structure=structure.with_heads(self.width)))
 

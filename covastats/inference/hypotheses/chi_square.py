@@ -9,6 +9,7 @@ from scipy.special import chdtrc, fdtrc
 from covastats.errors import NotAvailableError
 from covastats.inference.fit import Fit
 from covastats.inference.leverage import NO_COUNT
+from covastats.limits import check_narrow
 
 RATIO, PENALISED_RATIO, WALD = "likelihood ratio", "penalised likelihood ratio", "Wald"
 WALD_F = "Wald, F"
@@ -60,6 +61,7 @@ def total(parts: Sequence[ChiSquare]) -> ChiSquare:
 
 def require_unshrunken(fit: Fit, purpose: str) -> None:
     """Refuse a fit whose statistics have no chi-square law."""
+    check_narrow(len(fit.encoder.names), purpose)
     if fit.structure.has_heads:
         raise NotAvailableError(
             f"{purpose} is not valid for LCOVA, which has no chi-square tests: {NO_COUNT}. See results.leverage, "

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
+from covastats.limits import check_narrow
 from covastats.report import common
 from covastats.report.content import Block, Bullets, Document, Export, Heading, Note
 from covastats.report.model import checks, effects, held_out, imputation, overview, significance
 from covastats.report.model.analysis import Analysis, PooledAnalysis, Section, analysis_of
 from covastats.results.lcova import LCOVAResults
-from covastats.results.results import Results
+from covastats.results.results import Results, fitted_of
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 _OPENING = "Findings"
@@ -39,6 +40,7 @@ def model_report(
     results: Results, *, exposure: str | None = None, labels: Any = None, appendix: bool = False
 ) -> Document:
     """The report of one fit. `Results.report` describes the keywords."""
+    check_narrow(len(fitted_of(results).fit.encoder.names), "A model's report")
     analysis = analysis_of(results, exposure, labels, appendix)
     # The report itself states whatever these would warn of.
     with silenced(CovastatsWarning):
