@@ -6,7 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import dependent, features, fits, interfaces, scaling, text
+from benchmarks import dependent, features, fits, interfaces, mixed, scaling, text
 from benchmarks.harness import COLUMNS, line
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -18,6 +18,7 @@ SECTIONS = {
     "text": text.text,
     "inference": features.inference,
     "dependent": dependent.dependent,
+    "mixed": mixed.mixed,
     "losses": features.losses,
     "selection": features.selection,
     "formulas": interfaces.formulas,

@@ -1,10 +1,8 @@
 """Clustered and survey data, beside R's survey and clubSandwich where they are installed."""
 
 import subprocess
-import sys
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from shutil import which
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -13,7 +11,7 @@ from scipy.linalg import circulant
 
 import covastats as cs
 from benchmarks import shapes
-from benchmarks.harness import Race, Timed, best_time, limit, seconds
+from benchmarks.harness import Race, Timed, best_time, has_r, limit, seconds
 
 SCRIPT = Path(__file__).with_name("dependent.R")
 N_STRATA, N_REPLICATES, RHO = 79, 80, 0.5
@@ -21,7 +19,7 @@ N_STRATA, N_REPLICATES, RHO = 79, 80, 0.5
 
 def dependent():
     """A chain with N = 100,000, K = 5 and d = 20, unless stated, from a table to errors and degrees of freedom."""
-    if _has_r("survey"):
+    if has_r("survey"):
         yield from _surveys()
     yield from _clusters()
 
@@ -85,19 +83,10 @@ def _clusters():
         ours, plain = (best_time(partial(fit, *data, kind), fewest=2)[0] for kind in ("CR2", "cluster"))
         name = f"CR2, {n_clusters:,} clusters, N = {n_rows:,}"
         yield limit(name, seconds(ours), f'cov_type="cluster" {seconds(plain)}', ours / plain, 3)
-    if _has_r("clubSandwich"):
+    if has_r("clubSandwich"):
         data = clustered(5000, 20, 20)
         peers = {"clubSandwich loop": partial(_in_r, "CR2", *data)}
         yield from Race("CR2, 20 clusters, N = 5,000", partial(fit, *data, "CR2"), peers).run()
-
-
-@cache
-def _has_r(package):
-    command = ["Rscript", "-e", f"library({package})"]
-    found = which("Rscript") and subprocess.run(command, capture_output=True, check=False).returncode == 0
-    if not found:
-        print(f"Skipping the rows that need R and its package {package}.", file=sys.stderr)
-    return found
 
 
 def _in_r(job, table, formula):

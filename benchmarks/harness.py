@@ -1,9 +1,13 @@
 """Times a job beside its peers, checks that the answers agree, and lays out the table."""
 
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from shutil import which
 
 import numpy as np
 
@@ -29,6 +33,16 @@ def best_time(job, *, fewest=1):
         if isinstance(answer, Timed):
             times[-1], answer = answer.seconds, answer.answer
     return min(times), answer
+
+
+@cache
+def has_r(package):
+    """Whether R has a package. If not, it says which rows are skipped."""
+    command = ["Rscript", "-e", f"library({package})"]
+    found = which("Rscript") and subprocess.run(command, capture_output=True, check=False).returncode == 0
+    if not found:
+        print(f"Skipping the rows that need R and its package {package}.", file=sys.stderr)
+    return found
 
 
 def peak_bytes(job):

@@ -34,9 +34,12 @@ if TYPE_CHECKING:
     from covastats.models import Softmax as Softmax
     from covastats.report import write_report as write_report
     from covastats.report import write_tables as write_tables
+    from covastats.results.mixed.results import MixedResults as MixedResults
     from covastats.results.pooled.results import PooledResults as PooledResults
     from covastats.results.pooled.results import pool as pool
     from covastats.results.results import Results as Results
+    from covastats.results.sensitivity import Sensitivity as Sensitivity
+    from covastats.results.sensitivity import sensitivity as sensitivity
     from covastats.sample.survey_design import SurveyDesign as SurveyDesign
     from covastats.selection import Comparison as Comparison
     from covastats.selection import Search as Search
@@ -72,6 +75,9 @@ _HOMES = {
     "load": "covastats.storage",
     "pool": "covastats.results.pooled.results",
     "PooledResults": "covastats.results.pooled.results",
+    "MixedResults": "covastats.results.mixed.results",
+    "Sensitivity": "covastats.results.sensitivity",
+    "sensitivity": "covastats.results.sensitivity",
     "Results": "covastats.results.results",
     "SurveyDesign": "covastats.sample.survey_design",
     "Tree": "covastats.tree",

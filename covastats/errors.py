@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from inspect import currentframe
+from numbers import Integral
 from types import ModuleType
+from typing import Any
 
 
 class CovastatsError(ValueError):
@@ -126,3 +128,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise MissingExtraError(
             f'{purpose} needs {missing}. In the covastats folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """The value of a keyword that counts something."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise CovastatsError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)

@@ -16,6 +16,10 @@ MAX_WIDE_COLUMNS = 2**20 + 1
 MAX_WIDE_COEFFICIENTS = 100_000_000
 MAX_BASIS_FUNCTIONS = 1_000
 MAX_DRAWS = 100_000
+# Random intercepts that are correlated with each other, which at this number have 78 variances and covariances.
+MAX_CORRELATED = 12
+# Of a quadrature: the points in each dimension, and the nodes of their grid.
+MAX_POINTS, MAX_NODES = 150, 200_000
 # The optimiser keeps some fifty copies of them.
 MAX_HEAD_COEFFICIENTS = 10_000_000
 # A square matrix of this order takes 3.2 GB, and inverting it a few times that.

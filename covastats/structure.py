@@ -140,12 +140,12 @@ class StageSet:
     @cached_property
     def vectors(self) -> tuple[slice, ...]:
         """Each stage's slice of all the coefficient vectors."""
-        return _consecutive([stage.branching.n_free for stage in self.stages])
+        return consecutive([stage.branching.n_free for stage in self.stages])
 
     @cached_property
     def branches(self) -> tuple[slice, ...]:
         """Each stage's slice of all the branches."""
-        return _consecutive([len(stage.branch_names) for stage in self.stages])
+        return consecutive([len(stage.branch_names) for stage in self.stages])
 
     @cached_property
     def stage_of_vector(self) -> Array:
@@ -419,7 +419,8 @@ def _contrasts(stage: Stage) -> list[str]:
     return [f"{name} vs {names[0]}" for name in names[1:]]
 
 
-def _consecutive(sizes: Sequence[int]) -> tuple[slice, ...]:
+def consecutive(sizes: Sequence[int]) -> tuple[slice, ...]:
+    """Slices of these lengths, end to end."""
     return tuple(slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0)))
 
 

@@ -54,8 +54,8 @@ def run_console(code):
 def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    if page.name == "surveys.md":  # it reads public surveys from the source folder
-        shutil.copytree(ROOT / "tests/reference/surveys", "tests/reference/surveys")
+    if "tests/reference/" in page.read_text("utf-8"):  # it reads public data from the source folder
+        shutil.copytree(ROOT / "tests/reference", "tests/reference")
     namespace = {"__name__": "example"}
     for language, code, shown in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "console":
@@ -122,7 +122,7 @@ def test_the_reference_gives_the_arguments_and_defaults_of_the_code():
 
 
 # Users get these back and never build them, so their constructors' parameters are not public.
-RETURNED = (cs.Results, cs.PooledResults, Prediction, EffectTable, Diagnosis)
+RETURNED = (cs.Results, cs.PooledResults, cs.MixedResults, cs.Sensitivity, Prediction, EffectTable, Diagnosis)
 
 
 def public_objects():

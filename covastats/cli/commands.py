@@ -20,12 +20,15 @@ from covastats.cli.models import ON_A_TREE, ModelBuilder, check_flags, rival, su
 from covastats.cli.outputs import Outputs
 from covastats.cli.parser import model_flags_given
 from covastats.datasets import anes96, anes96_tree
+from covastats.design.formula import grouping
 from covastats.errors import CovastatsError, DataError, listing
 from covastats.files.writer import to_csv_text, write_csv_parts
 from covastats.formatting import count, plain_table
 from covastats.results.diagnosis.diagnosis import Diagnosis
+from covastats.results.mixed.results import MixedResults
 from covastats.results.notes import order_cautions
 from covastats.results.results import Results, fitted_of
+from covastats.results.sensitivity import DEFAULT_SD
 from covastats.tables import is_lazy
 
 _USUAL_MODELS = ("cova", "ova", "softmax")
@@ -39,6 +42,8 @@ def fit(args: Namespace, outputs: Outputs) -> str:
     """Fit one model, and describe it."""
     if args.contrast_table and not args.contrast:
         raise CovastatsError("--contrast-table needs --contrast, the column whose subgroups are compared.")
+    if not args.sensitivity and (args.sensitivity_sd or args.sensitivity_corr or args.sensitivity_table):
+        raise CovastatsError("Name the column of a sensitivity analysis, with --sensitivity COLUMN.")
     (results,) = _fits(args, [args.formula])
     if path := outputs.draft("save"):
         results.save(path)
@@ -53,9 +58,16 @@ def fit(args: Namespace, outputs: Outputs) -> str:
         sections.insert(
             1, f"Design effects\n{plain_table(tidy()[['contrast', 'term', 'deff']], index=False)}"
         )
-    outputs.write_report(
-        results, args.title, exposure=args.exposure, labels=args.labels, appendix=args.appendix
-    )
+    if isinstance(results, MixedResults):
+        outputs.write_table("random_effects_table", lambda: results.random_effects)
+    sensitivity = None
+    if args.sensitivity:
+        sd, corr = args.sensitivity_sd or DEFAULT_SD, args.sensitivity_corr or 0.0
+        sensitivity = cs.sensitivity(results, args.sensitivity, sd=sd, corr=corr)
+        outputs.write_table("sensitivity_table", lambda: sensitivity.summary_frame(args.alpha))
+        sections.append(repr(sensitivity))
+    options = {"exposure": args.exposure, "labels": args.labels, "appendix": args.appendix}
+    outputs.write_report(results, args.title, **options, sensitivity=sensitivity)
     return "\n\n".join(sections)
 
 
@@ -184,6 +196,8 @@ def predict(args: Namespace, outputs: Outputs) -> str:
     request = inputs.ColumnRequest(copy=args.id)
     encoder = fitted_of(results).fit.encoder
     request.add_variables(encoder)
+    if args.effects:
+        request.labels += _group_column(results, args)
     parts = _predictions(results, inputs.read(args, request), list(encoder.variables), args)
     if path := outputs.draft("output"):
         write_csv_parts(parts, path)
@@ -192,6 +206,20 @@ def predict(args: Namespace, outputs: Outputs) -> str:
         for number, part in enumerate(parts):
             sys.stdout.write(to_csv_text(part, index=False, header=not number))
     return ""
+
+
+def _group_column(results: Results, args: Namespace) -> list[str]:
+    """The column of groups, if ``--effects`` needs it and the model's variables lack it."""
+    fit = fitted_of(results).fit
+    if not isinstance(results, MixedResults):
+        raise CovastatsError("--effects is for a model with random intercepts, and this one has none.")
+    if args.effects == "group" and args.errors:
+        raise CovastatsError(
+            "Errors within groups need the rows of the fit, which a saved model does not hold. Leave --errors out; "
+            "or in Python, load the model with its rows: cs.load(path, data=table)."
+        )
+    name = str(fit.sample.cluster_name)
+    return [name] if args.effects == "group" and name not in fit.encoder.variables else []
 
 
 def _predictions(
@@ -218,7 +246,8 @@ def _partitions(data: Any) -> Iterator[pd.DataFrame]:
 
 
 def _prediction_table(results: Results, rows: pd.DataFrame, args: Namespace) -> pd.DataFrame:
-    prediction = results.get_prediction(rows, nonestimable=args.nonestimable)
+    effects = {"effects": args.effects} if args.effects else {}
+    prediction = results.get_prediction(rows, nonestimable=args.nonestimable, **effects)
     figures = {"": prediction.prob}
     if args.errors:
         limits = prediction.conf_int(args.alpha)
@@ -234,6 +263,8 @@ def _prediction_table(results: Results, rows: pd.DataFrame, args: Namespace) -> 
     if shared := [name for name in args.id if name in columns]:
         raise CovastatsError(f"--id {shared[0]} is also the name of a class's column. Add --prefix p_.")
     taken = {*columns, *args.id}
+    if isinstance(results, MixedResults):
+        columns[_unused_name("intercepts", taken)] = prediction.intercepts
     ids = {name: rows[name] for name in args.id} or {_unused_name("row", taken): rows.index}
     return pd.DataFrame({**ids, **columns, _unused_name("predicted", taken): prediction.most_probable})
 
@@ -247,7 +278,8 @@ def _unused_name(name: str, taken: set[str]) -> str:
 def compare(args: Namespace, outputs: Outputs) -> str:
     """Cross-validate every combination of model, formula and tree."""
     inputs.require_file(args, "compare")
-    kinds = list(dict.fromkeys(args.models or _USUAL_MODELS))
+    usual = [kind for kind in _USUAL_MODELS if kind != "ova" or not any(map(grouping, args.formulas))]
+    kinds = list(dict.fromkeys(args.models or usual))
     check_flags(args, kinds)
     trees = [TreeChoice.read(text, searchable=True) for text in dict.fromkeys(args.trees or [None])]
     formulas = list(dict.fromkeys(args.formulas))
@@ -274,7 +306,9 @@ def _candidates(
         for tree, tree_name in zip(trees, tree_names, strict=True) if kind in ON_A_TREE else [(trees[0], "")]:
             model = builder.model(kind, formula, tree)
             # Options reach the folds through a fit on all rows, which the defaults can do without.
-            has_options = args.method != "auto" or args.l2 or (kind == "lcova" and args.strength)
+            has_options = (
+                args.method != "auto" or args.l2 or args.quadrature or (kind == "lcova" and args.strength)
+            )
             name = ", ".join(filter(None, (kind, tree_name, formula_name)))
             yield name, builder.fit(model) if has_options else model
 

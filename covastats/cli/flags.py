@@ -151,6 +151,19 @@ def add_estimation(parser: ArgumentParser) -> Any:
     group.add_argument("--no-standardize", action="store_true", help="penalise in the columns' own units")
     add_weights(group)
     add_survey(parser)
+    mixed = parser.add_argument_group("random intercepts, (1 | g) in the formula")
+    mixed.add_argument(
+        "--random",
+        choices=("independent", "shared", "correlated"),
+        metavar="KIND",
+        help="across cova's stages: independent (the default), shared or correlated",
+    )
+    mixed.add_argument(
+        "--quadrature",
+        type=whole_number(1),
+        metavar="N",
+        help="points in each dimension; 1 is Laplace (default: until the estimates stop moving)",
+    )
     cova = parser.add_argument_group("cova only")
     cova.add_argument("--parallel", action="store_true", help="share all slopes between the stages")
     add_names(cova, "--parallel-terms", "TERMS", "share the slopes of these terms only")

@@ -10,10 +10,9 @@ import covastats as cs
 from covastats.cli import inputs, survey
 from covastats.cli.inputs import SEARCH, TreeChoice
 from covastats.design.dialects import advice
-from covastats.design.formula import formula_variables, parse_response, subtracted_columns
+from covastats.design.formula import formula_variables, grouping, parse_response, subtracted_columns
 from covastats.errors import CovastatsError, DataError, import_extra
 from covastats.results.results import Results
-from covastats.sample.sample import SampleRequest
 from covastats.sample.survey_design import SurveyDesign
 from covastats.tree import Tree
 
@@ -22,6 +21,7 @@ ON_A_TREE = ("cova", "lcova")
 _TAKEN_BY = {
     **dict.fromkeys(("tree", "trees"), ON_A_TREE),
     **dict.fromkeys(("parallel", "parallel_terms", "stage_formula", "parallel_test"), ("cova",)),
+    **dict.fromkeys(("random", "sensitivity"), ("cova",)),
     **dict.fromkeys(("width", "strength"), ("lcova",)),
 }
 _UNNAMED = "a column that no formula names"
@@ -80,6 +80,13 @@ class ModelBuilder:
                 raise CovastatsError(f"--order needs a response that is a column, not {response.text}.")
         texts = [*formulas, *(terms for _, terms in getattr(args, "stage_formula", ()))]
         request.columns += _variables(texts)
+        groups = list(filter(None, map(grouping, formulas)))
+        for name in ("random", "quadrature", "random_effects_table"):
+            if getattr(args, name, None) and not groups:
+                raise CovastatsError(
+                    f"--{name.replace('_', '-')} needs random intercepts: (1 | g) in the formula."
+                )
+        request.labels += [name for name in groups if name not in request.columns]
         design = survey.read_design(args)
         if any(map(_has_dot, texts)) or args.replicates:
             request.others = partial(_chosen_columns, texts, design)
@@ -118,6 +125,7 @@ class ModelBuilder:
             tree,
             parallel=args.parallel_terms or args.parallel,
             stage_formulas={stage: self._narrowed(text) for stage, text in own.items()},
+            random=(grouping(formula) and args.random) or "independent",
             **self._sampling,
         )
 
@@ -133,6 +141,7 @@ class ModelBuilder:
             groups=args.groups,
             draws=draws,
             rng=args.seed,
+            quadrature=args.quadrature if model.dataset.sample.has_random_intercepts else None,
             **extra,
         )
 
@@ -144,7 +153,12 @@ class ModelBuilder:
     @property
     def _sampling(self) -> dict[str, Any]:
         weights = self.args.sampling_weights if self.design is None else None
-        return vars(SampleRequest(self.args.freq_weights, weights, self.design, self.subset))
+        return {
+            "freq_weights": self.args.freq_weights,
+            "sampling_weights": weights,
+            "survey": self.design,
+            "subset": self.subset,
+        }
 
     def _tree(self, formula: str, choice: TreeChoice) -> Tree | None:
         if choice.text == "chain":

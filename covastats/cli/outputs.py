@@ -22,6 +22,8 @@ _SUFFIXES = {
     "journal_table": (".docx", ".tex", ".html", ".htm", ".md", ".csv", ".txt"),
     "contrast_table": _TABLE,
     "diagnose_table": _TABLE,
+    "random_effects_table": _TABLE,
+    "sensitivity_table": _TABLE,
     "save": (),
     "save_tree": (),
 }

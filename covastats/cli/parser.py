@@ -75,6 +75,7 @@ def _fit(commands: Any) -> None:
         'women.csv "work ~ income + children" --tree "(none,(part,full)working)"',
         'women.xlsx "work ~ ." --report work.pdf --save work.json --table work.csv',
         'school.dta "grade ~ sex + age" --order low,mid,high --parallel --groups school',
+        'visits.csv "status ~ age + (1 | patient)" --order well,ill,dead --random shared',
         'health.csv "smoking ~ age" --sampling-weights wt --strata stratum --psu psu --subset "age >= 18"',
         'plants.csv "species ~ length" --tree columns:family,genus --anova --effects',
         'digits.parquet "digit ~ ." --model lcova --l2 cv --width 4',
@@ -106,11 +107,18 @@ def _fit(commands: Any) -> None:
     flags.add_alpha(shown)
     flags.add_nonestimable(shown)
     _add_effects(parser)
+    _add_sensitivity(parser)
     output = flags.add_outputs(parser, "the coefficients")
     output.add_argument("--anova-table", metavar="OUT", help="write the tests, likewise")
     output.add_argument("--effects-table", metavar="OUT", help="write the effects, likewise")
     output.add_argument("--contrast-table", metavar="OUT", help="write their contrasts, likewise")
     output.add_argument("--diagnose-table", metavar="OUT", help="write the checks, likewise")
+    output.add_argument(
+        "--random-effects-table", metavar="OUT", help="write each group's intercepts, likewise"
+    )
+    output.add_argument(
+        "--sensitivity-table", metavar="OUT", help="write every refit's coefficients, likewise"
+    )
     output.add_argument("--save", metavar="MODEL", help="write the model as JSON, for predict and audit")
     report = parser.add_argument_group("in the report")
     report.add_argument("--exposure", metavar="COLUMN", help="the one variable that it is about")
@@ -137,6 +145,22 @@ def _add_effects(parser: ArgumentParser) -> None:
         type=flags.numbers,
         metavar="NUMBERS",
         help="one for each class, in order: effects on their mean",
+    )
+
+
+def _add_sensitivity(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("sensitivity to an unobserved variable (also in --report)")
+    group.add_argument(
+        "--sensitivity", metavar="COLUMN", help="refit with one, and show this column's coefficients"
+    )
+    group.add_argument(
+        "--sensitivity-sd", type=flags.numbers, metavar="NUMBERS", help="its spreads (default: 0,0.5,1,1.5,2)"
+    )
+    group.add_argument(
+        "--sensitivity-corr",
+        type=flags.numbers,
+        metavar="NUMBERS",
+        help="its correlations with COLUMN (default: 0)",
     )
 
 
@@ -235,6 +259,11 @@ def _predict(commands: Any) -> None:
     output = parser.add_argument_group("output")
     flags.add_names(output, "--id", "COLUMNS", "columns to copy, in place of the row number")
     output.add_argument("--errors", action="store_true", help="add standard errors and intervals")
+    output.add_argument(
+        "--effects",
+        choices=("average", "group"),
+        help="with random intercepts: average over them (the default), or put in those of each row's group",
+    )
     flags.add_alpha(output)
     flags.add_nonestimable(output)
     output.add_argument("--prefix", default="", metavar="TEXT", help="to put before each class's column name")

@@ -47,10 +47,6 @@ _ADVICE = {
         "Write C(g) for Stata's i.g, C(g, Treatment(2)) for ib2.g, x for c.x, a:b for a#b, a * b for a##b, "
         "and I(x**2) for c.x#c.x."
     ),
-    r"(?:^|[+~])\s*\([^()|]*\|": (
-        "There are no random effects such as (1 | g). Write C(g) for fixed ones, or fit with groups='g' "
-        "for clustered errors."
-    ),
     r"^[^(]*(?:(?<!\w)\([^(]*)?(?:[<>]|[=!]=)": "Write a comparison inside I(), as in I(x > 0).",
 }
 

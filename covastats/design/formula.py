@@ -31,7 +31,7 @@ from covastats.design.expressions import (
     with_backticks,
 )
 from covastats.design.functions import CONTRASTS
-from covastats.errors import DataError, TooLargeError
+from covastats.errors import DataError, NotAvailableError, TooLargeError
 from covastats.limits import MAX_COLUMNS
 
 MAX_NESTING = 100
@@ -298,6 +298,46 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Terms:
     return _parse(right, others if "." in right else (), True)
 
 
+def grouping(formula: str) -> str | None:
+    """The column g of the formula's random intercepts, (1 | g), if it has any."""
+    return _without_grouping(split_formula(formula)[1])[1]
+
+
+@lru_cache(maxsize=256)
+def _without_grouping(side: str) -> tuple[tuple[Token, ...], str | None]:
+    """The tokens less the term (1 | g), and that g."""
+    tokens = _tokens(side)
+    bars = [place for place, token in enumerate(tokens) if token in ("|", "||")]
+    if not bars:
+        return tokens, None
+    bar = bars[0]
+    before, after = tokens[:bar], (*tokens[bar + 1 :], _END, _END, _END)
+    if len(bars) > 1 or (before[-2:] == ("(", "1") and after[1] == "/"):
+        raise NotAvailableError(
+            "A second grouping factor, nested or crossed, is not available: a formula takes one term (1 | g). "
+            "Enter the factor with fewer levels as a fixed term, such as C(region)."
+        )
+    if "(" not in before:
+        raise DataError(
+            "Write random intercepts in brackets, as in 'y ~ x + (1 | g)', and I(a | b) for 'or'."
+        )
+    if before[-2:] != ("(", "1"):
+        raise NotAvailableError(
+            "Random slopes, such as (x | g), are not available. Write (1 | g) for random intercepts alone."
+        )
+    if not isinstance(group := after[0], Source) or group.is_code or after[1] != ")":
+        raise DataError(
+            "In (1 | g), g must be the name of one column. Make a column that has each row's group."
+        )
+    before, rest = before[:-2], tokens[bar + 3 :]
+    is_added = before[-1:] in ((), ("+",)) and before.count("(") == before.count(")")
+    if not is_added or (rest and not _is_sign(rest[0])):
+        raise DataError(
+            f"Add (1 | {group.text}) to the other terms with +, as in 'y ~ x + (1 | {group.text})'."
+        )
+    return (*before[:-1], *rest) or ("1",), group.text
+
+
 def subtracted_columns(formula: str) -> tuple[str, ...]:
     """The names on the right of ``~`` that no term keeps, such as ``id`` in ``y ~ . - id``.
 
@@ -317,7 +357,7 @@ def subtracted_columns(formula: str) -> tuple[str, ...]:
 
 def written_factors(side: str) -> list[Source]:
     """The factors on one side of ``~``, each as often as it is written."""
-    return [token for token in _tokens(side) if isinstance(token, Source)]
+    return [token for token in _without_grouping(side)[0] if isinstance(token, Source)]
 
 
 @lru_cache(maxsize=256)
@@ -340,7 +380,7 @@ def _tokens(side: str) -> tuple[Token, ...]:
 @lru_cache(maxsize=256)
 def _parse(side: str, others: tuple[str, ...], intercept: bool) -> Terms:
     try:
-        return expand(_tokens(side), others, intercept)
+        return expand(_without_grouping(side)[0] if intercept else _tokens(side), others, intercept)
     except (SyntaxError, RecursionError) as error:
         raise _unreadable(side, error) from error
 

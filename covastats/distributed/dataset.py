@@ -182,20 +182,22 @@ def dataset_from_formula(
         name,
     )
     # A copy, since assigning a column changes a Dask DataFrame in place.
-    return DaskDataset.read(reader, {"data": data.copy(), **request.vectors, "groups": None}, request.survey)
+    return DaskDataset.read(reader, {"data": data.copy(), **request.vectors}, request.survey)
 
 
 def dataset_from_arrays(endog: Any, exog: Any, **sampling: Any) -> DaskDataset:
     """As ``design.dataset.dataset_from_arrays``, where either is a Dask collection."""
     request = _request(sampling)
     arguments = {"exog": exog.copy() if isinstance(exog, dd.DataFrame) else exog, "endog": endog}
-    return DaskDataset.read(
-        ArrayReader(_name(endog, "y")), {**arguments, **request.vectors, "groups": None}, request.survey
-    )
+    return DaskDataset.read(ArrayReader(_name(endog, "y")), {**arguments, **request.vectors}, request.survey)
 
 
 def _request(sampling: Mapping[str, Any]) -> SampleRequest:
     request = SampleRequest(**sampling)
+    if request.groups is not None:
+        raise NotAvailableError(
+            "Random intercepts need the rows in memory, but they are in a Dask collection. Call .compute() on it."
+        )
     if request.survey is not None and request.survey.replicates is not None:
         raise NotAvailableError(
             "Replicate weights need the rows in memory, but they are in a Dask collection. Call .compute() on "

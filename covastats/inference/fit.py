@@ -168,7 +168,8 @@ class Profiles:
 class Fitted:
     """A fit with its covariance and, unless it was loaded without them, its ``training`` rows and its ``model``.
 
-    ``file_notes`` say what else its file left out.
+    ``file_notes`` say what else its file left out. With random intercepts, ``scale`` says in words whether its
+    numbers are conditional on them or averaged over them.
     """
 
     fit: Fit
@@ -177,6 +178,12 @@ class Fitted:
     model: Any = None
     profiles: Profiles | None = None
     file_notes: tuple[str, ...] = ()
+    scale: str = ""
+
+    @property
+    def predictive(self) -> "Fitted":
+        """The model that gives its predictions and effects."""
+        return self
 
     def require_training(self, purpose: str) -> Training:
         """The training rows, or an error that says how to supply them."""

@@ -17,7 +17,7 @@ from covastats.inference.estimability import (
     warn_nonestimable,
 )
 from covastats.inference.fit import Fit, Fitted
-from covastats.inference.targets import Targets
+from covastats.inference.targets import Targets, TargetValues
 from covastats.linalg import dense, project
 from covastats.rows import block_rows
 from covastats.threads import map_shares, row_slices
@@ -33,13 +33,13 @@ def class_probabilities(fit: Fit, x: Matrix, nonestimable: Nonestimable, *, log:
         out[:, rows] = logs if log else np.exp(logs, out=logs)
 
     if x.shape[0]:
-        _for_blocks(fit, x, fill, len(fit.classes))
+        for_blocks(fit, x, fill, len(fit.classes))
     if fit.solution.aliased_stages and (n_rows := np.count_nonzero(np.isnan(out).any(axis=0))):
         warn_nonestimable(fit, f"Some probabilities of {n_rows:,} of the rows")
     return out.T
 
 
-def _for_blocks(fit: Fit, x: Matrix, work: Callable[[slice, Matrix], None], width: int = 0) -> None:
+def for_blocks(fit: Fit, x: Matrix, work: Callable[[slice, Matrix], None], width: int = 0) -> None:
     """Call ``work(rows, z)`` on blocks of a design, on all threads; ``width`` is its numbers per row."""
 
     def run(share: Iterator[slice]) -> None:
@@ -61,7 +61,7 @@ def log_probabilities(fit: Fit, targets: Targets, x: Matrix, nonestimable: Nones
         out[:, rows] = targets.at(logits_at(fit, z, nonestimable)).log_prob
 
     if x.shape[0]:
-        _for_blocks(fit, x, fill, len(targets))
+        for_blocks(fit, x, fill, len(targets))
     return out
 
 
@@ -74,15 +74,15 @@ def log_errors(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
     estimability = Estimability(fit, "zero")
 
     def fill(rows: slice, z: Matrix) -> None:
-        residuals = targets.at(project(z, fit.solution.coef)).residuals
-        variances = seen_variances(partial(_block_variances, targets, z, residuals), pieces)
+        point = targets.at(project(z, fit.solution.coef))
+        variances = seen_variances(partial(_block_variances, targets, z, point), pieces)
         if estimability:
             variances[targets.stages @ estimability.by_row(estimability.loadings(z))[INFINITE]] = np.nan
         out[:, rows] = np.sqrt(np.maximum(variances, 0))
 
     # Blocks may outgrow the cache, since each one must also read the whole covariance.
     widest = max(len(piece.vectors) for piece in pieces)
-    _for_blocks(fit, x, fill, max(len(targets), widest * (len(targets) + x.shape[1]) // 16))
+    for_blocks(fit, x, fill, max(len(targets), widest * (len(targets) + x.shape[1]) // 16))
     if estimability and np.isnan(out).any():
         warn_infinite(fit, "some probabilities")
     fitted.covariance.warn_if_unseen(out, "probabilities")
@@ -98,32 +98,27 @@ def log_df(fitted: Fitted, targets: Targets, x: Matrix) -> Array:
     out = np.empty((len(targets), x.shape[0]))
 
     def fill(rows: slice, z: Matrix) -> None:
-        by_side = _by_side(targets.at(project(z, fit.solution.coef)).residuals)
+        point = targets.at(project(z, fit.solution.coef))
         for target, sides in enumerate(targets.sides):
             vectors = np.flatnonzero(sides)
-            gradients = by_side[sides[vectors], vectors].T[:, None, :, None] * dense(z)[:, None, None]
+            gradients = (
+                targets.residuals_of(point, target, vectors).T[:, None, :, None] * dense(z)[:, None, None]
+            )
             out[target, rows] = law.of_sets(gradients, vectors, quick=True)
 
-    _for_blocks(fit, x, fill, fit.solution.coef.size)
+    for_blocks(fit, x, fill, fit.solution.coef.size)
     return out
 
 
-def _by_side(residuals: Array) -> Array:
-    """Sides by vectors by rows, where side 0 is that of a target which does not depend on the vector."""
-    n_vectors, n_rows = len(residuals) // 2, residuals.shape[1]
-    return np.concatenate([np.zeros((n_vectors, n_rows)), residuals]).reshape(3, n_vectors, n_rows)
-
-
-def _block_variances(targets: Targets, z: Matrix, residuals: Array, pieces: list[Piece]) -> Array:
+def _block_variances(targets: Targets, z: Matrix, point: TargetValues, pieces: list[Piece]) -> Array:
     """The sum over the pieces of r' S r, with r a target's residuals and S the covariance of the row's logits."""
-    by_side = _by_side(residuals)
-    out, lone = np.zeros((len(targets), z.shape[0])), np.zeros(by_side.shape[1:])
+    out, lone = np.zeros((len(targets), z.shape[0])), np.zeros((targets.sides.shape[1], z.shape[0]))
     for touched, vectors, covariance in pieces:
         spread = covariance.of_logits(z)
         if len(spread) == 1:
             lone[vectors] = spread[0]
             continue
-        taken = by_side[targets.sides[np.ix_(touched, vectors)], vectors]
+        taken = targets.residuals_of(point, touched, vectors)
         taken, spread = (np.ascontiguousarray(np.moveaxis(item, 2, 0)) for item in (taken, spread))
         out[touched] += np.einsum("ntv,ntv->tn", taken @ spread, taken)
-    return out + targets.incidence @ (by_side[1:] ** 2 * lone).reshape(residuals.shape)
+    return out + targets.incidence @ (point.residuals**2 * lone[targets.vector_of_slot])

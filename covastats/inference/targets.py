@@ -18,8 +18,9 @@ from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.errors import NotAvailableError, check_option
+from covastats.intercepts import AveragedStructure
 from covastats.kernels.likelihood import add_along_paths
-from covastats.linalg import pair_products
+from covastats.linalg import nonzero, pair_products
 from covastats.structure import Structure, TreeStructure, normalise
 from covastats.tree.tree import numbered_apart
 
@@ -29,6 +30,7 @@ _INSIDE, _OUTSIDE = 1, 2
 _NO_GROUPS = "This model has no groups of classes: they are the inner nodes of a tree."
 # Products are formed about a megabyte at a time, to be used while they are in cache.
 _PRODUCTS_AT_ONCE = 2**17
+_DIFFERENCE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class TargetValues:
     log_prob: Array
     residuals: Array
     within: Array | None = None
+    logits: Array | None = None
 
     @cached_property
     def prob(self) -> Array:
@@ -46,12 +49,16 @@ class TargetValues:
 
 
 class Targets(ABC):
-    """``sides`` is targets by vectors, and zero where a target does not depend on a vector."""
+    """``sides`` is targets by vectors, and zero where a target does not depend on a vector.
+
+    Each entry has its ``target``, its ``vector``, and its ``slot`` among the residuals.
+    """
 
     def __init__(self, structure: Structure, sides: Array) -> None:
         self.structure, self.sides = structure, sides
         self.target, self.vector = np.nonzero(sides)
         self.slot = self.vector + sides.shape[1] * (sides[self.target, self.vector] == _OUTSIDE)
+        self.vector_of_slot = np.tile(np.arange(sides.shape[1]), 2)
 
     def __len__(self) -> int:
         return len(self.sides)
@@ -71,7 +78,14 @@ class Targets(ABC):
     @cached_property
     def incidence(self) -> Matrix:
         """Targets by residuals: sums, for each target, a quantity over the residuals that it takes."""
-        return _summing(self.target, self.slot, (len(self), 2 * self.sides.shape[1]))
+        return _summing(self.target, self.slot, (len(self), len(self.vector_of_slot)))
+
+    def residuals_of(self, point: TargetValues, targets: Array | int, vectors: Array) -> Array:
+        """Some targets by some vectors by rows: d log q / d logit, which is zero where there is no entry."""
+        entries = self.entries[targets][..., vectors]
+        taken = point.residuals[self.slot[entries]]
+        taken[entries < 0] = 0.0
+        return taken
 
     @abstractmethod
     def at(self, logits: Array) -> TargetValues:
@@ -94,8 +108,7 @@ class Targets(ABC):
 
         With g the derivative of log q and r the residual, they are q g and q (g r + dr).
         """
-        paired = point.residuals.reshape(2, len(direction), -1)
-        growth = self.incidence @ (paired * direction).reshape(point.residuals.shape)
+        growth = self.incidence @ (point.residuals * direction[self.vector_of_slot])
         weighted = point.prob * weights
         slope = weighted * growth
         rows = np.concatenate([slope, weighted, point.residuals, self._turn(point, direction, growth)])
@@ -168,6 +181,74 @@ class NormalisedTargets(Targets):
         return np.concatenate([rest * rest_growth + outside, outside])
 
 
+class AveragedTargets(Targets):
+    """The same as ``BranchTargets``, averaged over random intercepts. Here every entry has a residual of its own.
+
+    Independent stages are averaged one by one, and multiply along a path. Otherwise whole paths are averaged, and a
+    branch's probability given its node is a ratio of two such means: it is that among those who reach the node.
+    """
+
+    structure: AveragedStructure
+
+    def __init__(self, structure: AveragedStructure, branches: Array, above: Array | None = None) -> None:
+        plain, every = structure.intercepts.structure, np.arange(len(structure.above))
+        is_joint = structure.intercepts.joins_stages
+        self._plain = BranchTargets(plain, every, plain.above if is_joint else None)
+        # Each target's log is a sum of these multiples of the logs of the means.
+        powers = np.eye(len(every))
+        if is_joint and above is None:
+            powers -= plain.above[:, None] == every
+        elif not is_joint and above is not None:
+            add_along_paths(powers, above)
+        self._powers = sparse.csr_array(powers[branches])
+
+        # A loading acts through its logit, times the node. So each plain entry gives a slope, and its moments.
+        vector_of_moment = np.full((len(plain.stage_of_vector), 1 + len(structure.scale)), -1)
+        vector_of_moment[:, 0] = structure.logit_vectors
+        vector_of_moment[:, 1:][structure.loading_places] = structure.loading_vectors
+        vectors = vector_of_moment[self._plain.vector].ravel()
+        terms = sparse.coo_array(self._powers[:, np.repeat(self._plain.target, vector_of_moment.shape[1])])
+        used = vectors[terms.col] >= 0
+        targets, moments = terms.row[used], terms.col[used]
+        sides = np.zeros((len(branches), len(structure.stage_of_vector)), dtype=np.int8)
+        sides[targets, vectors[moments]] = _INSIDE
+        super().__init__(structure, sides)
+        self.slot, self.vector_of_slot = np.arange(len(self.target)), self.vector
+        places = self.entries[targets, vectors[moments]], moments
+        self._summing = sparse.csr_array((terms.data[used], places), (len(self.slot), len(vectors)))
+
+    def at(self, logits: Array) -> TargetValues:
+        structure, plain = self.structure, self._plain
+        log_prob, residuals = (
+            np.empty((len(self), logits.shape[1])),
+            np.empty((len(self.slot), logits.shape[1])),
+        )
+        nodes = np.insert(structure.rule.nodes, 0, 1.0, axis=1)
+        for rows in structure.parts(logits.shape[1]):
+            point = plain.at(structure.at_nodes(logits[:, rows]))
+            logs, shares = structure.mean(point.log_prob)
+            stacked = np.concatenate([shares.reshape(len(shares), -1), point.residuals])
+            slopes = pair_products(stacked, plain.target, len(plain) + plain.slot)
+            moments = (slopes.reshape(-1, len(nodes)) @ nodes).reshape(len(slopes), -1, nodes.shape[1])
+            log_prob[:, rows] = self._powers @ logs
+            residuals[:, rows] = self._summing @ moments.mT.reshape(-1, moments.shape[1])
+        return TargetValues(log_prob, residuals, logits=logits)
+
+    def _turn(self, point: TargetValues, direction: Array, growth: Array) -> Array:
+        """By a central difference, which is good to about ten digits."""
+        assert point.logits is not None
+        step = _DIFFERENCE / nonzero(np.abs(direction).max(axis=0))
+        ahead, behind = (self.at(point.logits + sign * step * direction).residuals for sign in (1, -1))
+        return (ahead - behind) / (2 * step)
+
+
+def branch_targets(structure: Structure, branches: Array, above: Array | None = None) -> Targets:
+    """The probabilities of some ``branches``: given their nodes, or outright if ``above`` gives the paths."""
+    if isinstance(structure, AveragedStructure):
+        return AveragedTargets(structure, branches, above)
+    return BranchTargets(structure, branches, above)
+
+
 @singledispatch
 def _outright_targets(structure: Structure, of: Of) -> Targets:
     """The classes, or the inner groups below the root. Only a tree has groups."""
@@ -181,7 +262,7 @@ def _(structure: TreeStructure, of: Of) -> Targets:
     groups = structure.above[[part.start for part in structure.branches[1:]]]
     if of == "group" and not len(groups):
         raise NotAvailableError(_NO_GROUPS)
-    return BranchTargets(structure, structure.class_branches if of == "class" else groups, structure.above)
+    return branch_targets(structure, structure.class_branches if of == "class" else groups, structure.above)
 
 
 def targets_of(structure: Structure, of: Of) -> Targets:
@@ -190,7 +271,7 @@ def targets_of(structure: Structure, of: Of) -> Targets:
     if of != "stage":
         return _outright_targets(structure, of)
     branches = [structure.branches[stage].start + branch for stage, branch in stage_events(structure)]
-    return BranchTargets(structure, np.array(branches))
+    return branch_targets(structure, np.array(branches))
 
 
 def target_labels(structure: Structure, of: Of) -> dict[str, pd.Index]:

@@ -18,6 +18,7 @@ from covastats.journal.labels import Labels
 from covastats.journal.notes import error_notes, pooled_note
 from covastats.journal.panels import REFERENCE, Column, Panel, Request
 from covastats.journal.terms import Row, TermRow, term_rows
+from covastats.results.mixed.results import MixedResults
 from covastats.results.results import Results, fitted_of
 from covastats.tree.tree import numbered_apart
 
@@ -164,7 +165,7 @@ class _Model:
             own = self.numbers["contrast"] == self.fit.structure.contrasts[vector]
             figures["Missing information, at most"] = percent(self.numbers.loc[own, "fmi"].max(), 0)
         else:
-            figures |= self._fit_figures(stage["llf"], stage["pseudo_r2"])
+            figures |= self._intercept_figures(vector) | self._fit_figures(stage["llf"], stage["pseudo_r2"])
         return self._labelled(figures)
 
     def shared_figures(self, *, alone: bool) -> dict[str, str]:
@@ -174,10 +175,25 @@ class _Model:
             rows = self.stages["rows"].iloc[vector]
             figures[f"Events, {self.headings[vector]}"] = f"{count(self._events(vector))} of {count(rows)}"
         if "fmi" not in self.numbers:
+            for vector in self.vectors if alone else ():
+                figures |= self._intercept_figures(vector, f", {self.headings[vector]}")
             figures |= self._fit_figures(self.results.llf, self.results.prsquared)
         return self._labelled(figures)
 
+    def _intercept_figures(self, vector: int, suffix: str = "") -> dict[str, str]:
+        """With random intercepts, their groups and their spread."""
+        if not isinstance(self.results, MixedResults):
+            return {}
+        own = self.results.variance_components.iloc[vector]
+        return {
+            "Groups, all stages": count(self.fit.sample.n_clusters or 0),
+            f"SD of intercepts{suffix}": rounded(own["sd"], 2),
+            f"Intraclass correlation{suffix}": rounded(own["icc"], 2),
+        }
+
     def _fit_figures(self, loglik: float, pseudo_r2: float) -> dict[str, str]:
+        if np.isnan(loglik):  # the stages share one integral
+            return {"Log-likelihood, all stages": rounded(self.results.llf, 1)}
         # The scale of sampling weights is arbitrary, and so is that of their pseudo-likelihood.
         figures = {} if self.fit.sample.has_sampling_weights else {LOG_LIKELIHOOD: rounded(loglik, 1)}
         return figures | {"Pseudo-R²": rounded(pseudo_r2, 3)}
@@ -190,6 +206,10 @@ class _Model:
         request, structure = self.request, self.fit.structure
         what = "Odds ratios" if request.odds_ratios else "Log odds"
         yield f"{what} of the first-named outcome against the second, with {request.style.in_brackets}."
+        if isinstance(self.results, MixedResults):
+            name = self.labels.variable(self.fit.sample.cluster_name or "")
+            across = f", which are {self.results.random} across stages" * structure.is_hierarchical
+            yield f"They are conditional on the intercepts of each {name}{across}."
         if request.style.stars:
             yield request.style.star_note
         if structure.is_hierarchical:

@@ -12,7 +12,7 @@ def error_notes(fit: Fit, labels: Labels) -> Iterator[str]:
     sample, text = fit.sample, f"Errors are {fit.variance.description}"
     if sample.survey is not None:
         text += f": {sample.survey.description}"
-    elif sample.n_clusters is not None:
+    elif sample.n_clusters is not None and not sample.has_random_intercepts:
         text += f", for {count(sample.n_clusters, 'cluster')} ({labels.variable(sample.cluster_name or '')})"
     yield f"{text}."
     if sample.has_sampling_weights:

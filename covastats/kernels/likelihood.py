@@ -78,7 +78,7 @@ def _end_of_run(codes: Array, start: int, most: int) -> int:
 
 
 @scalar
-def _margin_terms(margin: float) -> tuple[float, float, float]:
+def margin_terms(margin: float) -> tuple[float, float, float]:
     """With p the probability of a row's own branch: log p, its slope 1 - p, and its curvature p (1 - p)."""
     odds = exp(-abs(margin))
     larger = 1.0 / (1.0 + odds)
@@ -96,7 +96,7 @@ def _terms(logit: Array, branch: int, weights: Array, curvature: Array, sums: Ar
     sign = 1.0 - 2.0 * branch
     loglik = working_weight = 0.0
     for i in range(len(weights)):
-        value, slope, bend = _margin_terms(sign * logit[i])
+        value, slope, bend = margin_terms(sign * logit[i])
         loglik += weights[i] * value
         logit[i] = weights[i] * sign * slope
         curvature[i] = weights[i] * bend
@@ -213,7 +213,7 @@ def pooled_terms(
         for i in range(n):
             seen = branch[i] >= 0
             margin = own_top[i] - rest_top[i] + log(own_sum[i] / rest_sum[i])
-            value, slope, bend = _margin_terms(margin if seen else 0.0)
+            value, slope, bend = margin_terms(margin if seen else 0.0)
             row[i] = value if seen else 0.0
             own_share[i] = (bend / slope if margin < 0.0 else 1.0 - slope) / own_sum[i]
             rest_share[i] = slope / rest_sum[i] if seen else 0.0

@@ -22,7 +22,7 @@ from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
 from covastats.limits import check_heads, check_narrow
 from covastats.models.logits import Softmax
-from covastats.models.model import TreeModel, read_formula
+from covastats.models.model import TreeModel, read_formula, refuse_quadrature
 from covastats.progress import progress_bar
 from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import warn_about
@@ -188,6 +188,7 @@ class LCOVA(TreeModel):
         groups: Any = None,
         draws: int | None = None,
         rng: Any = 0,
+        quadrature: int | None = None,
     ) -> LCOVAResults:
         """Fit Softmax, then each head.
 
@@ -199,12 +200,12 @@ class LCOVA(TreeModel):
             given, held-out rows choose it.
         method, l2, standardize
             As in `Model.fit`. They apply to the start.
-        cov_type : {"HC0", "cluster"}, optional
-            Always a sandwich: ``"HC0"``, unless ``groups`` imply ``"cluster"``.
+        cov_type : {"HC2", "HC0", "CR2", "cluster"}, optional
+            Always a sandwich: ``"HC2"`` on few rows and ``"HC0"`` on many, unless ``groups`` imply ``"CR2"``.
         groups : str or array-like, optional
             Cluster ids: a column name, or one for each row. Clusters are held out whole.
-        draws : None
-            LCOVA has no bootstrap.
+        draws, quadrature : None
+            LCOVA has no bootstrap, and no random intercepts.
         rng : int or numpy.random.Generator
             Decides the held-out rows, and the noise that parts a class's vectors at a width above 1.
 
@@ -220,6 +221,7 @@ class LCOVA(TreeModel):
         >>> float(res.leverage["strength"].iloc[0])
         10.0
         """
+        refuse_quadrature(quadrature)
         given, seed = _read_strength(strength, self.tree), seed_from(rng)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         is_small = model.rows.totals.nobs.sum() < _MANY_ROWS * len(model.classes) * model.rows.n_columns

@@ -1,12 +1,13 @@
 """The models that are made of logits: COVA, Softmax and OVA."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError, TreeError, listing
+from covastats.errors import CovastatsError, TreeError, check_option, listing
+from covastats.intercepts import Random
 from covastats.limits import check_narrow
 from covastats.models.model import Model, TreeModel, read_formula
 from covastats.sample.sample import SampleRequest
@@ -42,6 +43,11 @@ class COVA(TreeModel):
         How the sample was drawn, which errors, tests and folds then follow.
     subset : array-like of bool, optional
         The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
+    groups : array-like, optional
+        Each row's group, for random intercepts.
+    random : {"independent", "shared", "correlated"}
+        Whether a group has an independent intercept in each stage, the same in all, or one for each contrast
+        with a free covariance. Those of one many-way stage are always correlated.
 
     References
     ----------
@@ -71,7 +77,11 @@ class COVA(TreeModel):
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
         subset: Any = None,
+        groups: Any = None,
+        random: Random = "independent",
     ) -> None:
+        check_option("random", random, get_args(Random))
+        self._random = random
         if isinstance(parallel, str):
             parallel = [parallel]
         self._parallel = tuple(parallel) if isinstance(parallel, list | tuple) else bool(parallel)
@@ -83,7 +93,12 @@ class COVA(TreeModel):
             sampling_weights=sampling_weights,
             survey=survey,
             subset=subset,
+            groups=groups,
         )
+        if random != "independent" and not self.dataset.sample.has_random_intercepts:
+            raise CovastatsError(
+                f"random={random!r} needs random intercepts: (1 | g) in the formula, or groups= with arrays."
+            )
 
     @classmethod
     def from_formula(
@@ -98,6 +113,7 @@ class COVA(TreeModel):
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
         subset: Any = None,
+        random: Random = "independent",
     ) -> Self:
         """The model for a formula and a table.
 
@@ -105,7 +121,7 @@ class COVA(TreeModel):
         ----------
         formula, data, freq_weights, sampling_weights, survey, subset
             As in `Model.from_formula`.
-        tree, parallel
+        tree, parallel, random
             As in `COVA`.
         stage_formulas : dict, optional
             For some stages, by position, name or node name, a right-hand side of their own.
@@ -125,7 +141,7 @@ class COVA(TreeModel):
         training = read_formula(
             formula, data, SampleRequest(freq_weights, sampling_weights, survey, subset), stage_formulas
         )
-        return cls(training, None, tree, parallel=parallel)
+        return cls(training, None, tree, parallel=parallel, random=random)
 
     def _structure(self) -> TreeStructure:
         structure, keys = self._tree_structure(), self.dataset.stage_keys
@@ -183,6 +199,8 @@ class Softmax(Model):
         How the sample was drawn, which errors, tests and folds then follow.
     subset : array-like of bool, optional
         The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
+    groups : array-like, optional
+        Each row's group, for random intercepts: one for each contrast, with a free covariance.
 
     Examples
     --------
@@ -193,6 +211,7 @@ class Softmax(Model):
     """
 
     kind = "Softmax"
+    _random = "correlated"
 
     def _structure(self) -> TreeStructure:
         labels = self.dataset.labels
@@ -216,6 +235,8 @@ class OVA(Model):
         How the sample was drawn, which errors, tests and folds then follow.
     subset : array-like of bool, optional
         The rows to fit. Under a survey design they are a subpopulation, and the others still count in its errors.
+    groups : None
+        One-vs-all has no joint likelihood, and so takes no random intercepts.
 
     References
     ----------

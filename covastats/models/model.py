@@ -13,14 +13,18 @@ from covastats.arrays import Array
 from covastats.design import dataset as in_memory
 from covastats.design.dataset import Dataset, Training
 from covastats.design.expressions import caller_context
-from covastats.design.formula import check_operators
-from covastats.errors import NotAvailableError, import_extra
+from covastats.design.formula import check_operators, grouping
+from covastats.errors import CovastatsError, NotAvailableError, import_extra
 from covastats.frames import collected
 from covastats.inference.fit import L2, Fit, Fitted, Method, Options
 from covastats.inference.hypotheses.profile import plan_profiles
+from covastats.inference.mixed.fit import MixedFitted, check_options, fit_mixed, with_intercepts
+from covastats.intercepts import Random, RandomIntercepts
 from covastats.limits import check_coefficients, check_narrow
 from covastats.penalties.automatic import choose_ridge, solve_if_sound
 from covastats.penalties.ridge import choose_strength
+from covastats.results.mixed.notes import warn_about_mixed
+from covastats.results.mixed.results import MixedResults
 from covastats.results.notes import warn_about
 from covastats.results.results import Results
 from covastats.rows import MemoryRows, Rows
@@ -41,6 +45,8 @@ class Model(ABC):
     """
 
     kind: ClassVar[str]
+    # How any random intercepts vary across the stages; None in a model that takes none.
+    _random: Random | None = None
 
     def __init__(
         self,
@@ -51,15 +57,17 @@ class Model(ABC):
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
         subset: Any = None,
+        groups: Any = None,
     ) -> None:
         if not isinstance(endog, Training):
-            request = SampleRequest(freq_weights, sampling_weights, survey, subset)
+            request = SampleRequest(freq_weights, sampling_weights, survey, subset, groups)
             endog = (
                 _reader(endog, exog).dataset_from_arrays(endog, collected(exog), **vars(request)).arrange()
             )
         self.training: Training = endog
         check_coefficients(len(self.dataset.labels), self.rows.n_columns)
         self.structure = self._structure()
+        self._intercepts()  # so that what cannot have them is refused at once
 
     @classmethod
     def from_formula(
@@ -77,7 +85,7 @@ class Model(ABC):
         Parameters
         ----------
         formula : str
-            Such as ``"y ~ a + np.log(b)"``.
+            Such as ``"y ~ a + np.log(b)"``. In COVA and Softmax, ``+ (1 | g)`` adds random intercepts by g.
         data : pandas, polars, Arrow or Dask table, or dict
             A row with a missing value in a column that is used is dropped, and counted.
         freq_weights, sampling_weights : str or array-like, optional
@@ -106,6 +114,22 @@ class Model(ABC):
     @abstractmethod
     def _structure(self) -> Structure:
         """The model's stages on its dataset."""
+
+    def _intercepts(self) -> RandomIntercepts | None:
+        """The random intercepts, if the sample has groups for them."""
+        if not self.dataset.sample.has_random_intercepts:
+            return None
+        if self._random is None or not isinstance(self.structure, TreeStructure):
+            raise NotAvailableError(
+                f"{self.kind} takes no random intercepts. Use COVA or Softmax, or give the groups as clusters: "
+                "fit(groups=...)."
+            )
+        if self.rows.columns.coordinates.intercept is None:
+            raise NotAvailableError(
+                "Random intercepts vary about a fixed one, which this model lacks. Keep the formula's intercept, "
+                "or add a constant column to exog."
+            )
+        return RandomIntercepts(self.structure, self._random)
 
     def __repr__(self) -> str:
         shape = f"{self.rows.n_columns} columns, {self.rows.totals.rows.sum():,.0f} rows"
@@ -148,6 +172,7 @@ class Model(ABC):
         groups: Any = None,
         draws: int | None = None,
         rng: Any = 0,
+        quadrature: int | None = None,
     ) -> Results:
         """Fit every stage.
 
@@ -174,11 +199,14 @@ class Model(ABC):
             The number of the bootstrap's refits, by default 999.
         rng : int or numpy.random.Generator
             Decides the bootstrap's draws.
+        quadrature : int, optional
+            With random intercepts, the number of points in each dimension of their integral; 1 is Laplace's
+            approximation. By default, points are added until the estimates stop moving.
 
         Returns
         -------
         Results
-            Its errors are computed on first use.
+            Its errors are computed on first use. With random intercepts it is a `MixedResults`.
 
         References
         ----------
@@ -196,6 +224,12 @@ class Model(ABC):
         refuse_groups(self.dataset.sample, groups)
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         variance = model.dataset.sample.variance(cov_type).with_draws(draws, rng)
+        if (intercepts := self._intercepts()) is not None:
+            points = check_options(intercepts, options, quadrature)
+            mixed = fit_mixed(self._solve(options, variance), self.training, intercepts, points)
+            warn_about_mixed(mixed)
+            return MixedResults(replace(mixed, model=self))
+        refuse_quadrature(quadrature)
         if variance.needs_refits and not isinstance(model.rows, MemoryRows):
             raise NotAvailableError(
                 f"cov_type={variance.name!r} needs the rows in memory, but they are in a Dask collection. "
@@ -209,10 +243,15 @@ class Model(ABC):
         """A quiet fit for prediction, with the options of ``like``, or else the defaults.
 
         A ridge that held-out loss chose is chosen again, keeping the clusters in ``groups`` whole.
+        Any random intercepts are averaged over, as for a new group.
         """
         options = Options() if like is None else like.fit.options
         model = self._clustered(groups if options.l2_by_cv or options.l2_is_auto else None)
-        return model._solve(options, model.dataset.sample.variance())
+        fit = model._solve(options, model.dataset.sample.variance())
+        if (intercepts := self._intercepts()) is None:
+            return fit
+        points = like.quadrature.asked if isinstance(like, MixedFitted) else None
+        return with_intercepts(fit, self.training, intercepts, points).averaged.fit
 
     def _clustered(self, groups: Any) -> Self:
         """The model with these clusters, or with none. Rows that lack one are dropped."""
@@ -281,6 +320,7 @@ class TreeModel(Model):
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
         subset: Any = None,
+        groups: Any = None,
     ) -> None:
         self._given_tree = None if tree is None else Tree.coerce(tree)
         super().__init__(
@@ -290,6 +330,7 @@ class TreeModel(Model):
             sampling_weights=sampling_weights,
             survey=survey,
             subset=subset,
+            groups=groups,
         )
 
     @property
@@ -330,6 +371,14 @@ class TreeModel(Model):
         return TreeStructure.of(self._given_tree, self.dataset.labels, source)
 
 
+def refuse_quadrature(quadrature: int | None) -> None:
+    """In a model that has nothing to integrate."""
+    if quadrature is not None:
+        raise CovastatsError(
+            "quadrature= is for the random intercepts of COVA or Softmax, such as (1 | g). Leave it out."
+        )
+
+
 def read_formula(
     formula: str,
     data: Any,
@@ -340,6 +389,9 @@ def read_formula(
     own = dict(stage_formulas or {})
     for text in (formula, *own.values()):
         check_operators(text)
+    if any(map(grouping, own.values())):
+        raise NotAvailableError("Write (1 | g) in the main formula, where it applies to every stage.")
+    request = replace(request, groups=grouping(formula))
     dataset = _reader(data).dataset_from_formula(
         formula,
         data,

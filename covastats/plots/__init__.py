@@ -8,6 +8,7 @@ from covastats.plots.curves import probabilities
 from covastats.plots.dendrogram import tree
 from covastats.plots.diagnosis import checks, influence
 from covastats.plots.estimates import coefficients, effect_by_stage, marginal_effects
+from covastats.plots.heterogeneity import random_effects, sensitivity
 from covastats.plots.losses import (
     calibration,
     comparison,
@@ -31,6 +32,8 @@ __all__ = [
     "marginal_effects",
     "ova_bound",
     "probabilities",
+    "random_effects",
+    "sensitivity",
     "stage_weights",
     "tree",
 ]

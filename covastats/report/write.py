@@ -48,7 +48,7 @@ def describe(result: object, **options: Any) -> Document:
     result : object
         A fit, an audit, a regret, a bound, a Monte-Carlo estimate, a comparison or a search.
     options
-        For a fit: ``exposure``, ``labels`` and ``appendix``, as in `Results.report`.
+        For a fit: ``exposure``, ``labels``, ``appendix`` and ``sensitivity``, as in `Results.report`.
 
     Returns
     -------
@@ -88,6 +88,7 @@ def write_report(
     exposure: str | None = None,
     labels: Any = None,
     appendix: bool = False,
+    sensitivity: Any = None,
 ) -> Path:
     """Write one result, or several, as one self-contained document.
 
@@ -101,7 +102,7 @@ def write_report(
         file intact.
     title : str, optional
         The report's title.
-    exposure, labels, appendix
+    exposure, labels, appendix, sensitivity
         For the fits among the results, as in `Results.report`.
 
     Returns
@@ -124,11 +125,13 @@ def write_report(
 
     def of_fit(fit: Results) -> Document:
         fits.append(fit)
-        return describe(fit, exposure=exposure, labels=labels, appendix=appendix)
+        return describe(fit, exposure=exposure, labels=labels, appendix=appendix, sensitivity=sensitivity)
 
     document = _assemble(results, of_fit)
-    if not fits and (exposure is not None or labels or appendix):
-        raise CovastatsError("exposure, labels and appendix are for the report of a fit, and none was given.")
+    if not fits and (exposure is not None or labels or appendix or sensitivity is not None):
+        raise CovastatsError(
+            "exposure, labels, appendix and sensitivity are for the report of a fit, and none was given."
+        )
     if title is not None:
         document = replace(document, title=str(title))
     write_atomically(path, renderer(document))

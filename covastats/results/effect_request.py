@@ -25,6 +25,7 @@ from covastats.inference.fit import Fitted
 from covastats.inference.targets import Of, target_labels, targets_of
 from covastats.limits import check_narrow
 from covastats.results.contrasts import Labelling
+from covastats.results.tables import scale_column
 from covastats.tables import is_lazy, row_labels
 
 # What the column ``class`` holds, where the target is the expected score.
@@ -131,13 +132,14 @@ class EffectRequest:
             held = pd.Index([own[name] for each in self._scenarios for own in each.held])
             shown[f"at_{name}"] = held.take(scenario * len(self.subgroups) + subgroup)
             asked[f"at_{name}"] = _objects([each.asked[name] for each in self._scenarios], scenario)
+        shown |= {name: pd.Index([word]).repeat(len(key)) for name, word in scale_column(self.fitted).items()}
         levels = {f"by_{name}": values for name, values in self.subgroups.levels.items()}
         return Labelling(shown, asked, levels)
 
     def words(self, n_free: int) -> str:
         """In words, what the rows were, given how many variables ``at`` could have set."""
         within = f", within each {' and '.join(self._by)}" if self._by else ""
-        return self._row_words(n_free) + within
+        return ", and ".join(filter(None, [self._row_words(n_free) + within, self.fitted.scale]))
 
     def _row_words(self, n_free: int) -> str:
         at, averaged = self.at, "averaged over the rows" + " that reach the stage" * self.by_stage

@@ -260,7 +260,7 @@ class EffectTable:
                 | (frame["std_err"] != 0)
                 | (frame["stage"] == "total")
             ]
-        unused = ["comparison", *(name for name in contents.extras if frame[name].isna().all())]
+        unused = ["comparison", "intercepts", *(name for name in contents.extras if frame[name].isna().all())]
         if not contents.effects.estimates.has_pvalues:
             unused += ["pvalue", "pvalue_holm"]
         for name in labels.keys() & {"level", "reference"}:

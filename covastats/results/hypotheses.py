@@ -14,7 +14,11 @@ from covastats.frames import Frame, is_frame
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.anova import Tested, type_two_tests
 from covastats.inference.hypotheses.chi_square import ChiSquare
+from covastats.inference.hypotheses.nested import nested_test, shared_slopes_test
 from covastats.inference.hypotheses.wald import Wald
+from covastats.inference.mixed import tests as mixed
+from covastats.inference.mixed.fit import MixedFitted
+from covastats.inference.mixed.tests import BoundaryTest
 from covastats.results.tables import long_index
 
 _FIELDS = {"statistic": float, "df": int, "pvalue": float, "test": str}
@@ -28,27 +32,45 @@ class FieldSeries(pd.Series):
         return cells.to_string()
 
 
-def as_series(test: ChiSquare) -> pd.Series:
+def as_series(test: ChiSquare | BoundaryTest) -> pd.Series:
     """One test's statistic, degrees of freedom, p-value and name."""
-    return FieldSeries(_row(test, is_f=test.error_df is not None), dtype=object)
+    return FieldSeries(
+        _row(test, is_f=isinstance(test, ChiSquare) and test.error_df is not None), dtype=object
+    )
 
 
-def _row(test: ChiSquare, *, is_f: bool) -> dict[str, Any]:
+def _row(test: ChiSquare | BoundaryTest, *, is_f: bool) -> dict[str, Any]:
     return {field: getattr(test, field) for field in (*_FIELDS, *["df_denom"] * is_f)}
 
 
 def anova_table(fitted: Fitted, by: Tested = "term") -> pd.DataFrame:
     """The type II tests, by term or variable, and by stage."""
     fit = fitted.fit
+    tests = (
+        mixed.type_two_tests(fitted, by) if isinstance(fitted, MixedFitted) else type_two_tests(fitted, by)
+    )
     rows = [
         {
             by: term,
             "stage": "total" if stage is None else fit.stages[stage].name,
             **_row(test, is_f=not fit.variance.is_normal),
         }
-        for term, stage, test in type_two_tests(fitted, by)
+        for term, stage, test in tests
     ]
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[by, "stage", *_FIELDS]).astype(_FIELDS)
+
+
+def lr_test(first: Fitted, second: Fitted) -> pd.Series:
+    """See ``Results.lr_test``."""
+    is_mixed = isinstance(first, MixedFitted) or isinstance(second, MixedFitted)
+    return as_series((mixed.nested_test if is_mixed else nested_test)(first, second))
+
+
+def parallel_test(fitted: Fitted) -> pd.Series:
+    """See ``Results.parallel_test``."""
+    return as_series(
+        mixed.shared_slopes_test(fitted) if isinstance(fitted, MixedFitted) else shared_slopes_test(fitted)
+    )
 
 
 def wald_test(fitted: Fitted, hypothesis: Any, value: Any, stages: Any, *, equal: bool) -> ChiSquare:

@@ -62,7 +62,7 @@ class LCOVAResults(Results):
     def _stage(self, index: int) -> "HeadResults":
         return HeadResults(self, index)
 
-    def _further_tables(self) -> dict[str, pd.DataFrame]:
+    def _further_tables(self, alpha: float) -> dict[str, pd.DataFrame]:
         table = self.leverage
         for name in ("strength", "tried"):
             table[name] = ["" if isnan(value) else as_typed(value) for value in table[name]]
@@ -197,5 +197,7 @@ class HeadResults:
         """The head's strength and held-out gain, each vector's coefficients, and the model's notes."""
         from covastats.results.summary import summarise_stage
 
-        extra = {title: table.iloc[[self._index]] for title, table in self._results._further_tables().items()}
+        extra = {
+            title: table.iloc[[self._index]] for title, table in self._results._further_tables(alpha).items()
+        }
         return summarise_stage(self._fitted, self._index, alpha, extra, self._results.notes)

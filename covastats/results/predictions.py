@@ -16,6 +16,7 @@ from covastats.inference.estimates import Estimates
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.prediction import class_probabilities, log_df, log_errors, log_probabilities
 from covastats.inference.targets import Of, target_labels, targets_of
+from covastats.results.tables import described, scale_column
 from covastats.tables import is_lazy
 
 _TITLES = {"class": "Class", "group": "Group", "stage": "Conditional"}
@@ -49,12 +50,26 @@ class ProbabilityTable:
         self._fitted, self._encoded = fitted, encoded
         self._nonestimable, self._of = nonestimable, of
         self._targets, self._labels = targets_of(fit.structure, of), target_labels(fit.structure, of)
-        self._log_prob = log_probabilities(fit, self._targets, encoded.matrix, nonestimable)
+        self._log_prob = self._log_probabilities()
         if fit.solution.aliased_stages and (n_rows := np.isnan(self._log_prob).any(axis=0).sum()):
             warn_nonestimable(fit, f"Some probabilities of {n_rows:,} of the rows")
 
     def __repr__(self) -> str:
-        return f"{_TITLES[self._of]} probabilities; see .se, .conf_int() and .summary_frame().\n{self.prob!r}"
+        title = ", ".join(filter(None, [f"{_TITLES[self._of]} probabilities", self._scale]))
+        return f"{title}; see .se, .conf_int() and .summary_frame().\n{self.prob!r}"
+
+    def _log_probabilities(self) -> Array:
+        return log_probabilities(self._fitted.fit, self._targets, self._encoded.matrix, self._nonestimable)
+
+    @property
+    def _scale(self) -> str:
+        return self._fitted.scale
+
+    @property
+    def intercepts(self) -> pd.Series | None:
+        """Whether each row is ``"averaged"`` over random intercepts or ``"conditional"`` on them; None without any."""
+        word = scale_column(self._fitted).get("intercepts")
+        return None if word is None else pd.Series(word, self._encoded.index, name="intercepts")
 
     @cached_property
     def _log_errors(self) -> Array:
@@ -67,7 +82,8 @@ class ProbabilityTable:
 
     def _wide(self, values: Array) -> pd.DataFrame:
         values = in_place(values.T, self._encoded)
-        return pd.DataFrame(values, index=self._encoded.index, columns=self._labels["class"], copy=False)
+        table = pd.DataFrame(values, index=self._encoded.index, columns=self._labels["class"], copy=False)
+        return described(table, "Probabilities", self._scale)
 
     @cached_property
     def prob(self) -> pd.DataFrame:
@@ -136,6 +152,7 @@ class ProbabilityTable:
                 "row": self._encoded.index.to_flat_index().take(row),
                 **{name: labels.take(event) for name, labels in self._labels.items()},
                 **{name: frame.to_numpy().ravel() for name, frame in wide.items()},
+                **({} if self.intercepts is None else {"intercepts": self.intercepts.to_numpy()[row]}),
             },
             copy=False,
         )
@@ -189,7 +206,8 @@ class Prediction(ProbabilityTable):
 
 def predict(fitted: Fitted, new: Any, nonestimable: Nonestimable, *, log: bool) -> pd.DataFrame:
     """Class probabilities, or their logs."""
-    return tabulate(fitted, new, partial(_probabilities, fitted.fit, nonestimable, log))
+    table = tabulate(fitted, new, partial(_probabilities, fitted.fit, nonestimable, log))
+    return table if is_lazy(table) else described(table, "Probabilities", fitted.scale)
 
 
 def predict_class(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> pd.Series:
@@ -199,12 +217,17 @@ def predict_class(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> pd.Se
 
 def get_prediction(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> Prediction:
     """Probabilities whose errors are computed on first use."""
+    return Prediction(fitted, encode_for_later(fitted, new, nonestimable), nonestimable)
+
+
+def encode_for_later(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> Encoded:
+    """``encode``, for errors that are computed on first use."""
     check_nonestimable(nonestimable)
     encoded = encode(fitted, new)
     if new is not None and fitted.fit.encoder.formula is None:
         # By then the user may have changed the array.
         encoded = replace(encoded, matrix=encoded.matrix.copy())
-    return Prediction(fitted, encoded, nonestimable)
+    return encoded
 
 
 def encode(fitted: Fitted, new: Any) -> Encoded:

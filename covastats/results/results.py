@@ -20,7 +20,6 @@ from covastats.inference.estimability import Nonestimable
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.hypotheses.anova import Tested
 from covastats.inference.hypotheses.chi_square import require_unshrunken
-from covastats.inference.hypotheses.nested import nested_test, shared_slopes_test
 from covastats.inference.hypotheses.profile import default_pvalues
 from covastats.inference.targets import Of
 from covastats.limits import check_narrow
@@ -176,7 +175,7 @@ class Results:
     @property
     def params(self) -> pd.DataFrame:
         """Log-odds coefficients, terms by contrasts."""
-        return tables.wide(self._fit, self._fit.params)
+        return tables.described(tables.wide(self._fit, self._fit.params), "Log-odds", self._fitted.scale)
 
     @property
     def bse(self) -> pd.DataFrame:
@@ -313,9 +312,9 @@ class Results:
         for label, (name, decimals) in _FIGURES.items():
             with suppress(NotAvailableError):
                 figures[label] = plain(rounded(getattr(self, name), decimals))
-        return summarise(self._fitted, alpha, odds_ratios, figures, self._further_tables(), self.notes)
+        return summarise(self._fitted, alpha, odds_ratios, figures, self._further_tables(alpha), self.notes)
 
-    def _further_tables(self) -> dict[str, pd.DataFrame]:
+    def _further_tables(self, alpha: float) -> dict[str, pd.DataFrame]:
         """Tables that the summary shows ahead of the stages, by title."""
         return {}
 
@@ -407,7 +406,7 @@ class Results:
             raise CovastatsError(
                 f"lr_test() takes the results of another fit(), but got {type(other).__name__}."
             )
-        return hypotheses.as_series(nested_test(self._testable("lr_test()"), other._testable("lr_test()")))
+        return hypotheses.lr_test(self._testable("lr_test()"), other._testable("lr_test()"))
 
     def parallel_test(self) -> pd.Series:
         """Test the shared slopes against free ones; or, if none is shared, whether all of them could be.
@@ -424,7 +423,7 @@ class Results:
         >>> res.parallel_test()["df"]
         10
         """
-        return hypotheses.as_series(shared_slopes_test(self._testable("parallel_test()")))
+        return hypotheses.parallel_test(self._testable("parallel_test()"))
 
     def wald_test(
         self, hypothesis: Any, value: Any = None, *, stages: Any = None, equal: bool = False
@@ -516,7 +515,7 @@ class Results:
         >>> res.predict({"ideology": 2, "age": 40}).iloc[0].round(2).tolist()
         [0.48, 0.35, 0.14, 0.02, 0.01, 0.01, 0.0]
         """
-        return predictions.predict(self._fitted, new, nonestimable, log=False)
+        return predictions.predict(self._fitted.predictive, new, nonestimable, log=False)
 
     def predict_log(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.DataFrame:
         """The logarithm of `predict`, accurate however small the probability.
@@ -538,7 +537,7 @@ class Results:
         >>> res.predict_log({"ideology": 2, "age": 40}).iloc[0].round(1).tolist()
         [-0.7, -1.1, -2.0, -3.9, -4.7, -4.8, -7.2]
         """
-        return predictions.predict(self._fitted, new, nonestimable, log=True)
+        return predictions.predict(self._fitted.predictive, new, nonestimable, log=True)
 
     def predict_class(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> pd.Series:
         """The most probable class, which need not lie down the most probable branch.
@@ -560,7 +559,7 @@ class Results:
         >>> res.predict_class({"ideology": [2, 6], "age": [40, 40]}).tolist()
         ['strong Democrat', 'strong Republican']
         """
-        return predictions.predict_class(self._fitted, new, nonestimable)
+        return predictions.predict_class(self._fitted.predictive, new, nonestimable)
 
     def get_prediction(self, new: Any = None, *, nonestimable: Nonestimable = "nan") -> Prediction:
         """Probabilities with their errors, sqrt(g' V g) for a gradient g, and intervals symmetric in the logit.
@@ -583,7 +582,7 @@ class Results:
         >>> res.get_prediction({"ideology": 2, "age": 40}).se.iloc[0, :3].round(3).tolist()
         [0.036, 0.032, 0.021]
         """
-        return predictions.get_prediction(self._fitted, new, nonestimable)
+        return predictions.get_prediction(self._fitted.predictive, new, nonestimable)
 
     # Effects
 
@@ -616,6 +615,7 @@ class Results:
         at : dict or {"mean", "typical"}, optional
             Values that every row is given first: for each variable named, one value, several or ``"mean"``.
             ``"mean"`` sets all numbers, and ``"typical"`` also sets each factor to its commonest level.
+            With random intercepts, it may also name one group.
         variables : str or list, optional
             Columns of the data. By default, all but dates.
         by : str, array or list, optional
@@ -652,9 +652,8 @@ class Results:
         >>> res.get_margeff(variables="ideology").summary_frame()["estimate"].round(3).tolist()
         [-0.103, -0.055, -0.024, -0.003, 0.024, 0.039, 0.123]
         """
-        request = effects.EffectRequest(
-            self._fitted, data, weights, at, nonestimable, of, common_rows, by, scores
-        )
+        fitted, at = self._with_group(at)
+        request = effects.EffectRequest(fitted, data, weights, at, nonestimable, of, common_rows, by, scores)
         return effects.marginal_effects(
             request, variables, between, dummy=dummy, comparison=comparison, pairs=pairs
         )
@@ -698,7 +697,8 @@ class Results:
         >>> res.decompose_effect("ideology", scores=range(7)).summary_frame()["estimate"].round(2).tolist()
         [0.29, 0.26, 0.2, 0.06, 0.04, 0.06, 0.91]
         """
-        request = effects.EffectRequest(self._fitted, data, weights, at, nonestimable, scores=scores)
+        fitted, at = self._with_group(at)
+        request = effects.EffectRequest(fitted, data, weights, at, nonestimable, scores=scores)
         return effects.effect_by_stage(request, variable, between)
 
     def get_curve(
@@ -741,10 +741,13 @@ class Results:
         >>> res.get_curve("ideology", [1, 4, 7]).query("`class` == 'strong Democrat'")["estimate"].round(2).tolist()
         [0.69, 0.21, 0.03]
         """
-        request = effects.EffectRequest(
-            self._fitted, data, weights, at, nonestimable, of, common_rows, by, scores
-        )
+        fitted, at = self._with_group(at)
+        request = effects.EffectRequest(fitted, data, weights, at, nonestimable, of, common_rows, by, scores)
         return effects.curve(request, variable, values, alpha)
+
+    def _with_group(self, at: At) -> tuple[Fitted, At]:
+        """The model whose effects ``at`` asks for, and the values that are left to set in its rows."""
+        return self._fitted, at
 
     # Files
 
@@ -756,6 +759,7 @@ class Results:
         exposure: str | None = None,
         labels: Any = None,
         appendix: bool = False,
+        sensitivity: Any = None,
     ) -> Path:
         """Write a short, self-contained report: findings, the tree, odds ratios, effects, checks and tests.
 
@@ -771,6 +775,8 @@ class Results:
             Readable names, as in ``covastats.table``.
         appendix : bool
             Whether to add the coefficients, tests, effects and checks in full.
+        sensitivity : str or Sensitivity, optional
+            Adds a section on an unobserved variable: what ``covastats.sensitivity`` gave, or the variable to give it.
 
         Returns
         -------
@@ -785,7 +791,13 @@ class Results:
         'party.html'
         """
         return hooks.report_writer(
-            self, path, title=title, exposure=exposure, labels=labels, appendix=appendix
+            self,
+            path,
+            title=title,
+            exposure=exposure,
+            labels=labels,
+            appendix=appendix,
+            sensitivity=sensitivity,
         )
 
     def save(self, path: str | PathLike[str]) -> None:

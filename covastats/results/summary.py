@@ -81,8 +81,12 @@ def _tree(tree: Tree) -> Drawing:
 
 def _frame(title: str, frame: pd.DataFrame) -> SummaryTable:
     flat = frame.reset_index()
+    forms = [plain_p_value if name == "pvalue" else _ESTIMATE for name in flat.columns]
     rows = [
-        [_cell(cell) if isinstance(cell, float) else str(cell) for cell in row]
+        [
+            _cell(cell, form) if isinstance(cell, float) else str(cell)
+            for cell, form in zip(row, forms, strict=True)
+        ]
         for row in flat.itertuples(index=False)
     ]
     aligns = "".join("r" if dtype.kind in "iuf" else "l" for dtype in flat.dtypes)
@@ -137,15 +141,15 @@ def _stages(
             row[1] = row[1] or "aliased"
         return SummaryTable(caption, ["", *cells], rows, "l" + "r" * len(cells))
 
-    own = fit.structure.allowed
+    own, scale = fit.structure.allowed, [f"Coefficients are {fitted.scale}"] * bool(fitted.scale)
     # Without an intercept, a stage may have nothing of its own to show.
     if (shared := fit.structure.shared).any() and only is None and (own & ~shared).any(axis=1).all():
-        yield table(["Slopes shared by all stages"], 0, shared)
+        yield table(["Slopes shared by all stages", *scale], 0, shared)
         own = own & ~shared
     for index, (name, stage) in enumerate(zip(stages.index, stages.to_dict("records"), strict=True)):
         if only not in (None, index):
             continue
-        caption = [f"Stage {index}: {name}", stage["event"], _facts(fit, stage)]
+        caption = [f"Stage {index}: {name}", stage["event"], _facts(fit, stage), *scale]
         vectors = range(len(fit.structure.contrasts))[fit.structure.vectors[index]]
         for vector in vectors:
             if len(vectors) > 1:
@@ -182,7 +186,7 @@ def _facts(fit: Fit, stage: Mapping[str, Any]) -> str:
         facts.append("completely separated" if stage["separation"] == "complete" else "quasi-separated")
     elif not stage["converged"]:
         facts.append("NOT CONVERGED")
-    if not isnan(stage["llf"]):  # pooled fits have none
+    if not isnan(stage["llf"]):  # pooled fits have none, nor do stages that share an integral
         facts.append(f"log-likelihood {plain(rounded(stage['llf'], 3))}")
         facts.append(f"pseudo-R2 {plain(rounded(stage['pseudo_r2'], 4))}")
     return "; ".join(facts)

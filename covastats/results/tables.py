@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,25 @@ from covastats.errors import NotAvailableError, check_option
 from covastats.inference.design_effects import design_effects
 from covastats.inference.fit import Fit, Fitted, Profiles
 from covastats.inference.hypotheses.profile import default_limits, default_pvalues, profile_limits
+from covastats.intercepts import AveragedStructure
 
+Frame = TypeVar("Frame", pd.DataFrame, pd.Series)
 Interval: TypeAlias = Literal["auto", "wald", "profile"]
+CONDITIONAL, AVERAGED = "conditional", "averaged"
+
+
+def scale_column(fitted: Fitted) -> dict[str, str]:
+    """With random intercepts, the column of a long table that says how its numbers treat them."""
+    if not fitted.scale:
+        return {}
+    return {"intercepts": AVERAGED if isinstance(fitted.fit.structure, AveragedStructure) else CONDITIONAL}
+
+
+def described(table: Frame, what: str, scale: str) -> Frame:
+    """A wide table, which says the same in its ``attrs``."""
+    if scale:
+        table.attrs["description"] = f"{what}, {scale}."
+    return table
 
 
 def wide(fit: Fit, values: Array) -> pd.DataFrame:
@@ -86,6 +103,7 @@ def tidy(
             "term": terms[column],
             **{name: values[vector, column] for name, values in numbers.items()},
             "estimator": pd.Index([each.estimator for each in fit.solution.fits])[stage],
+            **scale_column(fitted),
         }
     )
 

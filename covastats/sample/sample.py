@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
-from covastats.errors import CovastatsError, DataError, check_option
+from covastats.errors import CovastatsError, DataError, NotAvailableError, check_option
 from covastats.sample.bootstrap import Bootstrap
 from covastats.sample.clusters import BiasReduced, Clustered, LeverageAdjusted
 from covastats.sample.linearized import Linearized
@@ -26,9 +26,9 @@ from covastats.sample.survey import (
     replicate_psus,
 )
 from covastats.sample.survey_design import LAYOUT, SurveyDesign, replicate_columns
-from covastats.sample.variance import ModelBased, Variance
+from covastats.sample.variance import ModelBased, ObservedInformation, Variance
 from covastats.sample.vectors import column_name, name_weights, read_subset, read_weights
-from covastats.tables import Table, take
+from covastats.tables import Labels, Table, as_labels, read_column, take, whole_as_ints
 
 COV_TYPES: dict[str, type[Variance]] = {
     kind.name: kind for kind in (ModelBased, Robust, LeverageAdjusted, BiasReduced, Clustered, Bootstrap)
@@ -37,14 +37,24 @@ COV_TYPES: dict[str, type[Variance]] = {
 
 @dataclass(frozen=True, eq=False)
 class SampleRequest:
-    """The keywords by which a model is told which rows count, and how they were drawn."""
+    """The keywords by which a model is told which rows count, and how they were drawn.
+
+    ``groups`` are those that have random intercepts.
+    """
 
     freq_weights: Any = None
     sampling_weights: Any = None
     survey: SurveyDesign | None = None
     subset: Any = None
+    groups: Any = None
 
     def __post_init__(self) -> None:
+        if self.groups is not None and (self.survey is not None or self.sampling_weights is not None):
+            raise NotAvailableError(
+                f"Random intercepts do not go with {'sampling_weights=' if self.survey is None else 'survey='}, "
+                "since their likelihood would need a weight for each level. Fit without them, and give the groups "
+                "as clusters: fit(groups=...), or the design's psu=."
+            )
         if self.survey is None:
             return
         if not isinstance(self.survey, SurveyDesign):
@@ -61,6 +71,7 @@ class SampleRequest:
             "freq_weights": self.freq_weights,
             "sampling_weights": self.sampling_weights if self.survey is None else self.survey.weights,
             "subset": self.subset,
+            "groups": self.groups,
             **{role: getattr(self.survey, role, None) for role in LAYOUT},
         }
 
@@ -74,8 +85,14 @@ class SampleRequest:
         counts, sampling = (
             table.by_name(self.vectors[kind]) for kind in ("freq_weights", "sampling_weights")
         )
+        if self.groups is not None:
+            name, column = table.vector(self.groups, "groups")
+            ids, lacking = read_column(name, column)
+            missing = {**missing, name: lacking}
         sample = Sample.read(table, missing, counts, sampling, self.subset)
         sample.check_not_empty()
+        if self.groups is not None:
+            return sample.with_random_intercepts(name, as_labels(take(ids, sample.positions)))
         if self.survey is None:
             return sample
         if self.survey.replicates is None:
@@ -87,7 +104,12 @@ class SampleRequest:
 
 
 def refuse_groups(sample: "SampleSummary", groups: Any) -> None:
-    """Clusters and a survey design would be two accounts of the same dependence."""
+    """Clusters, a survey design and random intercepts would be rival accounts of the same dependence."""
+    if groups is not None and sample.has_random_intercepts:
+        raise NotAvailableError(
+            f"groups= does not go with random intercepts, which already allow for the rows of each "
+            f"{sample.cluster_name!r} being alike. Leave it out."
+        )
     if groups is not None and sample.survey is not None:
         raise CovastatsError(
             "groups= does not go with a survey design, which already says which rows were drawn together. "
@@ -104,7 +126,8 @@ class SampleSummary:
     name for each kind of weight in use, and ``weight_columns`` those that are columns of the table.
 
     Rows outside a subset count in ``n_outside`` only, which is None without one. A survey design has ``strata``
-    or ``replicates``, and the clusters are then the PSUs among the rows in use.
+    or ``replicates``, and the clusters are then the PSUs among the rows in use. In a sample that
+    ``has_random_intercepts``, the clusters are their groups.
     """
 
     n_rows: int
@@ -119,6 +142,7 @@ class SampleSummary:
     subset_column: str | None = None
     strata: StrataSummary | None = None
     replicates: ReplicateSummary | None = None
+    has_random_intercepts: bool = False
 
     def __add__(self, other: "SampleSummary") -> "SampleSummary":
         """Two parts of one sample together. No cluster may have rows in both."""
@@ -176,6 +200,8 @@ class SampleSummary:
         """
         if self.survey is not None:
             return self._survey_variance(cov_type)
+        if self.has_random_intercepts:
+            return ObservedInformation.named(cov_type, self.summary)
         if cov_type is None:
             unclustered = Robust if sandwich or self.has_sampling_weights else ModelBased
             cov_type = (unclustered if self.n_clusters is None else BiasReduced).name
@@ -212,8 +238,8 @@ class SampleSummary:
 class Sample(SampleSummary):
     """The rows themselves: their ``index``, their ``positions`` in the input (None if all), and their weights.
 
-    ``clusters`` has a code for each row. Codes rise in order of first appearance, and need not be consecutive.
-    ``cluster_ids`` has the user's id for each code.
+    ``clusters`` has a code for each row. Codes need not be consecutive. They rise in order of first appearance,
+    or for random intercepts in that of the ``cluster_ids``, which has the user's id for each code.
     A survey's ``design`` is that of all the input, and ``cells`` places each row in its strata.
     """
 
@@ -327,9 +353,17 @@ class Sample(SampleSummary):
         named = replace(sample, cluster_name=name, n_clusters=len(distinct), cluster_ids=pd.Index(distinct))
         return replace(named, clusters=codes[~lacking]), lacking
 
+    def with_random_intercepts(self, name: str, groups: Labels) -> "Sample":
+        """The same rows, in groups that have random intercepts."""
+        if (count := len(np.unique(groups.codes))) < 2:
+            raise DataError(f"Random intercepts need two or more groups, but {name!r} has {count}.")
+        ids = pd.Index(list(whole_as_ints(groups.levels)), tupleize_cols=False)
+        sample = replace(self, clusters=groups.codes, cluster_ids=ids, has_random_intercepts=True)
+        return replace(sample, cluster_name=name, n_clusters=count)
+
     def without_clusters(self) -> "Sample":
-        """The same rows, taken as independent unless a survey design says otherwise."""
-        if self.clusters is None or self.survey is not None:
+        """The same rows, taken as independent unless a survey design or random intercepts say otherwise."""
+        if self.clusters is None or self.survey is not None or self.has_random_intercepts:
             return self
         return replace(self, clusters=None, cluster_ids=None, cluster_name=None, n_clusters=None)
 

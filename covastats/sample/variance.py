@@ -255,3 +255,27 @@ class ModelBased(Variance):
     @property
     def description(self) -> str:
         return "model-based"
+
+
+class ObservedInformation(ModelBased):
+    """The same for a likelihood that joins the rows of each cluster, through its random intercepts."""
+
+    uses_clusters = True
+
+    @classmethod
+    def named(cls, cov_type: str | None, sampling: Sampling) -> Self:
+        """This kind, which is the only one that such a likelihood has."""
+        if cov_type not in (None, cls.name):
+            raise NotAvailableError(
+                f"cov_type={cov_type!r} does not go with random intercepts, whose errors come from the observed "
+                "information. Leave it out."
+            )
+        return cls(sampling)
+
+    @property
+    def label(self) -> str:
+        return "observed information"
+
+    @property
+    def description(self) -> str:
+        return "from the observed information"

@@ -48,7 +48,8 @@ class Candidate:
         if not isinstance(candidate.model.dataset, MemoryDataset):
             raise CovastatsError(f"{purpose} needs the rows in memory. Build the model on a table in memory.")
         sample = candidate.dataset.sample
-        return candidate if sample.survey is None else replace(candidate, clusters=sample.clusters)
+        is_in_model = sample.survey is not None or sample.has_random_intercepts
+        return replace(candidate, clusters=sample.clusters) if is_in_model else candidate
 
     @property
     def dataset(self) -> MemoryDataset:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from covastats.arrays import Array
 from covastats.design.dataset import MemoryDataset
-from covastats.errors import DataError, NotAvailableError, check_option, classes_that, listing
+from covastats.errors import DataError, NotAvailableError, check_option, classes_that, listing, whole_number
 from covastats.formatting import count, degrees_of_freedom, fixed, plain_table
 from covastats.hooks import Reportable
 from covastats.inference.fit import Fit
@@ -32,7 +32,7 @@ from covastats.selection.candidates import (
 from covastats.selection.entries import named_candidates
 from covastats.selection.folding import held_out_design, training_set
 from covastats.selection.rivals import Rival, blaming
-from covastats.selection.search import searchable, whole_number
+from covastats.selection.search import searchable
 from covastats.tree import Tree
 
 

@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array, as_counts
-from covastats.errors import CovastatsError, NotAvailableError, TooLargeError, check_option, listing
+from covastats.errors import (
+    CovastatsError,
+    NotAvailableError,
+    TooLargeError,
+    check_option,
+    listing,
+    whole_number,
+)
 from covastats.formatting import count, percent, plain_table, rounded
 from covastats.frames import as_pandas
 from covastats.hooks import Reportable
@@ -363,13 +370,6 @@ def as_candidate(given: Any, purpose: str) -> Candidate:
     return Candidate.of(given, purpose)
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    """The value of a keyword that counts something."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise CovastatsError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
-
-
 def _read_together(together: Any) -> tuple[tuple[Any, ...], ...]:
     def is_list(value: Any) -> bool:
         return isinstance(value, Iterable) and not isinstance(value, str)
@@ -404,6 +404,8 @@ def searchable(model: Model, criterion: Criterion) -> COVA:
         reason = f"{model.kind} has no class tree to choose"
     elif not model.structure.is_separable:
         reason = "shared slopes tie the stages together, so a stage's loss is not its own"
+    elif model.dataset.sample.has_random_intercepts:
+        reason = "random intercepts would have to be integrated out for every split"
     elif model.dataset.stage_keys:
         reason = "stage formulas belong to the stages of one tree"
     elif group_labels := [label for label in model.dataset.labels if label not in model.classes]:

@@ -22,12 +22,15 @@ from covastats.design.dataset import (
 from covastats.design.encoder import FormulaEncoder, check_all_finite
 from covastats.design.factors import ModelFrame
 from covastats.design.formula import check_formula_is_safe, split_formula
-from covastats.errors import DataError, listing
+from covastats.errors import CovastatsWarning, DataError, listing, silenced
 from covastats.frames import Frame, is_frame
 from covastats.inference.covariance import CoefficientCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, StackedCovariance
+from covastats.inference.mixed.fit import MixedFitted
+from covastats.intercepts import Random
 from covastats.models import COVA, LCOVA, OVA, Model, Softmax
+from covastats.results.results import fitted_of
 from covastats.rows import Rows
 from covastats.sample.sample import SampleSummary
 from covastats.sample.survey_design import SurveyDesign
@@ -51,6 +54,9 @@ def attach(loaded: Fitted, data: Any, given: Mapping[str, Any]) -> Fitted:
     training = replace(
         training, dataset=replace(training.dataset, stage_keys=_own_stages(fit, training.dataset))
     )
+    if isinstance(loaded, MixedFitted):
+        return _with_problems(loaded, _model(fit, training, loaded.intercepts.kind))
+    _check_logliks(fit, training.rows)
     if not isinstance(loaded, LeveragedFitted):
         return _with_model(loaded, _model(fit, training))
     model = LCOVA(training, None, fit.structure.tree, width=loaded.leverage.width)
@@ -96,7 +102,7 @@ def _sampling_and_groups(
                 f"Give {'it' if purpose == 'subset' else 'them'} too: cs.load(path, data, {purpose}=...)."
             )
         specs[purpose] = names[purpose]
-    return specs, specs.pop("groups", None)
+    return specs, None if sample.has_random_intercepts else specs.pop("groups", None)
 
 
 def _saved_design(sample: SampleSummary, columns: Sequence[str]) -> SurveyDesign:
@@ -207,20 +213,23 @@ def _check_values(fit: Fit, rows: Rows) -> None:
     differs |= np.abs(found.mean_square - saved.mean_square) > _TOLERANCE * saved.mean_square
     if differs.any():
         _refuse(f"the values of {listing(np.array(fit.encoder.names)[differs])} differ")
+
+
+def _check_logliks(fit: Fit, rows: Rows) -> None:
     logliks = stage_logliks(rows, fit.structure, fit.solution.coef)
     for stage, loglik, had in zip(fit.stages, logliks, fit.solution.logliks, strict=True):
         if not abs(loglik - had) <= 1e-6 + _TOLERANCE * abs(loglik):
             _refuse(f"stage {stage.name!r} has log-likelihood {loglik:,.6f}, but had {had:,.6f}")
 
 
-def _model(fit: Fit, training: Training) -> Model:
+def _model(fit: Fit, training: Training, random: Random = "independent") -> Model:
     """The model that gave a fit, so that it can be fitted again or compared with others."""
     if fit.kind != "COVA":
         return (OVA if fit.kind == "OVA" else Softmax)(training, None)
     shared = [
         name for name, term in fit.encoder.terms.items() if fit.structure.shared[list(term.columns)].any()
     ]
-    return COVA(training, None, fit.structure.tree, parallel=shared)
+    return COVA(training, None, fit.structure.tree, parallel=shared, random=random)
 
 
 def _own_stages(fit: Fit, dataset: Dataset) -> tuple[int, ...]:
@@ -243,6 +252,17 @@ def _with_model(
     assert isinstance(loaded.covariance, StoredCovariance)
     covariance = replace(loaded.covariance, recompute=recompute or partial(_refitted, loaded.fit, model.rows))
     return replace(loaded, covariance=covariance, training=model.training, model=model, file_notes=())
+
+
+def _with_problems(loaded: MixedFitted, model: Model) -> MixedFitted:
+    """The file holds nothing of the groups' likelihoods, so the fit is made again. That checks their rows too."""
+    with silenced(CovastatsWarning):
+        again = fitted_of(model.fit(method=loaded.fit.options.method, quadrature=loaded.quadrature.asked))
+    assert isinstance(again, MixedFitted)
+    found, saved = again.fit.loglik, loaded.fit.loglik
+    if not abs(found - saved) <= 1e-3 + 10 * _TOLERANCE * abs(saved):
+        _refuse(f"in these groups the log-likelihood is {found:,.4f}, but it was {saved:,.4f}")
+    return again
 
 
 def _refitted(fit: Fit, rows: Rows) -> CoefficientCovariance:

@@ -259,7 +259,9 @@ class SavedCovariance(Struct):
         if self.degrees_of_freedom is not None:
             return self.degrees_of_freedom.restore(fit.solution.coef.shape)
         infinite, n_clusters = np.full(len(fit.solution.coef), np.inf), fit.sample.n_clusters
-        return DegreesOfFreedom(infinite) if n_clusters is None else FormatOneDegrees(infinite, n_clusters)
+        if n_clusters is None or fit.variance.is_normal:
+            return DegreesOfFreedom(infinite)
+        return FormatOneDegrees(infinite, n_clusters)
 
 
 def _has_joint(fit: Fit) -> bool:

@@ -16,7 +16,9 @@ from covastats.errors import CovastatsError, ModelFileError
 from covastats.files.atomic import write_atomically
 from covastats.inference.imputation.fit import PooledFitted
 from covastats.inference.leverage import LeveragedFitted
+from covastats.inference.mixed.fit import MixedFitted
 from covastats.results.lcova import LCOVAResults
+from covastats.results.mixed.results import MixedResults
 from covastats.results.pooled.results import PooledResults
 from covastats.results.results import Results, fitted_of
 from covastats.sample.survey_design import SurveyDesign
@@ -71,7 +73,8 @@ def load(
         The rows of the fit, in any order: its table, or ``(endog, exog)`` for a model built from arrays.
         Pooled results take a list, with the rows of each completed data set.
     freq_weights, sampling_weights, groups : str or array-like, optional
-        The fit's weights and clusters. Those that were columns of ``data`` are found there by name.
+        The fit's weights, and its clusters or the groups of its random intercepts.
+        Those that were columns of ``data`` are found there by name.
     survey, subset : optional
         Likewise its survey design and its subset. ``data`` is then the whole table, not the subset's rows.
 
@@ -112,6 +115,8 @@ def load(
     if isinstance(fitted, PooledFitted):
         return PooledResults(fitted if data is None else attach_sets(fitted, data, given))
     fitted = fitted if data is None else attach(fitted, data, given)
+    if isinstance(fitted, MixedFitted):
+        return MixedResults(fitted)
     return LCOVAResults(fitted) if isinstance(fitted, LeveragedFitted) else Results(fitted)
 
 

@@ -8,7 +8,7 @@ Whatever follows from the tree and the labels, such as the stages and their name
 from dataclasses import fields, replace
 from itertools import starmap
 from math import inf
-from typing import Annotated, Any, Literal, Self, TypeAlias, cast, get_type_hints
+from typing import Annotated, Any, Literal, Self, cast, get_type_hints
 
 import numpy as np
 from msgspec import Meta, Struct, convert, field
@@ -18,6 +18,7 @@ from covastats.errors import ModelFileError
 from covastats.inference.fit import Fit, Fitted, Options, Profiles
 from covastats.inference.hypotheses.profile import planned_limits, planned_pvalues
 from covastats.inference.leverage import Leverage, LeveragedFitted
+from covastats.inference.mixed.fit import MixedFitted
 from covastats.limits import MAX_CLASSES, MAX_COLUMNS, MAX_JOINT_PARAMETERS, check_coefficients
 from covastats.rows import Columns, Coordinates, LabelTotals
 from covastats.sample.sample import SampleSummary
@@ -26,31 +27,10 @@ from covastats.sample.variance import Variance
 from covastats.solver.solve import Solution, StageFit
 from covastats.storage.covariance import SavedCovariance
 from covastats.storage.design import SavedDesign, saved_design
+from covastats.storage.fields import SAVED_ALPHA, Count, Number, Size, as_table, as_vector, require
+from covastats.storage.intercepts import SavedIntercepts
 from covastats.structure import OneVsAll, Structure, TreeStructure
 from covastats.tree import Tree
-
-# A saved model holds the profile limits for this alpha.
-SAVED_ALPHA = 0.05
-
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Size: TypeAlias = Annotated[float, Meta(ge=0)]
-# Strict JSON has no NaN or infinity, so the file has those as text, which float() reads.
-Number: TypeAlias = float | Literal["nan", "inf", "-inf"]
-
-
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _vector(values: list[float], length: int, name: str) -> Array:
-    _require(len(values) == length, f"{name} must have {length:,} entries, not {len(values):,}")
-    return np.array(values, dtype=float)
-
-
-def _table(rows: list[list[float]], shape: tuple[int, ...], name: str) -> Array:
-    _require(len(rows) == shape[0], f"{name} must have {shape[0]:,} rows, not {len(rows):,}")
-    return np.array([_vector(row, shape[1], f"each row of {name}") for row in rows])
 
 
 def _positions(mask: Array) -> list[int]:
@@ -59,7 +39,7 @@ def _positions(mask: Array) -> list[int]:
 
 def _mask(positions: list[int], length: int, name: str) -> Array:
     in_order = positions == sorted(set(positions))
-    _require(
+    require(
         in_order and max(positions, default=-1) < length, f"{name} must be rising positions below {length:,}"
     )
     mask = np.zeros(length, dtype=bool)
@@ -79,10 +59,10 @@ class Direction(Struct):
 
 
 def _directions(saved: list[Direction], length: int, name: str) -> Array:
-    _require(len(saved) * length <= MAX_JOINT_PARAMETERS**2, f"{name} has too many entries")
+    require(len(saved) * length <= MAX_JOINT_PARAMETERS**2, f"{name} has too many entries")
     directions = np.zeros((len(saved), length))
     for row, direction in zip(directions, saved, strict=True):
-        row[_mask(direction.at, length, name)] = _vector(direction.values, len(direction.at), name)
+        row[_mask(direction.at, length, name)] = as_vector(direction.values, len(direction.at), name)
     return directions
 
 
@@ -104,7 +84,7 @@ class Separation(Struct):
 
     def restore(self, fit: StageFit, name: str) -> StageFit:
         shape = fit.coef.shape
-        signs = np.sign(_table(self.signs, shape, f"{name}.signs")).astype(int)
+        signs = np.sign(as_table(self.signs, shape, f"{name}.signs")).astype(int)
         fit = replace(fit, separation=self.kind, infinite=signs)
         if self.directions is None:
             return fit
@@ -124,11 +104,11 @@ class Packed(Struct):
         return cls(np.packbits(used).tobytes(), np.asarray(coef[:, used], dtype="<f8").tobytes())
 
     def restore(self, shape: tuple[int, int], name: str) -> Array:
-        _require(len(self.used) == -(-shape[1] // 8), f"{name}.used must have a bit for each column")
+        require(len(self.used) == -(-shape[1] // 8), f"{name}.used must have a bit for each column")
         used = np.flatnonzero(np.unpackbits(np.frombuffer(self.used, np.uint8), count=shape[1]))
-        _require(len(self.values) == 8 * shape[0] * len(used), f"{name}.values do not match its columns")
+        require(len(self.values) == 8 * shape[0] * len(used), f"{name}.values do not match its columns")
         values = np.frombuffer(self.values, "<f8").reshape(shape[0], len(used))
-        _require(np.isfinite(values).all(), f"{name}.values must be finite")
+        require(np.isfinite(values).all(), f"{name}.values must be finite")
         coef = np.zeros(shape)
         coef[:, used] = values
         return coef
@@ -170,7 +150,7 @@ class SavedStage(Struct):
 
     def _coef(self, shape: tuple[int, int], name: str) -> Array:
         saved = self.coefficients
-        return saved.restore(shape, name) if isinstance(saved, Packed) else _table(saved, shape, name)
+        return saved.restore(shape, name) if isinstance(saved, Packed) else as_table(saved, shape, name)
 
     def restore(self, n_vectors: int, allowed: Array, name: str) -> StageFit:
         d = len(allowed)
@@ -209,7 +189,7 @@ def _profiles(saved: list[Profile], shape: tuple[int, ...]) -> Profiles:
     wanted = np.zeros(shape, dtype=bool)
     numbers = np.full((3, *shape), np.nan)
     for item in saved:
-        _require(item.vector < shape[0] and item.column < shape[1], "a profile belongs to no coefficient")
+        require(item.vector < shape[0] and item.column < shape[1], "a profile belongs to no coefficient")
         wanted[item.vector, item.column] = True
         numbers[:, item.vector, item.column] = float(item.pvalue), float(item.conf_low), float(item.conf_high)
     affordable = ~np.isnan(numbers).all(axis=0)
@@ -241,14 +221,14 @@ class SavedEstimates(Struct):
     def restore(self, blank: Fit) -> Fitted:
         """The ``blank`` fit, with its stages' columns and estimates put in."""
         d = len(blank.encoder.names)
-        _require(len(self.stages) == len(blank.stages), f"there must be {len(blank.stages):,} stages")
+        require(len(self.stages) == len(blank.stages), f"there must be {len(blank.stages):,} stages")
         check_coefficients(len(blank.classes), d)
         allowed = np.array([stage.allowed(d) for stage in self.stages])
         shared = _mask(self.shared_columns, d, "shared_columns")
-        _require(blank.structure.can_share_slopes or not shared.any(), "this model has no shared_columns")
+        require(blank.structure.can_share_slopes or not shared.any(), "this model has no shared_columns")
         fits = tuple(
-            self.stages[s].restore(stage.branching.n_free, allowed[s], f"stages[{s}]")
-            for s, stage in enumerate(blank.stages)
+            self.stages[s].restore(vectors.stop - vectors.start, allowed[s], f"stages[{s}]")
+            for s, vectors in enumerate(blank.structure.vectors)
         )
         fit = replace(
             blank,
@@ -288,13 +268,13 @@ class SavedLeverage(Struct):
     def restore(self, blank: Fit, estimates: SavedEstimates) -> LeveragedFitted:
         structure, totals = blank.structure, blank.totals
         assert isinstance(structure, TreeStructure)
-        _require(len(self.heads) == len(blank.stages), "leverage.heads must have an entry for each stage")
+        require(len(self.heads) == len(blank.stages), "leverage.heads must have an entry for each stage")
         # The heads' names take memory in proportion to the width, so the file must first bear that out.
         n_vectors = [(node.bounds[-1] - node.bounds[0]) * self.width for node in structure.tree.nodes]
         found = [
             len(stage.coefficients) for stage in estimates.stages if isinstance(stage.coefficients, list)
         ]
-        _require(found == n_vectors, "leverage.width disagrees with the stages' coefficients")
+        require(found == n_vectors, "leverage.width disagrees with the stages' coefficients")
         heads = estimates.restore(replace(blank, structure=structure.with_heads(self.width)))
 
         flat = structure.flattened()
@@ -383,15 +363,13 @@ class SavedColumns(Struct):
 
     def restore(self, names: tuple[str, ...]) -> Columns:
         # The design lays its columns out afresh, and they must be the ones that the coefficients belong to.
-        _require(
-            names and self.names == names, "columns.names differs from the columns that the design gives"
-        )
+        require(names and self.names == names, "columns.names differs from the columns that the design gives")
         vectors = [self.centre, self.mean, self.mean_square, self.largest]
-        centre, *statistics = (_vector(each, len(names), "each list in columns") for each in vectors)
+        centre, *statistics = (as_vector(each, len(names), "each list in columns") for each in vectors)
         if (intercept := self.intercept) is None:
-            _require(not centre.any(), "columns has no intercept to absorb its centre")
+            require(not centre.any(), "columns has no intercept to absorb its centre")
             return Columns(Coordinates(centre, None), *statistics)
-        _require(intercept.column < len(names) and intercept.value, "columns.intercept is out of range")
+        require(intercept.column < len(names) and intercept.value, "columns.intercept is out of range")
         return Columns(Coordinates(centre, intercept.column, intercept.value), *statistics)
 
 
@@ -408,7 +386,7 @@ class SavedVariance(Struct):
     def restore(self, sample: SampleSummary) -> Variance:
         variance = sample.variance(self.name)
         types = _setting_types(variance)
-        _require(self.settings.keys() <= types.keys(), f"variance.settings are not those of {self.name!r}")
+        require(self.settings.keys() <= types.keys(), f"variance.settings are not those of {self.name!r}")
         return replace(
             variance, **{name: convert(value, types[name]) for name, value in self.settings.items()}
         )
@@ -433,6 +411,7 @@ class SavedModel(Struct):
     options: Options
     estimates: SavedEstimates
     leverage: SavedLeverage | None
+    random_intercepts: SavedIntercepts | None = None
     variable_labels: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -451,19 +430,20 @@ class SavedModel(Struct):
             sample=fit.sample,
             variance=SavedVariance.of(fit.variance),
             options=fit.options,
-            estimates=SavedEstimates.of(fitted),
+            estimates=SavedEstimates.of(fitted.predictive),
             leverage=SavedLeverage.of(fitted) if isinstance(fitted, LeveragedFitted) else None,
+            random_intercepts=SavedIntercepts.of(fitted) if isinstance(fitted, MixedFitted) else None,
             variable_labels=dict(fit.variable_labels),
         )
 
     def restore(self) -> Fitted:
         """The fit, without rows."""
         _check_sample(self.sample)
-        _require(self.options.l2 >= 0, "options.l2 is negative")
+        require(self.options.l2 >= 0, "options.l2 is negative")
         encoder = self.design.restore()
         if not isinstance(scales := self.options.standardize, bool):
             is_whole = len(scales) == len(encoder.names) and all(0 < scale < np.inf for scale in scales)
-            _require(is_whole, "options.standardize lacks a positive scale for each column")
+            require(is_whole, "options.standardize lacks a positive scale for each column")
         blank = Fit(
             kind=self.kind,
             response=self.response,
@@ -483,6 +463,10 @@ class SavedModel(Struct):
             is_alphabetical_chain=self.tree is not None and self.tree.alphabetical,
             variable_labels=self.variable_labels,
         )
+        if self.random_intercepts is not None:
+            return self.random_intercepts.restore(
+                self.estimates.restore(self.random_intercepts.averaging(blank))
+            )
         return (
             self.leverage.restore(blank, self.estimates) if self.leverage else self.estimates.restore(blank)
         )
@@ -490,17 +474,18 @@ class SavedModel(Struct):
     def _structure(self) -> Structure:
         labels = tuple(entry.label for entry in self.labels)
         classes = tuple(entry.label for entry in self.labels if entry.is_class)
-        _require(len(set(labels)) == len(labels), "a label is repeated")
+        require(len(set(labels)) == len(labels), "a label is repeated")
         structure = self.tree.restore(labels) if self.tree else OneVsAll.of(labels)
-        _require(structure.classes == classes, "a label is neither a class nor a node of the tree")
-        _require((self.kind == "OVA") == (self.tree is None), f"the tree does not suit {self.kind}")
-        _require(
-            self.kind != "Softmax" or structure.tree == Tree.flat(classes), "Softmax's tree must be flat"
-        )
-        _require((self.kind == "LCOVA") == bool(self.leverage), f"leverage does not suit {self.kind}")
-        _require(
+        require(structure.classes == classes, "a label is neither a class nor a node of the tree")
+        require((self.kind == "OVA") == (self.tree is None), f"the tree does not suit {self.kind}")
+        require(self.kind != "Softmax" or structure.tree == Tree.flat(classes), "Softmax's tree must be flat")
+        require((self.kind == "LCOVA") == bool(self.leverage), f"leverage does not suit {self.kind}")
+        require(
             self.kind == "COVA" or not self.estimates.shared_columns, f"{self.kind} has no shared_columns"
         )
+        is_mixed = self.random_intercepts is not None
+        require(is_mixed == self.sample.has_random_intercepts, "random_intercepts does not suit the sample")
+        require(self.kind in ("COVA", "Softmax") or not is_mixed, f"{self.kind} has no random_intercepts")
         return structure
 
 
@@ -509,16 +494,16 @@ def _check_sample(sample: SampleSummary) -> None:
     counts.append(sample.n_outside or 0)
     if (strata := sample.strata) is not None:
         counts += [strata.n_strata, strata.n_psus, strata.n_lonely]
-        _require(sample.replicates is None, "sample has two survey designs")
-        _require(strata.columns.keys() <= set(LAYOUT), "sample.strata has an unknown kind of column")
-        _require(strata.lonely != "error" or not strata.n_lonely, "sample.strata has a lonely PSU")
+        require(sample.replicates is None, "sample has two survey designs")
+        require(strata.columns.keys() <= set(LAYOUT), "sample.strata has an unknown kind of column")
+        require(strata.lonely != "error" or not strata.n_lonely, "sample.strata has a lonely PSU")
     if (replicates := sample.replicates) is not None:
         is_named = replicates.columns is None or len(replicates.columns) == len(replicates.rscales)
-        _require(is_named and len(replicates.rscales) >= 2, "sample.replicates must be two or more")
-    _require(all(0 <= count < 2**63 for count in counts), "a count in sample is out of range")
+        require(is_named and len(replicates.rscales) >= 2, "sample.replicates must be two or more")
+    require(all(0 <= count < 2**63 for count in counts), "a count in sample is out of range")
     weights = {*sample.weight_names, *sample.weight_columns}
-    _require(weights <= {"freq_weights", "sampling_weights"}, "sample has an unknown kind of weight")
+    require(weights <= {"freq_weights", "sampling_weights"}, "sample has an unknown kind of weight")
     if sample.n_clusters is not None or sample.cluster_name is not None:
         fewest = 2 if sample.survey is None else 1  # a subpopulation may lie in one PSU
         is_complete = sample.cluster_name is not None and fewest <= (sample.n_clusters or 0) < 2**63
-        _require(is_complete, "the clusters of sample must have a name, and be two or more")
+        require(is_complete, "the clusters of sample must have a name, and be two or more")

@@ -55,7 +55,6 @@ SPELLINGS = {
     "i.k": "C(g)",
     "c.x#c.x": "I(x**2)",
     "i.a##i.b": "a * b",
-    "x + (1 | g)": "C(g)",
 }
 
 
@@ -76,7 +75,6 @@ def test_the_error_shows_a_spelling_that_can_be_fitted_and_saved(typed, spelling
         ("y ~ as.numeric(b)", "need no conversion"),
         ("y ~ a + offset(log(x))", "no offsets"),
         ("df$y ~ df$x", "name alone"),
-        ("y ~ x + (1 + x | g)", "no random effects"),
         ("I(k^2) ~ x", r"write \*\*"),
         ("y ~ log(None)", "backticks"),
     ],

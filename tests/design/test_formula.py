@@ -140,7 +140,7 @@ def test_operators_expand_as_in_formulaic(seed):
     assert build(right).encoder.names == tuple(formulaic.model_matrix(right, DATA).columns)
 
 
-@pytest.mark.parametrize("right", ["x +", "x:-z", "x**", "(x + z)**0", "(x + z)**1.5", "x | z", "x)", "'x'"])
+@pytest.mark.parametrize("right", ["x +", "x:-z", "x**", "(x + z)**0", "(x + z)**1.5", "x)", "'x'"])
 def test_operators_out_of_place(right):
     with pytest.raises(DataError, match="Cannot read"):
         build(right)

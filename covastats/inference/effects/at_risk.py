@@ -13,7 +13,7 @@ import numpy as np
 from covastats.arrays import Array, Matrix
 from covastats.inference.effects.cases import Cases
 from covastats.inference.fit import Fit
-from covastats.inference.targets import BranchTargets, stage_events
+from covastats.inference.targets import Targets, branch_targets, stage_events
 from covastats.linalg import combine, project
 from covastats.structure import TreeStructure
 
@@ -40,13 +40,13 @@ class AtRisk:
         return np.array([stage for stage, _ in stage_events(self.fit.structure)])
 
     @cached_property
-    def _nodes(self) -> BranchTargets:
+    def _nodes(self) -> Targets:
         """The probability of each target's node, but for the root's targets, which come first."""
         structure = self.fit.structure
         assert isinstance(structure, TreeStructure)
         first_branches = np.array([part.start for part in structure.branches])
         below_root = self.stage_of_target[self.stage_of_target > 0]
-        return BranchTargets(structure, structure.above[first_branches[below_root]], structure.above)
+        return branch_targets(structure, structure.above[first_branches[below_root]], structure.above)
 
     @cached_property
     def entries(self) -> tuple[Array, Array]:

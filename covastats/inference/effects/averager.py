@@ -130,6 +130,7 @@ class Averager:
 
     def _with_variances(self, sums: Sums, acting: Array) -> Averages:
         """With NaN for what is undetermined, and exact zeros where the model lets nothing act."""
+        sums = sums._replace(gradient=self.estimand.joined(sums.gradient))
         acts, needs = self._dependence(acting)
         acts = acts[:, None]
         undetermined = ((sums.undetermined > 0) @ needs[:, None]).swapaxes(2, 3) & acts[..., None]

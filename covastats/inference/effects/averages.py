@@ -79,6 +79,14 @@ class Estimand:
         table[self.at_risk.entries] = np.arange(len(self.targets.target), len(self.target_of_entry))
         return table
 
+    def joined(self, gradient: Array) -> Array:
+        """With one entry for a vector that acts on a target and on its weights too, as under dependent intercepts."""
+        own = np.full(0, -1) if self.at_risk is None else self.targets.entries[self.at_risk.entries]
+        if len(both := np.flatnonzero(own >= 0)):
+            gradient = gradient.copy()
+            gradient[..., len(self.targets.target) + both, :] += gradient[..., own[both], :]
+        return gradient
+
     @property
     def gradient_shape(self) -> tuple[int, int]:
         """Entries by columns."""

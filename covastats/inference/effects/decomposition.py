@@ -52,13 +52,14 @@ def decompose(averager: Averager, name: str, values: Sequence[Any] | None) -> Av
 def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) -> dict[str, Array]:
     """A slope's pieces as coefficient times weight, and the weight as at_risk times variance times gain.
 
-    It applies to the two-way stages of a tree, for a variable that enters only as itself; the rest is NaN.
+    It applies to the two-way stages of a tree, for a variable that enters only as itself, and with no intercepts to
+    average over; the rest is NaN.
     ``at_risk`` is the mean probability of reaching the stage, and ``variance`` the mean of q (1 - q) among
     those who do. ``gain`` is what the first branch adds to the target, averaged with both as weights.
     """
     fit = averager.estimand.fit
     column = fit.encoder.variables[name].own_column
-    if column is None or not isinstance(fit.structure, TreeStructure):
+    if column is None or type(fit.structure) is not TreeStructure:
         return {}
     applies = np.array(
         [

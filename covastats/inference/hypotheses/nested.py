@@ -29,6 +29,7 @@ from covastats.linalg import cholesky, dense, nonzero
 from covastats.penalties.firth import safe_start, stabilised
 from covastats.rows import Block, Rows, hashed_uniform
 from covastats.solver.solve import MaximumLikelihood, solve
+from covastats.structure import Structure
 from covastats.threads import single_threaded_blas
 
 _SUMS_PER_ROW = 4
@@ -59,9 +60,9 @@ def nested_test(first: Fitted, second: Fitted) -> ChiSquare:
         )
 
 
-def shared_slopes_test(given: Fitted) -> ChiSquare:
-    """Test the fit's shared slopes against free ones; if it shares none, all that every stage has."""
-    fit, structure, training = given.fit, given.fit.structure, given.require_training("parallel_test()")
+def other_sharing(fit: Fit) -> Structure:
+    """The fit's stages with no slope shared; or if it shares none, with all that every stage has."""
+    structure = fit.structure
     if not structure.can_share_slopes or len(fit.stages) < 2:
         raise NotAvailableError(
             "Slopes can be shared only by the stages of a binary tree of 3 or more classes."
@@ -72,7 +73,13 @@ def shared_slopes_test(given: Fitted) -> ChiSquare:
         shared &= structure.allowed.all(axis=0)
         if not shared.any():
             raise NotAvailableError("The stages have no slope in common.")
-    other = replace(structure, shared=shared)
+    return replace(structure, shared=shared)
+
+
+def shared_slopes_test(given: Fitted) -> ChiSquare:
+    """Test the fit against its ``other_sharing``."""
+    fit, training, other = given.fit, given.require_training("parallel_test()"), other_sharing(given.fit)
+    shared = other.shared
     solution = solve(training.rows, other, fit.penalty)
     rival = replace(fit, structure=other, solution=solution, loglik=solution.logliks.sum())
     free, tied = (

@@ -112,6 +112,8 @@ def profile_limits(fitted: Fitted, alpha: float, wanted: Array | None = None) ->
     """
     fit, quantile = fitted.fit, critical_value(alpha)
     require_unshrunken(fit, 'method="profile"')
+    if fit.sample.has_random_intercepts:
+        raise NotAvailableError('method="profile" does not go with random intercepts. Use method="wald".')
     if not fit.variance.trusts_likelihood:
         raise NotAvailableError(
             f"A profile interval trusts the likelihood, which cov_type={fit.variance.name!r} does not. "

@@ -28,7 +28,7 @@ def check_poolable(fits: Sequence[Fit], names: Sequence[Any] | None = None) -> N
             "The variance that imputation adds shows only between them."
         )
     for fit in fits:
-        _check_unshrunken(fit)
+        _check_kind(fit)
     first, *others = range(1, len(fits) + 1) if names is None else names
     for name, fit in zip(others, fits[1:], strict=True):
         for check in (_models, _formulas, _estimators, _samples):
@@ -38,7 +38,11 @@ def check_poolable(fits: Sequence[Fit], names: Sequence[Any] | None = None) -> N
                 )
 
 
-def _check_unshrunken(fit: Fit) -> None:
+def _check_kind(fit: Fit) -> None:
+    if fit.sample.has_random_intercepts:
+        raise CovastatsError(
+            "Fits with random intercepts cannot be pooled. Pool fits that have the groups as clusters: fit(groups=...)."
+        )
     if fit.structure.has_heads:
         raise CovastatsError(
             "LCOVA cannot be pooled: its heads are shrunk, and their coefficients are not identified. "

@@ -5,15 +5,25 @@ To add a section, write a function from an `Analysis` to a `Section`, and list i
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, silenced
 from covastats.limits import check_narrow
 from covastats.report import common
 from covastats.report.content import Block, Bullets, Document, Export, Heading, Note
-from covastats.report.model import checks, effects, held_out, imputation, overview, significance
+from covastats.report.model import (
+    checks,
+    effects,
+    held_out,
+    heterogeneity,
+    imputation,
+    overview,
+    significance,
+)
 from covastats.report.model.analysis import Analysis, PooledAnalysis, Section, analysis_of
 from covastats.results.lcova import LCOVAResults
+from covastats.results.mixed.results import MixedResults
 from covastats.results.results import Results, fitted_of
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
@@ -21,14 +31,19 @@ _OPENING = "Findings"
 _LEFT_OUT = (NotAvailableError, TooLargeError)
 
 
-def _sections(analysis: Analysis) -> dict[str, Callable[[Analysis], Section]]:
+def _sections(analysis: Analysis, sensitivity: Any) -> dict[str, Callable[[Analysis], Section]]:
     """Each section by its title, in order. Their findings come in that order too."""
-    sections = {
+    sections: dict[str, Callable[[Analysis], Section]] = {
         _OPENING: overview.opening,
         "Effects": effects.section,
-        "Checks": checks.section,
-        "Tests": significance.section,
     }
+    if isinstance(analysis.results, MixedResults):
+        sections["Differences between groups"] = heterogeneity.intercepts_section
+    if sensitivity is not None:
+        sections["Sensitivity to what was not measured"] = partial(
+            heterogeneity.sensitivity_section, sensitivity
+        )
+    sections |= {"Checks": checks.section, "Tests": significance.section}
     if isinstance(analysis, PooledAnalysis):
         sections["Missing information"] = imputation.section
     elif analysis.exposure is None or analysis.has_appendix:
@@ -37,14 +52,21 @@ def _sections(analysis: Analysis) -> dict[str, Callable[[Analysis], Section]]:
 
 
 def model_report(
-    results: Results, *, exposure: str | None = None, labels: Any = None, appendix: bool = False
+    results: Results,
+    *,
+    exposure: str | None = None,
+    labels: Any = None,
+    appendix: bool = False,
+    sensitivity: Any = None,
 ) -> Document:
     """The report of one fit. `Results.report` describes the keywords."""
     check_narrow(len(fitted_of(results).fit.encoder.names), "A model's report")
     analysis = analysis_of(results, exposure, labels, appendix)
     # The report itself states whatever these would warn of.
     with silenced(CovastatsWarning):
-        sections = {title: _section(build, analysis) for title, build in _sections(analysis).items()}
+        sections = {
+            title: _section(build, analysis) for title, build in _sections(analysis, sensitivity).items()
+        }
         blocks = _blocks(analysis, sections)
     fit, names = analysis.fit, analysis.labels
     title = f"{fit.kind} model of {names.variable(fit.response)}"
@@ -94,6 +116,12 @@ def model_tables(results: Results) -> Document:
         ],
         "Held-out log-loss": held_out.exports(analysis),
         "Coefficients": [Export(lambda: results.tidy(odds_ratios=True))],
+        "Random intercepts": [
+            Export(lambda: results.variance_components),
+            Export(lambda: results.random_effects),
+        ]
+        if isinstance(results, MixedResults)
+        else [],
         "Tests": significance.exports(analysis),
         "Effects": [Export(lambda: results.get_margeff().summary_frame())]
         * (has_rows and bool(analysis.variables)),

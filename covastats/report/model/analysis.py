@@ -19,6 +19,7 @@ from covastats.errors import CovastatsError, TooLargeError, check_option, listin
 from covastats.formatting import count
 from covastats.inference.effects.cases import Cases, check_variables, is_number
 from covastats.inference.fit import Fit, Fitted
+from covastats.inference.mixed.fit import MixedFitted
 from covastats.journal.labels import Labels
 from covastats.journal.terms import term_rows
 from covastats.report.content import Block
@@ -36,6 +37,8 @@ Appendix: TypeAlias = dict[str, Callable[[], Sequence[Block]]]
 _JOINT_COVARIANCE = 1.5e11
 # What a row costs a stage besides its products.
 _ROW = 400
+# What it costs at each node of a quadrature, whose fits also take more passes.
+_NODE = 1500
 # Separation, or a penalty on the information, makes a fit about so many times slower.
 _SLOW = 30
 
@@ -92,11 +95,15 @@ class Analysis:
         encoder = self.fit.encoder
         return [name for name, each in encoder.variables.items() if each.levels or is_number(encoder, name)]
 
+    @cached_property
+    def term_labels(self) -> dict[str, str]:
+        """Each column of the design in words."""
+        rows = [term for term in term_rows(self.fit.encoder, self.labels) if not term.is_reference]
+        return {self.fit.encoder.names[term.column]: ": ".join(filter(None, term.row)) for term in rows}
+
     def named_coefficients(self) -> pd.DataFrame:
         """``tidy()`` with its terms and contrasts in words, and with each shared slope once and first."""
         fit, tidy = self.fit, self.results.tidy(odds_ratios=True)
-        rows = [term for term in term_rows(fit.encoder, self.labels) if not term.is_reference]
-        terms = {fit.encoder.names[term.column]: ": ".join(filter(None, term.row)) for term in rows}
         words = fit.structure.contrasts
         if not fit.structure.has_heads:
             words = numbered_apart(self.labels.contrasts(fit.structure, fit.response))
@@ -105,7 +112,7 @@ class Analysis:
         own = tidy[~is_shared]
         own = own.assign(contrast=own["contrast"].map(dict(zip(fit.structure.contrasts, words, strict=True))))
         both = pd.concat([shared, own], ignore_index=True)
-        return both.assign(term=both["term"].map(terms))
+        return both.assign(term=both["term"].map(self.term_labels))
 
     @property
     def n_rows(self) -> float:
@@ -131,6 +138,16 @@ class Analysis:
         shares = (fit.structure.table >= 0) @ fit.totals.rows / self.n_rows
         sizes = np.array([stage.coef.size for stage in fit.solution.fits], dtype=float)
         return float(shares @ row_cost(sizes, slow=self.slow_stages)), float((sizes**3).sum())
+
+    def refit_cost(self) -> tuple[float, float]:
+        """The same for a refit of the model, which must integrate any random intercepts out."""
+        per_row, factoring = self.pass_cost()
+        if isinstance(self.fitted, MixedFitted):
+            nodes = max(self.fitted.quadrature.points) ** self.fitted.intercepts.pattern.shape[1]
+            per_row += (
+                _NODE * nodes * ((self.fit.structure.table >= 0) @ self.fit.totals.rows).sum() / self.n_rows
+            )
+        return per_row, factoring
 
     @property
     def has_slow_covariance(self) -> bool:

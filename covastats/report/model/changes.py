@@ -13,6 +13,7 @@ from covastats.arrays import Array
 from covastats.design.encoder import Encoder
 from covastats.errors import DataError, NotAvailableError, TooLargeError
 from covastats.inference.fit import Fit
+from covastats.intercepts import AveragedStructure
 from covastats.linalg import dense
 from covastats.report import common
 from covastats.report.model.analysis import Analysis
@@ -26,6 +27,8 @@ _ROWS_SHUFFLED = 1_000
 _FEWEST_ROWS, _MOST_ROWS = 200, 5_000
 # For each row and value, a gradient has an entry for each class, logit on its path and column.
 _GRADIENTS = 2e7
+# An average over random intercepts may take so many nodes before it counts as dearer.
+_NODES_IN_BUDGET = 5
 _LARGEST_GRADIENT = 2e6
 # Sizes that agree to so many decimals are ties, which rounding error must not decide.
 TIE_DECIMALS = 9
@@ -62,7 +65,7 @@ def plan_effects(analysis: Analysis) -> EffectPlan:
     if not names:
         raise NotAvailableError("The model has no variable with an effect.")
     analysis.require_joint_covariance("The errors of effects", "get_margeff()")
-    data, weights = analysis.random_cases(_affordable_rows(fit))
+    data, weights = analysis.random_cases(_affordable_rows(analysis.fitted.predictive.fit))
     ranking = _ranking(fit, names, data, weights)
     variables = {}
     for name in ranking.index[common.largest(ranking, _MOST_VARIABLES)]:
@@ -84,6 +87,8 @@ def _affordable_rows(fit: Fit) -> int:
     gradient = on_paths * len(fit.encoder.names)
     if gradient > _LARGEST_GRADIENT:
         raise TooLargeError("The effects of so large a model are too slow for a report. Call get_margeff().")
+    if isinstance(structure, AveragedStructure):
+        gradient *= max(len(structure.rule.weights) / _NODES_IN_BUDGET, 1)
     return int(np.clip(_GRADIENTS / gradient, _FEWEST_ROWS, _MOST_ROWS))
 
 

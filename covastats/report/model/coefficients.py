@@ -99,7 +99,7 @@ def full_table(analysis: Analysis) -> list[Block]:
     """The coefficients on their own scale, with their errors and tests."""
     tidy, columns = analysis.named_coefficients(), dict(_COLUMNS)
     shown = tidy.head(_APPENDIX_ROWS)
-    caption = "Coefficients on the log-odds scale."
+    caption = ", ".join(filter(None, ["Coefficients on the log-odds scale", analysis.fitted.scale])) + "."
     if analysis.fit.structure.has_heads:
         caption = "Each head has a vector for each class below it, and only their differences have a meaning."
         del columns["odds_ratio"]

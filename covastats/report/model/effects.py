@@ -88,6 +88,8 @@ def _scope(analysis: Analysis, plan: EffectPlan) -> str:
             f"Effects are averaged over {count(plan.n_rows, 'row')} drawn at random from "
             f"{count(analysis.n_rows)}, to keep the report quick."
         )
+    if scale := analysis.fitted.predictive.scale:
+        text += f" All probabilities are {scale}."
     if (n_covered := len(plan.variables)) < plan.n_variables:
         text += (
             f" Of {count(plan.n_variables)} variables, the {n_covered} that move the logits most are covered."
@@ -96,6 +98,12 @@ def _scope(analysis: Analysis, plan: EffectPlan) -> str:
     if any(len(known[name].levels or ()) > len(each.candidates) for name, each in plan.variables.items()):
         text += " Of a factor with many levels, only the commonest are covered."
     return f"{text} They are associations with the model's other variables held fixed, not causes."
+
+
+def _scale(analysis: Analysis) -> str:
+    """With random intercepts, the sentence that ends a table's caption."""
+    scale = analysis.fitted.predictive.scale
+    return f" They are {scale}." if scale else ""
 
 
 def _most_moved(changes: Iterable[LargestEffect], most: int) -> list[Any]:
@@ -110,7 +118,7 @@ def _changes(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect])
     effects = analysis.results.get_margeff(variables=list(between), between=between, **plan.rows)
     classes = _most_moved(largest, _MOST_CLASSES)
     caption = "The change in each class's probability as a variable moves, in percentage points, with 95% intervals."
-    caption += common.left_out(len(classes), len(analysis.fit.classes), "classes")
+    caption += _scale(analysis) + common.left_out(len(classes), len(analysis.fit.classes), "classes")
     found = table(effects, labels=analysis.given_labels, classes=classes, title=caption)
     # The table of odds ratios has the notes on the errors.
     return replace(found, notes=[note for note in found.notes if note.startswith(MISSING)])
@@ -178,7 +186,7 @@ def _marginal_effects(analysis: Analysis, plan: EffectPlan) -> list[Block]:
     ]
     shown = frame.iloc[common.largest(frame["statistic"].abs().fillna(0), _APPENDIX_ROWS)]
     caption = "Average marginal effects on each class's probability."
-    caption += common.left_out(len(shown), len(frame), "effects")
+    caption += _scale(analysis) + common.left_out(len(shown), len(frame), "effects")
     caption += " A dash marks what cannot be estimated." * bool(shown["std_err"].isna().any())
     return [
         common.grouped_table(

@@ -117,7 +117,7 @@ def _plan(analysis: Analysis) -> _Plan:
     """The most that a report can afford."""
     fit, tree = analysis.fit, _tree(analysis)
     n_classes = len(fit.classes)
-    n_rows = _affordable_rows(analysis, *analysis.pass_cost())
+    n_rows = _affordable_rows(analysis, *analysis.refit_cost())
     if not n_rows:
         raise TooLargeError(
             f"Cross-validating a model of {count(fit.solution.n_params, 'coefficient')} is too slow for a report. "
@@ -125,7 +125,7 @@ def _plan(analysis: Analysis) -> _Plan:
         )
     can_search = tree.search is not None and n_classes <= _MOST_CLASSES_SEARCHED
     alone = _Plan(None, n_rows, holds_tree=fit.structure.is_searched and not can_search)
-    if n_classes == 2:
+    if n_classes == 2 or fit.sample.has_random_intercepts:
         return alone
     if len(fit.structure.labels) > n_classes:
         return replace(alone, notes=("Softmax cannot use partly known labels, so it is not compared.",))

@@ -50,6 +50,8 @@ def subtitle(analysis: Analysis) -> str:
     """The size of the model."""
     fit = analysis.fit
     sample = common.observations(fit.nobs, fit.sample.n_clusters)
+    if fit.sample.has_random_intercepts:
+        sample = f"{count(fit.nobs, 'observation')} in {count(fit.sample.n_clusters or 0, 'group')}"
     if fit.sample.survey is not None:
         sample = f"{count(fit.nobs, 'observation')} from a survey"
     parts = [common.shape(len(fit.classes), len(fit.stages)), sample]
@@ -121,6 +123,8 @@ def _specification(fit: Fit) -> str:
         text += "." if name == kind else f", from “{name}”."
     if fit.sample.survey is not None:
         return f"{text} The survey design has {fit.sample.survey.description}."
+    if fit.sample.has_random_intercepts:
+        return f"{text} The groups of its random intercepts are given by “{fit.sample.cluster_name}”."
     return text + (f" Clusters are given by “{fit.sample.cluster_name}”." if fit.sample.cluster_name else "")
 
 

@@ -134,7 +134,7 @@ def _is_anova_slow(analysis: Analysis) -> bool:
     if n_terms * len(fit.stages) > _MOST_FITS or widest > _MOST_RESTRICTIONS:
         return True
     # A likelihood ratio refits the model for each term, and a Wald test does not.
-    per_row, factoring = analysis.pass_cost()
+    per_row, factoring = analysis.refit_cost()
     return fit.variance.trusts_likelihood and n_terms * (per_row * analysis.n_rows + factoring) > _BUDGET
 
 

@@ -17,6 +17,7 @@ from covastats.inference.diagnostics.checks import LINK, Check, Checked, Checker
 from covastats.inference.diagnostics.scores import NOTHING_NEW, Tester
 from covastats.inference.effects.cases import as_list
 from covastats.inference.fit import Fitted
+from covastats.inference.mixed.fit import MixedFitted, as_clustered
 from covastats.limits import MAX_CHECK_DF
 from covastats.results.contrasts import holm
 from covastats.results.diagnosis.findings import Finding, finding
@@ -30,6 +31,8 @@ _INFLUENCE = ["stage", "unit", "label", "nobs", "leverage", "cooks_distance", "c
 
 def diagnose(fitted: Fitted, alpha: float, *, interactions: bool) -> "Diagnosis":
     """See `Results.diagnose`."""
+    if isinstance(fitted, MixedFitted):
+        fitted = as_clustered(fitted, "diagnose()")
     fit = fitted.fit
     if fit.structure.has_heads:
         raise NotAvailableError(
@@ -187,6 +190,10 @@ class Diagnosis:
             for cause, checks in causes.items()
             if checks
         ]
+        if self._checker.fitted.scale:
+            notes.append(
+                "These are checks of the same terms without random intercepts, with the groups as clusters."
+            )
         influence = self.influence
         far = influence[influence["shift"].abs() > 1].sort_values("shift", key=abs, ascending=False)
         notes += [

@@ -1,0 +1,1 @@
+"""Models with random intercepts: their record, variances, groups and tests."""

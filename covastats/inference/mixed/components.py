@@ -1,0 +1,124 @@
+"""The standard deviations of random intercepts with their errors and intervals, and their correlations."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.inference.estimates import Estimates, critical_value
+from covastats.inference.mixed.fit import MixedFitted
+from covastats.linalg import nonzero
+from covastats.solver.mixed import MixedProblem
+from covastats.threads import single_threaded_blas
+
+# The variance of the logistic law, which is the rows' own on the scale of the logit.
+_ROW_VARIANCE = np.pi**2 / 3
+# So many standard errors from zero, the log of a standard deviation has a profile that is as good as a parabola.
+_FAR_FROM_ZERO = 6.0
+_FARTHEST_LIMIT = 50.0
+_PROFILE_POINTS = 11
+
+
+def standard_deviations(fitted: MixedFitted) -> Estimates:
+    """One for each vector. That of zero is on the boundary, and has no standard error."""
+    structure, constant = fitted.structure, fitted.fit.columns.coordinates
+    sd, (rows, columns) = np.linalg.norm(fitted.loadings, axis=1), structure.loading_places
+    jacobian = np.zeros((len(sd), *fitted.averaged.fit.solution.coef.shape))
+    slopes = fitted.loadings[rows, columns] / nonzero(sd)[rows] * constant.level
+    jacobian[rows, structure.loading_vectors, constant.intercept] = slopes
+    std_err = np.full(len(sd), np.nan)
+    if sd.any():
+        std_err[sd > 0] = fitted.averaged.estimates.map(
+            sd[sd > 0], jacobian.reshape(len(sd), -1)[sd > 0]
+        ).std_err
+    return fitted.estimates.with_errors(sd, std_err)
+
+
+def intraclass_correlations(sd: Array) -> Array:
+    """The share of the variance of each latent log-odds that lies between groups."""
+    return sd**2 / (sd**2 + _ROW_VARIANCE)
+
+
+def correlations(fitted: MixedFitted) -> Array:
+    """Vectors by vectors. An intercept of no variance has NaN with those that it is estimated with."""
+    covariance = fitted.intercepts.covariance(fitted.loadings)
+    sd = np.sqrt(np.diagonal(covariance))
+    with np.errstate(invalid="ignore"):
+        found = np.where(fitted.intercepts.are_joined, covariance / np.outer(sd, sd), 0.0)
+    # Rounding alone can keep a correlation on its boundary from being exactly 1.
+    is_perfect = (
+        (np.abs(found) > 1 - 1e-12) | (fitted.intercepts.kind == "shared") | np.eye(len(sd), dtype=bool)
+    )
+    return np.where(is_perfect, np.where(found < 0, -1.0, 1.0), found)
+
+
+def sd_limits(fitted: MixedFitted, alpha: float) -> Array:
+    """The lower and upper limits of the standard deviations, stacked: by profile, or far from zero on the log scale."""
+    if alpha in fitted.sd_limits:
+        return fitted.sd_limits[alpha]
+    sd, quantile = standard_deviations(fitted), critical_value(alpha)
+    with np.errstate(over="ignore"):
+        limits = sd.value * np.exp(np.outer([-quantile, quantile], 1 / sd.statistic))
+    near_zero = np.flatnonzero(~(sd.statistic > _FAR_FROM_ZERO))
+    is_shared = fitted.intercepts.kind == "shared"
+    for vector in near_zero[:1] if is_shared else near_zero:
+        problems = fitted.require_problems(
+            "The interval of a variance, at a level other than the 95% that was saved,"
+        )
+        problem = next(
+            each for each in problems if fitted.fit.structure.stage_of_vector[vector] in each.stages
+        )
+        if fitted.quadrature.asked is None and problem.likelihood.dimensions <= 2:
+            # A small variance needed few points, which would not do at its upper limit.
+            points = max(problem.likelihood.points, _PROFILE_POINTS)
+            problem = replace(problem, likelihood=problem.likelihood.with_points(points))
+        with single_threaded_blas():
+            found = _profile_limits(
+                problem, vector - fitted.intercepts.vectors(problem.stages).start, quantile
+            )
+        limits[:, slice(None) if is_shared else [vector]] = np.array(found)[:, None]
+    fitted.sd_limits[alpha] = limits
+    return limits
+
+
+def _profile_limits(problem: MixedProblem, vector: int, quantile: float) -> tuple[float, float]:
+    """The standard deviations of one vector at which twice the loss of log-likelihood is the squared ``quantile``."""
+    from scipy.optimize import brentq
+
+    problem, place = _with_sd_as_parameter(problem, vector)
+    estimate, free = abs(problem.theta[place]), problem.free & (np.arange(len(problem.free)) != place)
+
+    @cache
+    def excess(sd: float) -> float:
+        theta = problem.theta.copy()
+        theta[place] = np.copysign(sd, theta[place])
+        held = replace(problem, theta=theta, free=free)
+        loglik = held.climbed(problem.likelihood.points, held.guide(), 1e-3).loglik
+        return float(np.sqrt(2 * max(problem.loglik - loglik, 0)) - quantile)
+
+    low = brentq(excess, 0.0, estimate, xtol=1e-4) if estimate and excess(0.0) > 0 else 0.0
+    inside, outside = estimate, 1.5 * estimate + 0.3
+    while not excess(outside) > 0:
+        if outside > _FARTHEST_LIMIT:
+            return low, np.inf
+        inside, outside = outside, 2 * outside
+    return low, brentq(excess, inside, outside, xtol=1e-4)
+
+
+def _with_sd_as_parameter(problem: MixedProblem, vector: int) -> tuple[MixedProblem, int]:
+    """The same fit with that vector's loadings first in their triangle, where they are one number; and its place."""
+    integrals, theta = list(problem.likelihood.integrals), problem.theta.copy()
+    owners = [(number, row) for number, each in enumerate(integrals) for row in range(len(each.loadings))]
+    number, row = owners[vector]
+    pattern, loadings = integrals[number].loadings, integrals[number].expand(theta)[1]
+    if pattern.shape[1] > 1:
+        order = np.r_[row, np.delete(np.arange(len(pattern)), row)]
+        theta[pattern[pattern >= 0]] = np.transpose(np.linalg.qr(loadings[order].T, mode="r"))[pattern >= 0]
+        integrals[number] = integrals[number]._replace(loadings=pattern[order.argsort()])
+    place = int(pattern[0, 0])
+    for each in problem.likelihood.integrals:
+        # The likelihood is level where a column of loadings is zero, so no climb would leave there.
+        diagonal = np.diagonal(each.loadings)
+        theta[diagonal[(np.abs(theta[diagonal]) < 1e-8) & (diagonal != place)]] = 0.1
+    return replace(problem, theta=theta, likelihood=replace(problem.likelihood, integrals=integrals)), place
