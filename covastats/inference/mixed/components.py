@@ -1,7 +1,6 @@
 """The standard deviations of random intercepts with their errors and intervals, and their correlations."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -18,6 +17,7 @@ _ROW_VARIANCE = np.pi**2 / 3
 _FAR_FROM_ZERO = 6.0
 _FARTHEST_LIMIT = 50.0
 _PROFILE_POINTS = 11
+_OFF_LEVEL = 0.1
 
 
 def standard_deviations(fitted: MixedFitted) -> Estimates:
@@ -89,21 +89,23 @@ def _profile_limits(problem: MixedProblem, vector: int, quantile: float) -> tupl
     problem, place = _with_sd_as_parameter(problem, vector)
     estimate, free = abs(problem.theta[place]), problem.free & (np.arange(len(problem.free)) != place)
 
-    @cache
-    def excess(sd: float) -> float:
-        theta = problem.theta.copy()
-        theta[place] = np.copysign(sd, theta[place])
-        held = replace(problem, theta=theta, free=free)
-        loglik = held.climbed(problem.likelihood.points, held.guide(), 1e-3).loglik
-        return float(np.sqrt(2 * max(problem.loglik - loglik, 0)) - quantile)
+    found = {estimate: problem}
 
-    low = brentq(excess, 0.0, estimate, xtol=1e-4) if estimate and excess(0.0) > 0 else 0.0
+    def excess(sd: float) -> float:
+        if sd not in found:
+            theta = found[min(found, key=lambda known: abs(known - sd))].theta.copy()
+            theta[place] = np.copysign(sd, problem.theta[place])
+            held = replace(problem, theta=_off_level(problem, theta, place), free=free)
+            found[sd] = held.climbed(problem.likelihood.points, held.guide(), 1e-2)
+        return float(np.sqrt(2 * max(problem.loglik - found[sd].loglik, 0)) - quantile)
+
+    low = brentq(excess, 0.0, estimate, xtol=5e-4) if estimate and excess(0.0) > 0 else 0.0
     inside, outside = estimate, 1.5 * estimate + 0.3
     while not excess(outside) > 0:
         if outside > _FARTHEST_LIMIT:
             return low, np.inf
         inside, outside = outside, 2 * outside
-    return low, brentq(excess, inside, outside, xtol=1e-4)
+    return low, brentq(excess, inside, outside, xtol=5e-4)
 
 
 def _with_sd_as_parameter(problem: MixedProblem, vector: int) -> tuple[MixedProblem, int]:
@@ -116,9 +118,12 @@ def _with_sd_as_parameter(problem: MixedProblem, vector: int) -> tuple[MixedProb
         order = np.r_[row, np.delete(np.arange(len(pattern)), row)]
         theta[pattern[pattern >= 0]] = np.transpose(np.linalg.qr(loadings[order].T, mode="r"))[pattern >= 0]
         integrals[number] = integrals[number]._replace(loadings=pattern[order.argsort()])
-    place = int(pattern[0, 0])
-    for each in problem.likelihood.integrals:
-        # The likelihood is level where a column of loadings is zero, so no climb would leave there.
-        diagonal = np.diagonal(each.loadings)
-        theta[diagonal[(np.abs(theta[diagonal]) < 1e-8) & (diagonal != place)]] = 0.1
-    return replace(problem, theta=theta, likelihood=replace(problem.likelihood, integrals=integrals)), place
+    likelihood = replace(problem.likelihood, integrals=integrals)
+    return replace(problem, theta=theta, likelihood=likelihood), int(pattern[0, 0])
+
+
+def _off_level(problem: MixedProblem, theta: Array, held: int) -> Array:
+    """The likelihood is level where a column of loadings is zero, so a climb must start a little way from there."""
+    diagonal = np.concatenate([np.diagonal(each.loadings) for each in problem.likelihood.integrals])
+    theta[diagonal[(np.abs(theta[diagonal]) < _OFF_LEVEL) & (diagonal != held)]] = _OFF_LEVEL
+    return theta
