@@ -6,7 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import dependent, features, fits, interfaces, mixed, scaling, text
+from benchmarks import defaults, dependent, features, fits, interfaces, mixed, scaling, text
 from benchmarks.harness import COLUMNS, line
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -16,6 +16,7 @@ SECTIONS = {
     "shapes": fits.other_shapes,
     "images": fits.images,
     "text": text.text,
+    "defaults": defaults.defaults,
     "inference": features.inference,
     "dependent": dependent.dependent,
     "mixed": mixed.mixed,

@@ -87,9 +87,9 @@ def _classifier_race(shape):
         "scikit-learn lbfgs loop": loop,
         "hiclass": lambda: LocalClassifierPerParentNode(LogisticRegression(C=np.inf)).fit(x, lineage),
     }
-    name = f"COVAClassifier.fit, N = {len(x):,}, K = 8, d = 20 (gap at the peer's tolerance)"
+    name = f"COVAClassifier(l2=0).fit, N = {len(x):,}, K = 8, d = 20 (gap at the peer's tolerance)"
     return Race(
-        name, lambda: COVAClassifier(tree=shape.tree).fit(x, shape.y), rivals, tolerance=2e-2, gap=gap
+        name, lambda: COVAClassifier(tree=shape.tree, l2=0).fit(x, shape.y), rivals, tolerance=2e-2, gap=gap
     )
 
 

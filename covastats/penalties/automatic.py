@@ -14,9 +14,9 @@ import numpy as np
 from covastats.arrays import Array
 from covastats.errors import TooLargeError
 from covastats.linalg import nonzero
-from covastats.penalties.ridge import Ridge, Scales, choose_strength, path_on
+from covastats.penalties.ridge import Ridge, Scales, choose_strength, path_on, read_scales
 from covastats.progress import progress_bar
-from covastats.rows import Rows, label_sums
+from covastats.rows import Columns, Rows, label_sums
 from covastats.sample.folds import Holdout, holdouts
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.objective import ProblemFit
@@ -37,8 +37,8 @@ _LEAST_RELEVANCE = 0.05
 _LOWEST_STEP = -6
 # In nats for each observation.
 _NEGLIGIBLE = 1e-4
-# Where no rows can be held out: a standard normal prior.
-_DEFAULT_STRENGTH = 1.0
+# Fits that are only judged stop at steps of this size in a logit. At 0.3, they choose wrongly.
+_TOLERANCE = 0.05
 
 
 class _Supremum(MaximumLikelihood):
@@ -70,17 +70,14 @@ def choose_ridge(
 ) -> tuple[float, bool | tuple[float, ...]]:
     """The strength and the scales with the least held-out log-loss. Unless ``standardize``, units stay as they are."""
     with single_threaded_blas():
-        folds = holdouts(rows, seed, in_any_order=True)
-        if not folds:
-            return _DEFAULT_STRENGTH, standardize
-        if not standardize:
-            return choose_strength(rows, structure, seed, standardize=False), False
+        if not standardize or not (folds := holdouts(rows, seed, in_any_order=True)):
+            return choose_strength(rows, structure, seed, standardize=standardize), standardize
         n_varying = int(np.count_nonzero(rows.columns.variance)) or 1
         # At the start, the prior gives a logit a variance of about 10. At the top, nothing is left of the slopes.
         start = _step(n_varying / 10)
         steps = range(_LOWEST_STEP, _step(10 * n_varying * rows.totals.weight.sum()) + 1)
         with progress_bar("Choosing l2", unit="strength") as bar:
-            plain = _held_out_loss(folds, structure, [True] * len(folds), bar.update)
+            plain = _held_out_loss(folds, structure, [_spreads(rows.columns)] * len(folds), bar.update)
             plain_step = _descend(plain, start, steps)
             least = plain(plain_step)
             # A fold's scales come from its own training rows, so that the two sets are judged alike.
@@ -88,12 +85,14 @@ def choose_ridge(
             relevant = _held_out_loss(folds, structure, scales, bar.update)
             step = _descend(relevant, plain_step, steps)
         if relevant(step) > least - _NEGLIGIBLE:
-            return _strength(plain_step), True
-        return _strength(step), tuple(relevant_scales(rows).tolist())
+            return _strength(plain_step), read_scales(
+                _spreads(rows.columns)
+            ) if rows.columns.is_wide else True
+        return _strength(step), read_scales(relevant_scales(rows))
 
 
 def relevant_scales(rows: Rows) -> Array:
-    """Each column's standard deviation over its relevance: its correlation ratio with the labels, against the mean."""
+    """Each column's spread over its relevance: its correlation ratio with the labels, against the mean."""
     weight, variance = rows.totals.weight, rows.columns.variance
     means = label_sums(rows)
     overall = means.sum(axis=0) / weight.sum()
@@ -102,7 +101,20 @@ def relevant_scales(rows: Rows) -> Array:
     between = weight @ np.square(means, out=means) / weight.sum()
     ratio = np.sqrt(between / nonzero(variance)) * (variance > 0)
     mean_ratio = ratio[variance > 0].mean() if ratio.any() else 1.0
-    return np.sqrt(nonzero(variance)) / (ratio / mean_ratio + _LEAST_RELEVANCE)
+    return _spreads(rows.columns) / (ratio / mean_ratio + _LEAST_RELEVANCE)
+
+
+def _spreads(columns: Columns) -> Array:
+    """Each column's standard deviation, or in a wide design the geometric mean of that and its largest value.
+
+    Standard deviations would leave the rarest words of a text all but unshrunk. Either way, the columns divided by
+    their spreads have a mean variance of 1, so that a strength means much the same.
+    """
+    deviations, varies = np.sqrt(nonzero(columns.variance)), columns.variance > 0
+    if not columns.is_wide or not varies.any():
+        return deviations
+    spreads = np.sqrt(deviations * columns.scale)
+    return spreads * np.sqrt(np.mean((deviations / spreads)[varies] ** 2))
 
 
 def _strength(step: int) -> float:
@@ -117,7 +129,7 @@ def _held_out_loss(
     folds: Sequence[Holdout], structure: Structure, scales: Sequence[Scales], done: Callable[[], object]
 ) -> Callable[[int], float]:
     """The log-loss of the held-out rows as a function of the step, under each fold's ``scales``."""
-    paths = [path_on(fold, structure) for fold in folds]
+    paths = [path_on(fold, structure, _TOLERANCE) for fold in folds]
     ridges = [
         Ridge.on(fold.kept.columns, 1.0, standardize=own) for fold, own in zip(folds, scales, strict=True)
     ]

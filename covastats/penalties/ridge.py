@@ -95,16 +95,18 @@ def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize:
     return float(strengths[np.argmin(losses)])
 
 
-def path_on(holdout: Holdout, structure: Structure) -> "_Path | _WidePath":
-    """A fold's fits under ridges that differ only in strength."""
-    return (_WidePath if holdout.kept.columns.is_wide else _Path)(holdout, structure)
+def path_on(holdout: Holdout, structure: Structure, tolerance: float = _TOLERANCE) -> "_Path | _WidePath":
+    """A fold's fits under ridges that differ only in strength. A narrow one ends at steps of ``tolerance`` in a logit."""
+    if holdout.kept.columns.is_wide:
+        return _WidePath(holdout, structure)
+    return _Path(holdout, structure, tolerance)
 
 
 class _Path:
     """One fold's fits, each started from the one before."""
 
-    def __init__(self, holdout: Holdout, structure: Structure) -> None:
-        self.structure, self.held = structure, holdout.held
+    def __init__(self, holdout: Holdout, structure: Structure, tolerance: float) -> None:
+        self.structure, self.held, self.tolerance = structure, holdout.held, tolerance
         self.batches = list(batches(holdout.kept, structure))
         self.free = [batch.likelihood.free(structure.allowed[batch.stages]) for batch in self.batches]
         self.thetas = [batch.likelihood.null_fit() for batch in self.batches]
@@ -117,7 +119,7 @@ class _Path:
             objective = Objective(likelihood, (ridge,), self.preconditioners.get(b))
             self.preconditioners[b] = objective.preconditioner
             start = self.thetas[b] * self.free[b]
-            theta = maximise(objective, start, self.free[b], end_exact=False, tolerance=_TOLERANCE).theta
+            theta = maximise(objective, start, self.free[b], end_exact=False, tolerance=self.tolerance).theta
             self.thetas[b] = theta
             coef[np.isin(self.structure.stage_of_vector, stages)] = np.concatenate(
                 likelihood.layout.expand(theta)

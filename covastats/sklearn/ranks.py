@@ -81,7 +81,7 @@ class Taxonomy:
         return self.rows[[position[path] for path in paths]]
 
     def tree(self) -> Tree:
-        """The tree of the paths, in sorted order. A node with one child gives way to it."""
+        """The tree of the paths. A node with one child gives way to it."""
         taken = set(self.paths)
         lineages = [
             [*(_node_name(steps[: depth + 1], taken) for depth in range(len(steps))), "/".join(steps)]
