@@ -36,6 +36,7 @@ class Ridge(Quadratic):
     """A quadratic penalty on every column but the intercept. Its strength may have been ``chosen`` by the data."""
 
     chosen: bool = False
+    has_own_scales: bool = False
 
     @classmethod
     def on(cls, columns: Columns, strength: float, *, standardize: Scales, chosen: bool = False) -> "Ridge":
@@ -48,10 +49,11 @@ class Ridge(Quadratic):
             )
         if columns.coordinates.intercept is not None:
             metric[columns.coordinates.intercept] = 0.0
-        return cls(metric, strength, chosen=chosen)
+        return cls(metric, strength, chosen=chosen, has_own_scales=not isinstance(standardize, bool))
 
     def notes(self, *, is_sandwich: bool) -> list[str]:
-        how = ", chosen by held-out log-loss" if self.chosen else ""
+        how = " with a scale for each column" if self.has_own_scales else ""
+        how += ", chosen by held-out log-loss" if self.chosen else ""
         meaning = (
             "Errors give the sampling spread of the shrunken estimates, not their bias"
             if is_sandwich
@@ -96,7 +98,7 @@ def choose_strength(rows: Rows, structure: Structure, seed: int, *, standardize:
 
 
 def path_on(holdout: Holdout, structure: Structure, tolerance: float = _TOLERANCE) -> "_Path | _WidePath":
-    """A fold's fits under ridges that differ only in strength. A narrow one ends at steps of ``tolerance`` in a logit."""
+    """A fold's fits, under ridges that differ only in strength. Narrow ones stop at steps within ``tolerance``."""
     if holdout.kept.columns.is_wide:
         return _WidePath(holdout, structure)
     return _Path(holdout, structure, tolerance)

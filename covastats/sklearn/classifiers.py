@@ -17,6 +17,7 @@ from covastats.frames import for_learner
 from covastats.inference.fit import L2, Method
 from covastats.models import COVA, LCOVA, OVA
 from covastats.models.lcova import Strength
+from covastats.penalties.ridge import read_scales
 from covastats.results.results import Results, fitted_of
 from covastats.sklearn import reduction
 from covastats.sklearn.base import Classifier, ClassWeight
@@ -43,7 +44,7 @@ class _Reduction(Classifier):
     def _fit(self, X: Any, target: Target) -> tuple[Any, ...]:
         if self.estimator is None:
             return super()._fit(X, target)
-        if self.l2 not in ("auto", 0) or self.method != "auto" or not self.standardize:
+        if self.l2 not in ("auto", 0) or self.method != "auto" or read_scales(self.standardize) is not True:
             raise CovastatsError(
                 "l2, method and standardize belong to the built-in solver. Leave them out, or leave out estimator."
             )
