@@ -147,7 +147,12 @@ def add_estimation(parser: ArgumentParser) -> Any:
         help="the estimator, such as ml or firth. The default, auto, is maximum likelihood, with Firth's penalty "
         "on separated stages",
     )
-    group.add_argument("--l2", type=l2, default=0.0, help="a ridge's strength, or cv to have it chosen")
+    group.add_argument(
+        "--l2",
+        type=l2,
+        default=0.0,
+        help="a ridge's strength; cv to have it chosen; or auto, for one only if needed",
+    )
     group.add_argument("--no-standardize", action="store_true", help="penalise in the columns' own units")
     add_weights(group)
     add_survey(parser)
@@ -268,10 +273,12 @@ def alpha(text: str) -> float:
 
 
 def l2(text: str) -> float | str:
-    """The strength of a ridge, or ``cv``."""
-    if text != "cv" and not 0 <= _number(text) < math.inf:
-        raise ArgumentTypeError(f"expected a number, 0 or more, or cv, not {text!r}")
-    return text if text == "cv" else float(text)
+    """The strength of a ridge, ``cv`` or ``auto``."""
+    if text in ("cv", "auto"):
+        return text
+    if not 0 <= _number(text) < math.inf:
+        raise ArgumentTypeError(f"expected a number, 0 or more, cv or auto, not {text!r}")
+    return float(text)
 
 
 def strength(text: str) -> tuple[str | None, float]:

@@ -40,6 +40,7 @@ def assert_written(path, expected):
         ("--method firth", "COVA", {}, {"method": "firth"}),
         ("--l2 3 --no-standardize", "COVA", {}, {"l2": 3, "standardize": False}),
         ("--l2 cv", "COVA", {}, {"l2": "cv"}),
+        ("--l2 auto", "COVA", {}, {"l2": "auto"}),
         ("--parallel", "COVA", {"parallel": True}, {}),
         ("--parallel-terms town", "COVA", {"parallel": ["town"]}, {}),
         (

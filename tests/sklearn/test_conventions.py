@@ -166,3 +166,12 @@ def test_mapies_conformal_sets_cover():
         sets = each.predict_set(x[1200:])[1][:, :, 0]
         assert sets[np.arange(1200), codes[1200:]].mean() == pytest.approx(0.9, abs=0.04)
         assert sets.sum(axis=1).mean() < 3
+
+
+def test_a_comparison_gives_its_clusters_to_our_classifier_in_a_pipeline():
+    rng = np.random.default_rng(0)
+    groups = np.arange(60).repeat(5)
+    model = cs.Softmax(groups % 3, np.ones(300))
+    rival = make_pipeline(StandardScaler(), COVAClassifier()), rng.normal(size=(60, 20))[groups]
+    found = cs.compare({"null": model, "ours": rival}, cv=2, groups=groups)
+    assert found.table["difference"].max() < 0.3
