@@ -67,6 +67,27 @@ def add_column_sums(z: Csr, by_row: Array, out: Array) -> None:
 
 
 @kernel
+def add_column_moments(z: Csr, by_row: Array, sums: Array, squares: Array) -> None:
+    """Add z' by_row to ``sums``, and the same of z's squares to ``squares``."""
+    starts, columns, values = z
+    if by_row.shape[1] == 1:
+        flat_sums, flat_squares = sums.ravel(), squares.ravel()
+        for i in range(len(by_row)):
+            own = by_row[i, 0]
+            for k in range(starts[i], starts[i + 1]):
+                j, value = columns[k], values[k]
+                flat_sums[j] += value * own
+                flat_squares[j] += value * value * own
+        return
+    for i in range(len(by_row)):
+        for k in range(starts[i], starts[i + 1]):
+            j, value = columns[k], values[k]
+            for v in range(by_row.shape[1]):
+                sums[j, v] += value * by_row[i, v]
+                squares[j, v] += value * value * by_row[i, v]
+
+
+@kernel
 def _times_logit_curvature(
     z: Csr, weights: Array, prob: Array, ridge: Array, vector: Array, logits: Array, out: Array
 ) -> None:

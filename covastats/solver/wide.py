@@ -6,7 +6,6 @@ coefficients at zero. It needs about ten copies of its coefficients, and no matr
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +23,8 @@ _MOST_PASSES = 20_000
 _MOST_HALVINGS = 50
 # Newton's equations are solved until their residual has shrunk by this factor, and further near the top.
 _LOOSEST = 0.3
-# The rough curvature is renewed after a step that gains this share of the objective.
-_LARGE_GAIN = 0.01
+# A step is long if it moves some logit by this much, and by this share of its size. The curvature has then changed.
+_LONG, _LONG_SHARE = 0.5, 1e-3
 
 
 class WideFit(NamedTuple):
@@ -116,11 +115,13 @@ class _Problem:
         return contrasts
 
     def start(self, coef: Array) -> _Point:
+        """The point at some coefficients."""
         logits = np.empty((self.n_vectors, len(self.weights)))
         kernels.project_sparse(self.z, np.ascontiguousarray(coef.T), logits)
         return self.at(np.ascontiguousarray(logits.T))
 
     def at(self, logits: Array) -> _Point:
+        """The point with these logits."""
         scores = np.zeros((max(self.n_vectors, 2), len(logits)))
         scores[: self.n_vectors] = logits.T
         prob, _ = normalise(scores)
@@ -132,27 +133,23 @@ class _Problem:
         return float(np.einsum("j,jv,jv->", self.ridge, first, second))
 
     def gradient(self, coef: Array, point: _Point) -> Array:
+        """That of the penalised log-likelihood."""
         residuals = (self.branch[:, None] == np.arange(self.n_vectors)) - point.prob
         residuals *= self.weights[:, None]
         gradient = -self.ridge[:, None] * coef
         kernels.add_column_sums(self.z, residuals, gradient)
         return gradient
 
-    @cached_property
-    def _squared(self) -> kernels.Csr:
-        return *self.z[:2], self.z[2] ** 2
-
     def guide(self, point: _Point) -> _Guide:
         """The curvature's diagonal, about each column's weighted mean if there is an intercept."""
-        bends, shape = (
-            self.weights[:, None] * point.prob * (1 - point.prob),
-            (len(self.ridge), self.n_vectors),
-        )
+        bends = self.weights[:, None] * point.prob * (1 - point.prob)
+        shape = len(self.columns), self.n_vectors
         shift, squares = np.zeros(shape), np.zeros(shape)
-        kernels.add_column_sums(self._squared, bends, squares)
-        if self.intercept is not None:
+        kernels.add_column_moments(self.z, bends, shift, squares)
+        if self.intercept is None:
+            shift[:] = 0.0
+        else:
             total = np.maximum(squares[self.intercept], 1e-12 * self.level**2)
-            kernels.add_column_sums(self.z, bends, shift)
             shift *= self.level / total
             shift[self.intercept], squares[self.intercept] = 0.0, total
             squares -= np.minimum(shift**2 * total, squares)
@@ -166,11 +163,8 @@ class _Problem:
 
         Yields the residual's size, and the gain that the step promises.
         """
-        direction, spare, logits = (
-            np.empty(residual.shape),
-            np.empty(residual.shape),
-            np.empty(point.prob.shape),
-        )
+        direction, spare = np.empty(residual.shape), np.empty(residual.shape)
+        logits = np.empty(point.logits.shape)
         size, gain = kernels.precondition(residual, *guide, direction), 0.0
         while True:
             yield size, gain
@@ -201,14 +195,20 @@ class _Problem:
 def _climb(problem: _Problem, coef: Array, tolerance: float) -> tuple[_Point, bool, int]:
     """Move ``coef`` to the top. Returns the point there, whether it converged, and the passes over the rows."""
     point, passes, gain_per_size = problem.start(coef), 1, np.inf
-    guide = problem.guide(point)
+    if not coef.size:  # the stage has no entries, or a held-out fold took all its rows
+        return point, True, passes
+    guide, was_long = problem.guide(point), np.False_
+    # A branch that a held-out fold has emptied takes long steps for ever, which gain nothing.
+    has_top = len(np.flatnonzero(np.bincount(problem.branch))) == max(problem.n_vectors, 2)
     while passes < _MOST_PASSES:
         scale = max(problem.penalty(coef, coef) / 2 - point.loglik, 1e-3 * problem.weights.mean())
         step = _Step(np.zeros(coef.shape), np.zeros(point.logits.shape))
         refinements = problem.refine(step, point, problem.gradient(coef, point), guide)
         first, gain = next(refinements)
         # The last step showed how far the rough curvature misjudges what is left to gain.
-        if first == 0 or (left := first * gain_per_size / scale) < tolerance:
+        left = first * gain_per_size / scale
+        # An outlier's curvature can hide much more, for as long as its own logit is on the move.
+        if first == 0 or (left < tolerance and not (was_long and has_top)):
             return point, True, passes
         wanted = first * min(_LOOSEST**2, max(left**0.5, tolerance / left / 10))
         for size, gain in refinements:  # noqa: B007 - the last gain is the step's
@@ -218,8 +218,9 @@ def _climb(problem: _Problem, coef: Array, tolerance: float) -> tuple[_Point, bo
         refinements.close()
         if (reached := problem.take(step, gain, coef, point)) is None:
             break
+        was_long = (np.abs(reached.logits - point.logits) > _LONG + _LONG_SHARE * np.abs(point.logits)).any()
         point, passes, gain_per_size = reached, passes + 1, max(gain / first, 0.5)
-        if gain > _LARGE_GAIN * scale:
+        if was_long:
             guide = problem.guide(point)
     return point, False, passes
 
@@ -230,8 +231,6 @@ def fit_stage(
     """One stage's estimate on its ``allowed`` columns, from the coefficients ``start`` if there are any."""
     problem = _Problem.of(rows, stage, allowed, ridge)
     coef = problem.null_fit() if start is None else problem.from_contrasts(start)
-    point, converged, passes = (
-        _climb(problem, coef, tolerance) if coef.size else (problem.start(coef), True, 1)
-    )
+    point, converged, passes = _climb(problem, coef, tolerance)
     value = point.loglik - problem.penalty(coef, coef) / 2
     return WideFit(problem.to_contrasts(coef, rows.n_columns), point.loglik, value, converged, passes)

@@ -42,7 +42,9 @@ def res():
 
 
 @pytest.mark.parametrize("model", [on_tree, cs.OVA, cs.Softmax])
-@pytest.mark.parametrize("case", ["plain", "standardized", "weighted", "no constant", "badly scaled"])
+@pytest.mark.parametrize(
+    "case", ["plain", "standardized", "weighted", "no constant", "badly scaled", "outlier"]
+)
 def test_it_agrees_with_the_ordinary_solver(model, case):
     y, x = words()
     rng = np.random.default_rng(1)
@@ -50,6 +52,8 @@ def test_it_agrees_with_the_ordinary_solver(model, case):
         x = x[:, 1:]
     if case == "badly scaled":
         x = np.column_stack([x * 3, 1e6 + 1e3 * rng.normal(size=len(y))])
+    if case == "outlier":
+        x = np.column_stack([x, np.r_[1e8, (rng.normal(size=len(y)) + 0.3 * y)[1:]]])
     weights = {"freq_weights": rng.integers(4, size=len(y))} if case == "weighted" else {}
     options = {"l2": 2.0, "standardize": case == "standardized"}
     narrow, wide = (model(y, design, **weights).fit(**options) for design in (x, padded(x)))
