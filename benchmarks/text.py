@@ -9,11 +9,13 @@ import numpy as np
 from scipy import sparse
 
 import covastats as cs
-from benchmarks.harness import best_time, seconds, verdict
+from benchmarks.harness import Race
 
 N_ROWS, N_COLUMNS, N_CLASSES = 50_000, 65_000, 60
 L2 = 1.0
 TARGET = 3
+# At its default of 1e-4, the peer's objective stays up to 0.4% above the optimum.
+TOL = 1e-6
 
 
 def debian():
@@ -93,25 +95,41 @@ def our_objective(res):
 
 
 def race(name, y, x, tree):
-    """Ours must end no higher than either peer, and within their own slack of them."""
-    taken, res = best_time(partial(ours, y, x, tree), fewest=2)
-    for solver, target in (("lbfgs", TARGET), ("newton-cg", 1)):
-        their_time, learners = best_time(partial(theirs, y, x, tree, solver=solver))
-        gap, ratio = their_objective(learners, y, x, tree) / our_objective(res) - 1, their_time / taken
-        outcome = verdict(ratio >= target, -1e-10 < gap < 0.1)
-        peer = f"{solver} {seconds(their_time)}"
-        yield name, seconds(taken), peer, f"{ratio:.3g}", f"{target}", f"{gap:.0e}", outcome
-        name = ""
+    def gap(res, learners):
+        """How far the peer's objective stays above ours. To end below it would show ours unconverged."""
+        excess = their_objective(learners, y, x, tree) / our_objective(res) - 1
+        return abs(excess) if excess > -1e-10 else np.inf
+
+    peer = partial(theirs, y, x, tree)
+    return Race(
+        name,
+        partial(ours, y, x, tree),
+        {f"scikit-learn lbfgs (tol {TOL:g})": partial(peer, tol=TOL)},
+        TARGET,
+        1e-5,
+        gap,
+        {
+            "at its default tolerance, stopping short,": (peer, None),
+            "newton-cg, at its default tolerance,": (partial(peer, solver="newton-cg"), None),
+        },
+    ).run()
+
+
+def trees(n_classes):
+    classes = range(n_classes)
+    return {
+        "balanced": cs.Tree.balanced(classes),
+        "chain": cs.Tree.chain(classes),
+        "8 groups": cs.Tree([tuple(classes[group::8]) for group in range(8)]),
+    }
 
 
 def text():
-    """Sparse text of 50,000 rows by 65,000 columns at `l2=1`. The gap is the peer's objective above ours."""
+    """Sparse text of 50,000 rows by 65,000 columns at l2 = 1, to the same objective value."""
     for name, data in (("Debian's packages", debian()), ("Simulated topics", topics())):
         if data is None:
             yield name, "", "", "", "", "", f"skipped: apt lists fewer than {N_ROWS:,} packages here"
             continue
-        classes = range(data[0].max() + 1)
-        for shape in ("balanced", "chain", "flat"):
-            yield from race(
-                f"{name}, {len(classes)} classes, {shape}", *data, getattr(cs.Tree, shape)(classes)
-            )
+        n_classes = data[0].max() + 1
+        for shape, tree in trees(n_classes).items():
+            yield from race(f"{name}, {n_classes} classes, {shape}", *data, tree)
