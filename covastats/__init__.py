@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from covastats.loss import Population as Population
     from covastats.loss import Regret as Regret
     from covastats.loss import audit as audit
+    from covastats.loss import decide as decide
     from covastats.loss import ova_bound as ova_bound
     from covastats.loss import regret as regret
     from covastats.loss import scenario as scenario
@@ -64,6 +65,7 @@ _HOMES = {
     "Population": "covastats.loss",
     "Regret": "covastats.loss",
     "audit": "covastats.loss",
+    "decide": "covastats.loss",
     "ova_bound": "covastats.loss",
     "regret": "covastats.loss",
     "scenario": "covastats.loss",

@@ -372,6 +372,8 @@ def audit(args: Namespace, outputs: Outputs) -> str:
         data[args.response], q, tree, baseline=next(iter(baseline), None), log=log, bins=args.bins, **columns
     )
     outputs.write_table("table", lambda: found.stages)
+    outputs.write_table("levels_table", lambda: found.levels)
+    outputs.write_table("confusions_table", lambda: found.confusions(top=None))
     outputs.write_report(found, args.title)
     return found.summary()
 

@@ -24,6 +24,8 @@ _SUFFIXES = {
     "diagnose_table": _TABLE,
     "random_effects_table": _TABLE,
     "sensitivity_table": _TABLE,
+    "levels_table": _TABLE,
+    "confusions_table": _TABLE,
     "save": (),
     "save_tree": (),
 }

@@ -380,7 +380,13 @@ def _audit(commands: Any) -> None:
     stages.add_argument(
         "--bins", type=flags.whole_number(1), default=10, metavar="N", help="for calibration (default: 10)"
     )
-    flags.add_outputs(parser, "the loss by stage")
+    output = flags.add_outputs(parser, "the loss by stage")
+    output.add_argument(
+        "--levels-table", metavar="OUT", help="write log-loss and accuracy by level, likewise"
+    )
+    output.add_argument(
+        "--confusions-table", metavar="OUT", help="write all the confusions of classes, likewise"
+    )
     flags.add_reader(parser)
 
 

@@ -1,6 +1,7 @@
 """Log-loss and regret, split exactly by the stages of a class tree."""
 
 from covastats.loss.auditing import AuditSums, audit, audit_sums, stage_losses
+from covastats.loss.decisions import decide
 from covastats.loss.gaussian import GaussianClasses, scenario
 from covastats.loss.population import Population
 from covastats.loss.regrets import ova_bound, regret
@@ -17,6 +18,7 @@ __all__ = [
     "Regrets",
     "audit",
     "audit_sums",
+    "decide",
     "ova_bound",
     "regret",
     "scenario",

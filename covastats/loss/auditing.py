@@ -21,6 +21,7 @@ from covastats.kernels.divergence import (
     WEIGHT,
 )
 from covastats.loss.calibration import CalibrationCurves
+from covastats.loss.levels import Levels, LevelSums
 from covastats.loss.results import Audit, mean_estimates
 from covastats.loss.stages import LogLoss, Vertices, conditional, stage_index
 from covastats.loss.tables import ClassTable, locate_labels, read_sample, shared_index
@@ -45,7 +46,7 @@ def audit(
     groups: Any = None,
     bins: int = 10,
 ) -> Audit:
-    """Any classifier's mean log-loss in nats, split by stage, with information gain and calibration.
+    """Any classifier's mean log-loss in nats, split by stage, with calibration, and its accuracy by level.
 
     A row loses -log Q(branch | node) at each node on the path to its label, and these sum to -log q[y].
     A standard error is that of a weighted mean, with the factor G / (G - 1) for G observations or clusters.
@@ -158,18 +159,21 @@ def audit_sums(
     vertices = Vertices.of(tree)
     model, *rivals = (LogLoss(table, tree, vertices, labels) for table in tables)
 
-    def block_sums(units: Units) -> tuple[Moments, Array, Array]:
+    def block_sums(units: Units) -> tuple[Moments, Array, Array, LevelSums]:
         totals, binned = model.split(units, bins)
+        losses = [totals]
         for rival in rivals:
             theirs = rival.split(units)[0]
             with np.errstate(invalid="ignore"):
-                totals = np.concatenate([totals, theirs, totals - theirs])
+                losses.append(totals - theirs)
+            totals = np.concatenate([totals, theirs, losses[-1]])
         seen, size = labels[units.rows], len(vertices.parent)
         counts = np.array([np.bincount(seen, weights, size) for weights in (units.counts, units.weight)])
-        return units.moments(totals), counts, binned
+        levels = LevelSums.of(vertices, units, seen, model.predictions(units), losses)
+        return units.moments(totals), counts, binned, levels
 
-    moments, counts, binned = sum_over_units(sample, block_sums, len(tree.leaves))
-    return AuditSums(tree, sample.summary, sample.weight_scale, moments, counts, binned)
+    moments, counts, binned, levels = sum_over_units(sample, block_sums, len(tree.leaves))
+    return AuditSums(tree, sample.summary, sample.weight_scale, moments, counts, binned, levels.merged())
 
 
 def stage_losses(
@@ -216,6 +220,8 @@ class AuditSums:
         The observations, and the weight, labelled with each class or inner node.
     bins : ndarray
         The sums in each bin of each calibration curve.
+    levels : LevelSums
+        The sums by level of the tree, and for each pair of an observed and a predicted class.
 
     Examples
     --------
@@ -232,6 +238,7 @@ class AuditSums:
     moments: Moments
     counts: Array
     bins: Array
+    levels: LevelSums
 
     def __add__(self, other: "AuditSums") -> "AuditSums":
         alike = self.bins.shape == other.bins.shape and len(self.moments.total) == len(other.moments.total)
@@ -248,6 +255,7 @@ class AuditSums:
             ours.moments + theirs.moments,
             ours.counts + theirs.counts,
             ours.bins + theirs.bins,
+            (ours.levels + theirs.levels).merged(),
         )
 
     def _rescaled(self, weight_scale: float) -> "AuditSums":
@@ -259,7 +267,8 @@ class AuditSums:
         bins[..., [WEIGHT, PREDICTED, HITS]] *= factor
         bins[..., [SUM_WW, SUM_WH, SUM_HH]] *= factor**2
         counts = self.counts * [[1], [factor]]
-        return AuditSums(self.tree, self.sample, weight_scale, self.moments.reweighted(factor), counts, bins)
+        moments, levels = self.moments.reweighted(factor), self.levels.reweighted(factor)
+        return AuditSums(self.tree, self.sample, weight_scale, moments, counts, bins, levels)
 
     def result(self) -> Audit:
         """The audit of all the rows added.
@@ -304,6 +313,7 @@ class AuditSums:
             nobs=as_count(self.counts[0].sum()),
             stages=pd.DataFrame(columns, stage_index(self.tree), copy=False),
             _curves=curves,
+            _levels=Levels(self.levels, vertices, self.tree),
             difference=float(mean[2, -1]) if paired else None,
             difference_std_err=float(std_err[2, -1]) if paired else None,
             n_dropped=self.sample.n_dropped,

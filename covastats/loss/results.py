@@ -8,13 +8,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from covastats.errors import check_option
+from covastats.errors import CovastatsError, check_option
 from covastats.formatting import count, degrees_of_freedom, plain, plain_table, with_error
 from covastats.hooks import Reportable
 from covastats.inference.estimates import Diagonal, Estimates
 from covastats.loss.calibration import CalibrationCurves
+from covastats.loss.levels import Levels
 from covastats.sample.means import Moments
 from covastats.tree import Tree
+
+_CONFUSIONS_SHOWN = 5
 
 
 def mean_estimates(moments: Moments, *, exact: bool = False) -> Estimates:
@@ -41,6 +44,10 @@ class _Printed(Reportable, ABC):
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _figure(value: float, std_err: float | None) -> str:
@@ -138,6 +145,15 @@ class Audit(_Printed):
         probability, and the ``observed`` frequency with its ``std_err``.
     confidence : DataFrame
         The same for the most probable branch of each many-way stage.
+    branches_seen : Series
+        By stage, how many of its branches the rows took. With one, its gain and calibration say little.
+    levels : DataFrame
+        By level of the tree, from 1 for the root's branches down to the classes: its ``nodes``, the ``log_loss`` of
+        telling those apart with its ``std_err``, and the ``accuracy`` of the most probable class's node with
+        ``accuracy_std_err``. A baseline adds the ``difference`` in log-loss and ``difference_std_err``.
+    hierarchical : DataFrame
+        The ``estimate`` and ``std_err`` of hierarchical ``precision``, ``recall`` and ``f1``: the nodes that the
+        paths to the predicted and the observed class share, over those on the first, on the second, and their mean.
     nobs : float
         The number of observations.
     n_dropped : int
@@ -160,6 +176,7 @@ class Audit(_Printed):
     nobs: float
     stages: pd.DataFrame
     _curves: CalibrationCurves
+    _levels: Levels
     difference: float | None = None
     difference_std_err: float | None = None
     n_dropped: int = 0
@@ -174,6 +191,53 @@ class Audit(_Printed):
     def confidence(self) -> pd.DataFrame:
         """Each many-way stage's curve for its most probable branch."""
         return self._curves.of_confidence()
+
+    @cached_property
+    def branches_seen(self) -> pd.Series:
+        """By stage, how many of its branches the rows took."""
+        return pd.Series(self._levels.branches_seen(), self.stages.index, name="branches_seen")
+
+    @cached_property
+    def levels(self) -> pd.DataFrame:
+        """Log-loss and accuracy at each level of the tree."""
+        return self._levels.table()
+
+    @cached_property
+    def hierarchical(self) -> pd.DataFrame:
+        """Hierarchical precision, recall and F1."""
+        return self._levels.hierarchical()
+
+    def confusions(self, level: int | None = None, top: int | None = 10) -> pd.DataFrame:
+        """The commonest confusions: what was observed, against the most probable class.
+
+        Parameters
+        ----------
+        level : int, optional
+            Both are taken up to their nodes at this level of ``levels``. By default, they stay classes.
+        top : int or None
+            How many to list, or None for all.
+
+        Returns
+        -------
+        DataFrame
+            ``observed``, ``predicted``, their ``rows``, their weighted ``share`` of all the rows and ``rate`` among
+            those of the observed node, and the ``stage`` at which the two part. The largest share comes first.
+
+        Examples
+        --------
+        >>> import covastats as cs
+        >>> found = cs.audit(["a", "b", "c", "c"], [[0.2, 0.5, 0.3]] * 4, ("a", ("b", "c")))
+        >>> found.confusions()
+          observed predicted  rows  share  rate        stage
+        0        c         b     2   0.50   1.0       b vs c
+        1        a         b     1   0.25   1.0  a vs {b, c}
+        """
+        last = self._levels.n_levels
+        if level is not None and not (_is_whole(level) and 1 <= level <= last):
+            raise CovastatsError(f"level must be a whole number from 1 to {last}, not {level!r}.")
+        if top is not None and not (_is_whole(top) and top >= 1):
+            raise CovastatsError(f"top must be a whole number of 1 or more, or None, not {top!r}.")
+        return self._levels.confusions(level or last, top)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals for the ``total`` and for any ``difference``, by t on ``df``.
@@ -223,7 +287,14 @@ class Audit(_Printed):
                 "\nSome observed class was given probability 0, as votes and rounded figures often do. For a "
                 "finite loss, mix in a little of the uniform law, such as 0.99 * q + 0.01 / K for K classes."
             )
-        return f"{head}\n\n{_table(self.stages)}"
+        parts = [head, _table(self.stages), _table(self.levels)]
+        if len(self.levels) > 1:
+            parts.append(_table(self.hierarchical.rename_axis("hierarchical")))
+        if len(confusions := self.confusions(top=_CONFUSIONS_SHOWN)):
+            parts.append(
+                f"Commonest confusions\n{plain_table(confusions.drop(columns='stage'), index=False)}"
+            )
+        return "\n\n".join(parts)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

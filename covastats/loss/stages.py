@@ -1,12 +1,14 @@
 """The chain rule on a class tree: each unit's divergence or log-loss, split by stage."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
 from covastats.kernels.divergence import N_BIN_SUMS, split_divergence, split_log_loss
+from covastats.kernels.levels import most_probable
 from covastats.loss.tables import ClassTable
 from covastats.sample.means import Units
 from covastats.tree import Tree
@@ -43,12 +45,39 @@ class Vertices:
     def n_stages(self) -> int:
         return len(self.first) - 1
 
+    @property
+    def n_leaves(self) -> int:
+        return len(self.parent) - self.n_stages
+
+    def children(self, stage: int) -> Array:
+        """The vertices that are a stage's branches."""
+        return self.child[self.first[stage] : self.first[stage + 1]]
+
+    @cached_property
+    def above(self) -> Array:
+        """The vertex of which each is a branch; for the root, itself."""
+        return self.n_leaves + np.maximum(self.parent, 0)
+
+    @cached_property
+    def depth(self) -> Array:
+        """Each vertex's number of steps from the root."""
+        depth = np.zeros(len(self.parent), dtype=np.intp)
+        for stage in range(self.n_stages):
+            depth[self.children(stage)] = depth[self.n_leaves + stage] + 1
+        return depth
+
+    def at_level(self, level: int) -> Array:
+        """For each vertex, the one at that depth above it; or itself, if it lies no deeper."""
+        found = np.arange(len(self.parent))
+        for stage in np.flatnonzero(self.depth[self.n_leaves :] >= level).tolist():
+            found[self.children(stage)] = found[self.n_leaves + stage]
+        return found
+
     def branch_totals(self, at_vertex: Array) -> Array:
         """For each entry of ``child``, the sum of the values at that vertex and below it."""
         totals = at_vertex.copy()
-        n_leaves = len(totals) - self.n_stages
         for stage in reversed(range(self.n_stages)):
-            totals[n_leaves + stage] += totals[self.child[self.first[stage] : self.first[stage + 1]]].sum()
+            totals[self.n_leaves + stage] += totals[self.children(stage)].sum()
         return totals[self.child]
 
     def by_stage(self, of_branch: Array) -> Array:
@@ -99,6 +128,10 @@ class LogLoss:
             raise table.error_at(bad)
         return totals, bins
 
+    def predictions(self, units: Units) -> Array:
+        """Each row's most probable leaf. Of equal ones it is the table's first, as in ``predict``."""
+        return most_probable(self._cells, units.rows, np.argsort(self._cells[2]))
+
 
 def conditional(contribution: Array, weight: Array) -> Array:
     """A stage's mean given that it is reached: 0 if it never is, unless the contribution is infinite."""
@@ -108,3 +141,8 @@ def conditional(contribution: Array, weight: Array) -> Array:
 def stage_index(tree: Tree) -> pd.Index:
     """The row labels of a table by stage."""
     return pd.Index(tree.stage_names, name="stage")
+
+
+def vertex_labels(tree: Tree) -> Array:
+    """What each vertex is called: a class's own label, or a group's name."""
+    return np.fromiter((*tree.leaves, *map(tree.group_name, range(len(tree.nodes)))), dtype=object)

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.formatting import count, number, percentage, with_error
+from covastats.arrays import Array
+from covastats.formatting import count, number, percent, percentage, with_error
 from covastats.loss import Audit, Estimate, OVABound, Regret, Regrets
 from covastats.report import common
 from covastats.report.content import Block, Bullets, Document, Heading, Note, Table
@@ -30,6 +31,23 @@ _BASELINE_COLUMNS = {
     "difference": "Difference of contributions",
     "difference_std_err": "Standard error",
 }
+_LEVEL_COLUMNS = {
+    "nodes": "Nodes",
+    "log_loss": "Log-loss",
+    "std_err": "Standard error",
+    "difference": "Minus the baseline's",
+    "difference_std_err": "Standard error",
+    "accuracy": "Accuracy",
+    "accuracy_std_err": "Standard error",
+}
+_CONFUSION_COLUMNS = {
+    "observed": "Observed",
+    "predicted": "Predicted",
+    "rows": "Rows",
+    "share": "Of all rows",
+    "rate": "Of those observed",
+}
+_CONFUSIONS_SHOWN = 10
 _AUDIT_METHODS = [
     "Log-loss is the mean of minus the natural log of the probability given to the observed class. At each "
     "stage on the way to its class, a row loses minus the log of its branch's share of the stage's "
@@ -40,6 +58,9 @@ _AUDIT_METHODS = [
     "the prediction, on the stage's worst curve: that of a branch, or of the most probable branch. Chance "
     "alone makes it positive, the more so on few rows. Standard errors describe the sampling of the rows scored, "
     "with the classifier held fixed.",
+    "A row's prediction is its most probable class, and at each level the node above that class. A level's log-loss "
+    "is the sum of the contributions of the stages above it. Hierarchical precision is the share of the nodes on the "
+    "predicted paths that are on the observed ones too, and recall is the reverse; the root is not counted.",
 ]
 _AUDIT_CAUTION = (
     "Log-loss includes noise that no model can remove, so a stage that loses much may be hard rather than "
@@ -68,13 +89,16 @@ _BOUND_METHODS = [
 
 
 def audit_report(result: Audit) -> Document:
-    """Log-loss by stage, against any baseline, and calibration."""
+    """Log-loss by stage, against any baseline and by level; confusions, and calibration."""
     stages, sizes = result.stages, result.stages["contribution"]
+    # On rows of one branch, the frequencies predict perfectly, and no classifier could match them.
+    is_judged = result.branches_seen.to_numpy() > 1
     findings = [
         f"The classifier's mean log-loss is {with_error(result.total, result.std_err)}.",
         *common.largest_share(stages, "log-loss"),
         *_against_baseline(result),
-        *_weak_stages(stages),
+        *_level_findings(result),
+        *_weak_stages(stages, is_judged),
     ]
     blocks = [
         Heading("Findings"),
@@ -85,25 +109,93 @@ def audit_report(result: Audit) -> Document:
         ),
         Heading("Log-loss by stage"),
         common.stage_figure(plots.decomposition, result, "Contributions, which sum to the log-loss.", sizes),
-        common.stage_table(
-            stages,
-            "Log-loss by stage, in nats. The standard error is the contribution's.",
-            _AUDIT_COLUMNS,
-            sizes,
-        ),
+        _stage_table(stages, is_judged),
         *([] if result.difference is None else _baseline_section(result)),
-        Heading("Calibration"),
-        common.stage_figure(
-            plots.calibration,
-            result,
-            common.CALIBRATION,
-            stages["rows"][stages["rows"] > 0],
-        ),
+        *_level_section(result),
+        *_confusion_section(result),
+        *_calibration_section(result, is_judged),
         *common.methods_section(_AUDIT_METHODS),
     ]
     return Document(
         "Audit of a classifier", blocks, f"{common.tree_shape(result.tree)}; {count(result.nobs, 'row')}"
     )
+
+
+def _stage_table(stages: pd.DataFrame, is_judged: Array) -> Table:
+    caption = "Log-loss by stage, in nats. The standard error is the contribution's."
+    shown = stages.copy()
+    if not is_judged.all():
+        shown.loc[~is_judged, ["information_gain", "calibration_error"]] = np.nan
+        caption += " Gain and calibration are left blank where the rows took fewer than two branches."
+    return replace(common.stage_table(shown, caption, _AUDIT_COLUMNS, stages["contribution"]), data=stages)
+
+
+def _calibration_section(result: Audit, is_judged: Array) -> list[Block]:
+    if not is_judged.any():
+        return []
+    caption = common.CALIBRATION + " Stages whose rows took fewer than two branches are left out." * (
+        not is_judged.all()
+    )
+    return [
+        Heading("Calibration"),
+        common.stage_figure(plots.calibration, result, caption, result.stages["rows"][is_judged]),
+    ]
+
+
+def _level_findings(result: Audit) -> list[str]:
+    levels, findings = result.levels.dropna(subset="accuracy"), []
+    accuracy = result.levels["accuracy"].iloc[-1]
+    if not math.isnan(accuracy):
+        text = f"Its most probable class is right for {percent(accuracy)} of the rows"
+        if len(levels) > 1:
+            text += f", and lies in the right branch of the root for {percent(levels['accuracy'].iloc[0])}"
+        findings.append(f"{text}.")
+    for worst in result.confusions(top=1).itertuples():
+        findings.append(
+            f"Its commonest mistake is to take “{worst.observed}” for “{worst.predicted}”, on "
+            f"{count(worst.rows, 'row')}: {percent(worst.rate)} of that class."
+        )
+    return findings
+
+
+def _level_section(result: Audit) -> list[Block]:
+    levels = result.levels
+    if len(levels) == 1:
+        return []
+    columns = {name: header for name, header in _LEVEL_COLUMNS.items() if name in levels}
+    by_level = Table.from_frame(
+        levels.rename_axis("Level"),
+        "Log-loss in nats and accuracy, from the root's branches at level 1 down to the classes.",
+        columns=columns,
+        formats=dict.fromkeys(["accuracy", "accuracy_std_err"], percent),
+    )
+    hierarchical = Table.from_frame(
+        result.hierarchical.set_axis(pd.Index(["Precision", "Recall", "F1"], name="Measure")),
+        "Hierarchical scores, which give part credit for a class in the right group.",
+        columns={"estimate": "Estimate", "std_err": "Standard error"},
+        formats=dict.fromkeys(["estimate", "std_err"], percent),
+    )
+    return [
+        Heading("By level"),
+        replace(by_level, data=levels),
+        replace(hierarchical, data=result.hierarchical),
+    ]
+
+
+def _confusion_section(result: Audit) -> list[Block]:
+    """Between classes, and between the root's branches if those are others."""
+    tables: list[Block] = []
+    for level, between in {1: "the root's branches", len(result.levels): "classes"}.items():
+        confusions = result.confusions(level, top=None)
+        if len(confusions):
+            table = Table.from_frame(
+                confusions.head(_CONFUSIONS_SHOWN).astype({"observed": str, "predicted": str}),
+                f"The commonest confusions between {between}.",
+                columns=_CONFUSION_COLUMNS,
+                formats=dict.fromkeys(["share", "rate"], percent),
+            )
+            tables.append(replace(table, data=confusions))
+    return [Heading("Confusions"), *tables] if tables else []
 
 
 def _baseline_section(result: Audit) -> list[Block]:
@@ -136,15 +228,17 @@ def _against_baseline(result: Audit) -> list[str]:
     return findings
 
 
-def _weak_stages(stages: pd.DataFrame) -> list[str]:
+def _weak_stages(stages: pd.DataFrame, is_judged: Array) -> list[str]:
+    if not is_judged.any():
+        return []
     findings = []
-    gain = stages["information_gain"]
-    if idle := int((gain < 0).sum()):
+    gain = stages["information_gain"].where(is_judged)
+    if idle := int((gain < -1e-12).sum()):
         findings.append(
             f"At {count(idle)} of {count(len(stages), 'stage')} the classifier loses more than would the branch "
             f"frequencies of these rows, by most at {common.stage_name(stages, int(np.nanargmin(gain)))}."
         )
-    worst = int(np.nanargmax(stages["calibration_error"]))
+    worst = int(np.nanargmax(stages["calibration_error"].where(is_judged)))
     findings.append(
         f"Predicted and observed frequencies are furthest apart at {common.stage_name(stages, worst)}: by "
         f"{percentage(stages['calibration_error'].iloc[worst])} percentage points on average, on "

@@ -61,7 +61,7 @@ def describe(result: object, **options: Any) -> Document:
     >>> from covastats.report import Heading, describe
     >>> document = describe(cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]]))
     >>> [block.text for block in document.blocks if isinstance(block, Heading)]
-    ['Findings', 'Tree', 'Log-loss by stage', 'Calibration', 'Methods']
+    ['Findings', 'Tree', 'Log-loss by stage', 'Confusions', 'Calibration', 'Methods']
     """
     raise CovastatsError(
         f"There is no report for type {type(result).__name__}. Give a result of covastats, such as that of "
@@ -171,7 +171,7 @@ def write_tables(
     >>> import covastats as cs
     >>> audit = cs.audit([0, 1, 1], [[0.6, 0.4], [0.3, 0.7], [0.5, 0.5]])
     >>> [path.name for path in cs.write_tables(audit, "tables", format="tex", digits=3)]
-    ['table-01-log-loss-by-stage.tex']
+    ['table-01-log-loss-by-stage.tex', 'table-02-confusions.tex']
     """
     check_option("format", format, ("csv", "tex"))
     check_option("digits", digits, tuple(range(1, _ALL_DIGITS + 1)))

@@ -45,3 +45,11 @@ def test_rounded_probabilities_are_normalised_only_on_request(data, fitted):
     expected = cs.audit(data["mode"], q.div(q.sum(axis="columns"), axis="index"))
     assert run("audit scores.csv mode --normalize").out == f"{expected.summary()}\n"
     assert "no column 'bike'" in refusal("audit trips.csv mode")
+
+
+def test_levels_and_confusions_are_printed_and_written(data, fitted):
+    expected = cs.audit(data["mode"], fitted.predict(), fitted.tree)
+    outcome = run("audit trips.csv mode --model model.json --levels-table l.csv --confusions-table c.csv")
+    assert "precision" in outcome.out and "Commonest confusions" in outcome.out
+    np.testing.assert_allclose(pd.read_csv("l.csv", index_col="level"), expected.levels)
+    pd.testing.assert_frame_equal(pd.read_csv("c.csv"), expected.confusions(top=None), check_dtype=False)

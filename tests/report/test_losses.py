@@ -67,3 +67,30 @@ def test_monte_carlo_results_write_their_own_reports(tmp_path):
         result.report(path := tmp_path / "report.html", title="Two bells")
         page = path.read_text("utf-8")
         assert "Two bells" in page and f"{figure:.4f} nats" in page and "<b>flat" not in page
+
+
+def test_an_audit_raises_no_alarm_over_a_stage_that_saw_one_class():
+    q = pd.DataFrame([[0.9, 0.05, 0.05]] * 9 + [[0.1, 0.45, 0.45]] * 9, columns=["a", "b", "c"])
+    result = cs.audit(["a"] * 9 + ["b"] * 9, q, ("a", ("b", "c")))
+    assert result.branches_seen.tolist() == [2, 1]
+    assert "loses more" not in findings(result)
+    assert "furthest apart at stage [0]" in findings(result)
+    by_stage = next(block for block in describe(result).blocks if isinstance(block, Table))
+    assert not any(map(str.isdigit, "".join(by_stage.rows[1][-2:])))
+    assert "furthest apart" not in findings(cs.audit(["a"] * 18, q))
+    assert "At 1 of 2 stages the classifier loses more" in findings(cs.audit(["b"] * 9 + ["a"] * 9, q))
+
+
+def test_an_audit_shows_levels_and_confusions():
+    result = cs.audit(["a", "b", "c", "c"], [[0.2, 0.5, 0.3]] * 4, ("a", ("b", "c")))
+    assert "right for 25.0% of the rows, and lies in the right branch of the root for 75.0%" in findings(
+        result
+    )
+    assert "take “c” for “b”, on 2 rows" in findings(result)
+    tables = [block for block in describe(result).blocks if isinstance(block, Table)]
+    assert [table.rows[0][:2] for table in tables[1:]] == [
+        ("1", "2"),
+        ("Precision", "50.0%"),
+        ("a", "{b, c}"),
+        ("c", "b"),
+    ]
