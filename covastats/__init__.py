@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from covastats.loss import GaussianClasses as GaussianClasses
     from covastats.loss import OVABound as OVABound
     from covastats.loss import Population as Population
+    from covastats.loss import Recalibration as Recalibration
     from covastats.loss import Regret as Regret
     from covastats.loss import audit as audit
     from covastats.loss import decide as decide
     from covastats.loss import ova_bound as ova_bound
+    from covastats.loss import recalibrate as recalibrate
     from covastats.loss import regret as regret
     from covastats.loss import scenario as scenario
     from covastats.loss import stage_losses as stage_losses
@@ -63,10 +65,12 @@ _HOMES = {
     "GaussianClasses": "covastats.loss",
     "OVABound": "covastats.loss",
     "Population": "covastats.loss",
+    "Recalibration": "covastats.loss",
     "Regret": "covastats.loss",
     "audit": "covastats.loss",
     "decide": "covastats.loss",
     "ova_bound": "covastats.loss",
+    "recalibrate": "covastats.loss",
     "regret": "covastats.loss",
     "scenario": "covastats.loss",
     "stage_losses": "covastats.loss",

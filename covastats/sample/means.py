@@ -37,6 +37,22 @@ def variance_of_mean(squares: Array, weight: Array | float, n_units: float) -> A
     return np.where(np.isnan(variance), np.inf, variance)
 
 
+def paired_gain(
+    gains: Array, weights: Array, counts: Array | None, clusters: Array | None
+) -> tuple[Array, Array]:
+    """The weighted mean of the rows' ``gains``, which run along the last axis, and its standard error."""
+    mean = gains @ weights / weights.sum()
+    scores = (gains - mean[..., None]) * weights
+    if clusters is None:
+        counts = np.ones(len(weights)) if counts is None else counts
+        squares, n_units = np.sum(scores**2 / counts, axis=-1), counts.sum()
+    else:
+        distinct, codes = np.unique(clusters, return_inverse=True)
+        sums = np.apply_along_axis(lambda row: np.bincount(codes, row), -1, scores)
+        squares, n_units = np.sum(sums**2, axis=-1), len(distinct)
+    return mean, np.sqrt(variance_of_mean(squares, weights.sum(), n_units))
+
+
 @dataclass(frozen=True)
 class Moments:
     """Sums over independent units, for several quantities at once.
