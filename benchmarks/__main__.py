@@ -6,7 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import defaults, dependent, features, fits, interfaces, mixed, scaling, text
+from benchmarks import defaults, dependent, features, fits, interfaces, mixed, prediction, scaling, text
 from benchmarks.harness import COLUMNS, line
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -21,6 +21,10 @@ SECTIONS = {
     "dependent": dependent.dependent,
     "mixed": mixed.mixed,
     "losses": features.losses,
+    "prediction": prediction.public_sets,
+    "unseen": prediction.unseen_sets,
+    "scenarios": prediction.scenarios,
+    "recalibration": prediction.recalibration,
     "selection": features.selection,
     "formulas": interfaces.formulas,
     "files": interfaces.files,

@@ -27,10 +27,11 @@ class Split(NamedTuple):
 
 
 class Score(NamedTuple):
-    """Each test row's log-loss in nats, and the CPU seconds of fitting and predicting."""
+    """Each test row's log-loss in nats, the CPU seconds of fitting and predicting, and the probabilities."""
 
     losses: np.ndarray
     seconds: float
+    prob: np.ndarray
 
     @property
     def loss(self):
@@ -88,4 +89,4 @@ def score(fit, split):
         start = time.process_time()
         prob = fit(split.x, split.y).predict_proba(split.x_test)
         seconds = time.process_time() - start
-    return Score(row_losses(prob, split.y_test), seconds)
+    return Score(row_losses(prob, split.y_test), seconds, prob)

@@ -322,6 +322,11 @@ class TreeStructure(Structure):
         return np.repeat(below, self.stages[stage].branching.n_free // len(below))
 
     @cached_property
+    def class_of_vector(self) -> Array:
+        """The same for the vectors of all the heads."""
+        return np.concatenate([self.vector_classes(stage) for stage in range(len(self.stages))])
+
+    @cached_property
     def above(self) -> Array:
         """For each branch, the branch that leads to its node, or -1 at the root."""
         above = np.full(self.branches[-1].stop, -1)

@@ -409,7 +409,9 @@ def test_a_population_may_draw_any_table(table):
 
 
 @each_table
-@pytest.mark.parametrize("classifier", [COVAClassifier(), OVAClassifier(), LCOVAClassifier(strength=10.0)])
+@pytest.mark.parametrize(
+    "classifier", [COVAClassifier(), OVAClassifier(), LCOVAClassifier(basis="linear", strength=10.0)]
+)
 def test_classifiers_take_any_table(table, classifier):
     x = DATA[["x", "z", "flag"]]
     expected = classifier.fit(x, DATA["y"], DATA["k"]).predict_proba(x)

@@ -23,6 +23,8 @@ TREE = (
     "or balanced, in class order; columns:A,B for a taxonomy in the data's columns, coarsest first"
 )
 MODELS = ("cova", "ova", "softmax", "lcova")
+# As in covastats.bases, which is too slow to import for --help.
+BASES = ("linear", "auto", "additive", "quadratic", "radial", "warped")
 RIVALS = ("ordered", "forest", "boosting")
 _MOST_ROWS = 1_000_000
 
@@ -183,9 +185,14 @@ def add_estimation(parser: ArgumentParser) -> Any:
     lcova = parser.add_argument_group("lcova only")
     lcova.add_argument(
         "--width",
-        type=whole_number(1),
+        type=width,
         metavar="N",
-        help="vectors for each class in a head (default: 1)",
+        help="vectors for each class in a head, or auto (default: 1)",
+    )
+    lcova.add_argument(
+        "--basis",
+        choices=BASES,
+        help="auto lets the start bend, and the other names try one way of bending (default: linear)",
     )
     lcova.add_argument(
         "--strength",
@@ -263,6 +270,13 @@ def whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return read
+
+
+def width(text: str) -> int | str:
+    """A head's width."""
+    if text != "auto" and not (text.isdecimal() and int(text) >= 1):
+        raise ArgumentTypeError(f"expected a whole number, 1 or more, or auto, not {text!r}")
+    return text if text == "auto" else int(text)
 
 
 def alpha(text: str) -> float:

@@ -22,7 +22,7 @@ _TAKEN_BY = {
     **dict.fromkeys(("tree", "trees"), ON_A_TREE),
     **dict.fromkeys(("parallel", "parallel_terms", "stage_formula", "parallel_test"), ("cova",)),
     **dict.fromkeys(("random", "sensitivity"), ("cova",)),
-    **dict.fromkeys(("width", "strength"), ("lcova",)),
+    **dict.fromkeys(("width", "basis", "strength"), ("lcova",)),
 }
 _UNNAMED = "a column that no formula names"
 
@@ -117,7 +117,8 @@ class ModelBuilder:
             return (cs.OVA if kind == "ova" else cs.Softmax).from_formula(terms, self.data, **self._sampling)
         tree = self._tree(formula, choice)
         if kind == "lcova":
-            return cs.LCOVA.from_formula(terms, self.data, tree, width=args.width or 1, **self._sampling)
+            shape: dict[str, Any] = {"width": args.width or 1, "basis": args.basis or "linear"}
+            return cs.LCOVA.from_formula(terms, self.data, tree, **shape, **self._sampling)
         own = _by_stage("--stage-formula", args.stage_formula, tree)
         return cs.COVA.from_formula(
             terms,

@@ -101,7 +101,7 @@ def check_nonestimable(nonestimable: Nonestimable) -> None:
 
 def logits_at(fit: Fit, z: Matrix, nonestimable: Nonestimable) -> Array:
     """Vectors by rows. A logit that depends on an aliased coefficient is NaN, or takes that one as zero."""
-    logits = project(z, fit.solution.coef)
+    logits = fit.logits(z)
     if nonestimable == "nan":
         for stage in fit.solution.aliased_stages:
             logits[

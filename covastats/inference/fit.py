@@ -8,13 +8,15 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from covastats.arrays import Array
+from covastats.arrays import Array, Matrix
+from covastats.bases.transforms import Basis
 from covastats.design.dataset import Training
 from covastats.design.encoder import Encoder
 from covastats.errors import CovastatsError, NotAvailableError, check_option
 from covastats.inference.covariance import CoefficientCovariance, FittedCovariance, NoCovariance
 from covastats.inference.estimates import Estimates
 from covastats.limits import no_errors_if_wide
+from covastats.linalg import project
 from covastats.penalties.firth import Firth
 from covastats.penalties.ridge import Ridge, read_scales
 from covastats.rows import Columns, LabelTotals, Rows
@@ -22,7 +24,7 @@ from covastats.sample.sample import SampleSummary
 from covastats.sample.variance import Variance
 from covastats.solver.objective import Penalty
 from covastats.solver.solve import MaximumLikelihood, Solution
-from covastats.structure import Stage, Structure
+from covastats.structure import Stage, Structure, TreeStructure
 
 Method: TypeAlias = Literal["auto", "ml", "firth"]
 L2: TypeAlias = float | Literal["cv", "auto"]
@@ -76,6 +78,7 @@ class Fit:
 
     It ``is_alphabetical_chain`` if it was given neither a tree nor an order, and fell back on sorted text.
     ``variable_labels`` are the data's own descriptions of its columns, as a Stata or SPSS file has them.
+    A ``basis`` is LCOVA's start where that bends. The ``solution`` then has only the heads' moves from it.
     """
 
     kind: str
@@ -91,6 +94,17 @@ class Fit:
     loglik: float
     is_alphabetical_chain: bool = False
     variable_labels: Mapping[str, str] = field(default_factory=dict)
+    basis: Basis | None = None
+
+    def logits(self, z: Matrix) -> Array:
+        """Vectors by rows, for rows in working coordinates."""
+        logits = project(z, self.solution.coef)
+        return logits if self.basis is None else logits + self.basis_logits(z)
+
+    def basis_logits(self, z: Matrix) -> Array:
+        """The part of those that comes from the basis."""
+        assert self.basis is not None and isinstance(self.structure, TreeStructure)
+        return self.basis.scores(z)[self.structure.class_of_vector]
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -126,6 +140,11 @@ class Fit:
     @cached_property
     def params(self) -> Array:
         """Vectors by the design's own columns: the coefficients, NaN where not estimated, and perhaps infinite."""
+        if self.basis is not None:
+            raise NotAvailableError(
+                "A fit on a basis has no coefficients, since its logits are not linear in the columns. "
+                'See get_margeff and get_curve, or fit with basis="linear".'
+            )
         params = self.columns.coordinates.to_raw(self.solution.coef)
         for vectors, stage in zip(self.structure.vectors, self.solution.fits, strict=True):
             if stage.infinite_directions is not None and stage.infinite is not None:

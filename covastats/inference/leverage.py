@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import inf
+from typing import Literal
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from covastats.arrays import Array
 from covastats.errors import NotAvailableError, TooLargeError, listing
+from covastats.inference.bending import Bending
 from covastats.inference.covariance import (
     BlockDiagonal,
     CoefficientCovariance,
@@ -44,6 +46,8 @@ class Leverage:
     chosen         whether held-out rows chose the strength
     tried          the finite strength that did best on them; NaN if none was tried
     gain, std_err  its fall in the whole model's held-out log-loss, in nats per observation
+    asked_width    as the model has it, which may be "auto"; likewise ``asked_basis``
+    bending        what held-out rows said of the candidates for the start, if any were tried
     """
 
     width: int
@@ -53,14 +57,17 @@ class Leverage:
     tried: tuple[float, ...]
     gain: tuple[float, ...]
     std_err: tuple[float, ...]
+    asked_width: int | Literal["auto"]
+    asked_basis: str
+    bending: Bending | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LeveragedFitted(Fitted):
-    """Fitted heads, with the record of their ``leverage`` and their Softmax ``start``."""
+    """Fitted heads, with the record of their ``leverage`` and their Softmax ``start``, unless that is a basis."""
 
     leverage: Leverage
-    start: Fitted
+    start: Fitted | None
 
 
 def why_no_errors(structure: Structure, leverage: Leverage) -> str | None:

@@ -9,6 +9,9 @@ from covastats.journal.labels import Labels
 
 def error_notes(fit: Fit, labels: Labels) -> Iterator[str]:
     """The sentences on how the estimates and their errors were made."""
+    if fit.basis:
+        yield from ("The fit is on a basis, and so has no errors or intervals.", *dropped_notes(fit))
+        return
     sample, text = fit.sample, f"Errors are {fit.variance.description}"
     if sample.survey is not None:
         text += f": {sample.survey.description}"

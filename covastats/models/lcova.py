@@ -1,26 +1,30 @@
 """Leveraged conditional one-vs-all: a Softmax start, and a head for each node of a class tree, shrunk toward it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from math import inf, nan
 from numbers import Integral, Real
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from covastats.arrays import Array
+from covastats.bases.stack import BASES, Stack, choose_stack
 from covastats.errors import (
     CovastatsError,
     DataError,
     NotAvailableError,
     TreeError,
+    check_option,
     listing,
 )
+from covastats.inference.bending import NO_BASIS_ERRORS, Bending, basis_logliks
+from covastats.inference.covariance import NoCovariance
 from covastats.inference.fit import L2, Fit, Fitted, Method, Options
-from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance, head_whitening
+from covastats.inference.leverage import Leverage, LeveragedFitted, StackedCovariance
 from covastats.limits import check_heads, check_narrow
+from covastats.models.heads import BasisStart, SoftmaxStart, Start, Tried, fit_heads, try_heads, widened
 from covastats.models.logits import Softmax
 from covastats.models.model import TreeModel, read_formula, refuse_quadrature
 from covastats.progress import progress_bar
@@ -28,26 +32,21 @@ from covastats.results.lcova import LCOVAResults
 from covastats.results.notes import warn_about
 from covastats.rows import Block, Rows
 from covastats.sample.clusters import LeverageAdjusted
-from covastats.sample.folds import holdouts, seed_from
+from covastats.sample.folds import TUNING_ROWS, seed_from
 from covastats.sample.sample import SampleRequest
 from covastats.sample.sandwich import Robust
 from covastats.sample.survey_design import SurveyDesign
 from covastats.sample.variance import Variance
-from covastats.solver.heads import Head, HeadFit, HeadFitter
-from covastats.solver.objective import Quadratic
-from covastats.solver.solve import MaximumLikelihood, Solution, StageFit, solve
-from covastats.solver.strength_path import StrengthPath, Trial
-from covastats.solver.whitening import Whitening
+from covastats.solver.solve import Solution
 from covastats.structure import TreeStructure
 from covastats.threads import single_threaded_blas
 from covastats.tree.tree import Tree
 
 Strength: TypeAlias = float | Mapping[Any, float | None] | pd.Series | None
+Width: TypeAlias = int | Literal["auto"]
 
-_UNTRIED = Trial(nan, nan, nan, False, [])
-# Too weak to matter, except that it keeps a start finite on a fold that has lost a class or a level.
-_FOLD_STRENGTH = 0.1
-
+# Where a basis was asked for, heads are not tried beyond so many columns, or multiplications in a pass.
+_MOST_HEAD_COLUMNS, _MOST_HEAD_WORK = 1500, 2e9
 # With this many observations for each of Softmax's coefficients, HC2 would move errors by about 1%, at a high price.
 _MANY_ROWS = 50
 
@@ -69,8 +68,13 @@ class LCOVA(TreeModel):
     tree : Tree, nested tuples or Newick text, optional
         By default, the chain in class order. A row whose label is the name of an inner node enters the
         heads above that node, but not the start.
-    width : int
+    width : int or "auto"
         The number of vectors for each class in each head. Above 1, a class can have several modes.
+        ``"auto"`` has held-out rows choose among 1, 2, 4 and 8.
+    basis : {"linear", "auto", "additive", "quadratic", "radial", "warped"}
+        ``"auto"`` lets the start bend. It stacks a ridge Softmax with the four other candidates on held-out
+        rows, and keeps that Softmax unless the stack gains. A candidate's name tries that one alone.
+        A start that bends predicts better, but has no coefficients and no standard errors.
     freq_weights : array-like, optional
         How often each row occurred.
     sampling_weights : array-like, optional
@@ -95,7 +99,8 @@ class LCOVA(TreeModel):
     """
 
     kind = "LCOVA"
-    width: int
+    width: Width
+    basis: str
 
     def __init__(
         self,
@@ -103,15 +108,15 @@ class LCOVA(TreeModel):
         exog: Any,
         tree: Any = None,
         *,
-        width: int = 1,
+        width: Width = 1,
+        basis: str = "linear",
         freq_weights: Any = None,
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
         subset: Any = None,
     ) -> None:
-        if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
-            raise CovastatsError(f"width must be a whole number, 1 or more, not {width!r}.")
-        self.width = int(width)
+        check_option("basis", basis, BASES)
+        self.width, self.basis = _read_width(width), basis
         super().__init__(
             endog,
             exog,
@@ -129,7 +134,8 @@ class LCOVA(TreeModel):
         data: Any,
         tree: Any = None,
         *,
-        width: int = 1,
+        width: Width = 1,
+        basis: str = "linear",
         freq_weights: Any = None,
         sampling_weights: Any = None,
         survey: SurveyDesign | None = None,
@@ -141,7 +147,7 @@ class LCOVA(TreeModel):
         ----------
         formula, data, freq_weights, sampling_weights, survey, subset
             As in `Model.from_formula`.
-        tree, width
+        tree, width, basis
             As in `LCOVA`.
 
         Returns
@@ -160,6 +166,7 @@ class LCOVA(TreeModel):
             None,
             tree,
             width=width,
+            basis=basis,
         )
 
     def _structure(self) -> TreeStructure:
@@ -170,12 +177,11 @@ class LCOVA(TreeModel):
             )
         check_narrow(self.rows.n_columns, "LCOVA")
         structure = self._tree_structure()
+        width = 1 if self.width == "auto" else self.width
         check_heads(
-            [node.bounds[-1] - node.bounds[0] for node in structure.tree.nodes],
-            self.width,
-            self.rows.n_columns,
+            [node.bounds[-1] - node.bounds[0] for node in structure.tree.nodes], width, self.rows.n_columns
         )
-        return structure.with_heads(self.width).with_columns(self._columns())
+        return structure.with_heads(width).with_columns(self._columns())
 
     def fit(
         self,
@@ -199,7 +205,8 @@ class LCOVA(TreeModel):
             and 0 the unpenalised head. A dict gives it for some stages, by position or name. Where it is not
             given, held-out rows choose it.
         method, l2, standardize
-            As in `Model.fit`. They apply to the start.
+            As in `Model.fit`. They apply to the Softmax start. Where a basis is tried, an ``l2`` of 0
+            is ``"auto"``, so that a Softmax which stays gets a ridge if it needs one.
         cov_type : {"HC2", "HC0", "CR2", "cluster"}, optional
             Always a sandwich: ``"HC2"`` on few rows and ``"HC0"`` on many, unless ``groups`` imply ``"CR2"``.
         groups : str or array-like, optional
@@ -212,7 +219,8 @@ class LCOVA(TreeModel):
         Returns
         -------
         Results
-            With ``leverage``, what each head gained, and ``start``, the Softmax fit.
+            With ``leverage``, what each head gained, and ``start``, the Softmax fit. Where a basis
+            was tried, ``candidates`` and ``bending`` say what it gained.
 
         Examples
         --------
@@ -239,7 +247,8 @@ class LCOVA(TreeModel):
                 "not find the same one. Use cov_type='CR2'."
             )
         fitted = model._leveraged(options, variance.with_draws(draws, seed), given, seed)
-        warn_about(fitted.start.fit)
+        if fitted.start:
+            warn_about(fitted.start.fit)
         warn_about(fitted.fit)
         return LCOVAResults(fitted)
 
@@ -271,17 +280,81 @@ class LCOVA(TreeModel):
     def _leveraged(
         self, options: Options, variance: Variance, given: Sequence[float | None], seed: int
     ) -> LeveragedFitted:
-        softmax = self.start_model()
-        start = softmax._fitted(softmax._solve(options, variance, seed))
-        _check_start(start.fit.solution)
-        structure = self.structure
-        heads = [
-            Head(stage, structure.vector_classes(s), self.width) for s, stage in enumerate(structure.stages)
-        ]
-        solution, leverage = _fit_heads(heads, given, start.fit, self.rows, seed)
-        fit = self._record(solution, start.fit.options, variance)
-        covariance = StackedCovariance(structure, fit, self.rows, leverage, start)
-        return LeveragedFitted(fit, covariance, self.training, self, leverage=leverage, start=start)
+        if self.basis != "linear" and options.method == "auto" and not options.is_penalised:
+            options = (
+                replace(options, l2_is_auto=True)
+                if isinstance(options.standardize, bool)
+                else replace(options, l2_by_cv=True)
+            )
+        with single_threaded_blas(), progress_bar("Fitting LCOVA", unit="pass") as bar:
+            stack = self._stack(options, seed, bar.update)
+            start: Start
+            if stack and stack.basis:
+                softmax, start = None, BasisStart.of(stack, self.rows, seed, bar.update)
+            else:
+                softmax = self._softmax(options, variance, seed)
+                start = SoftmaxStart(self.rows, seed, bar.update, softmax.fit)
+            tried = self._try_heads(start, [s for s, value in enumerate(given) if value is None])
+            solution, strengths = fit_heads(start, tried, given)
+        leverage = Leverage(
+            width=tried.heads[0].width,
+            seed=seed,
+            strength=tuple(strengths),
+            chosen=tuple(value is None for value in given),
+            tried=tuple(trial.strength for trial in tried.trials),
+            gain=tuple(trial.gain for trial in tried.trials),
+            std_err=tuple(trial.std_err for trial in tried.trials),
+            asked_width=self.width,
+            asked_basis=self.basis,
+            bending=Bending.of(stack, self.structure) if stack else None,
+        )
+        fit = self._record(solution, softmax.fit.options if softmax else options, variance)
+        fit = replace(fit, structure=tried.structure, basis=stack.basis if stack else None)
+        if softmax is None:
+            fit, nothing = _on_all_rows(fit, self.rows), NoCovariance(fit.structure, NO_BASIS_ERRORS)
+            return LeveragedFitted(fit, nothing, self.training, self, leverage=leverage, start=None)
+        covariance = StackedCovariance(tried.structure, fit, self.rows, leverage, softmax)
+        return LeveragedFitted(fit, covariance, self.training, self, leverage=leverage, start=softmax)
+
+    def _stack(self, options: Options, seed: int, on_step: Callable[[], object]) -> Stack | None:
+        if self.basis == "linear":
+            return None
+        # A refit has the options of an earlier fit, in which rows may have chosen these.
+        l2 = 0.0 if options.l2_by_cv else options.l2
+        scales = options.standardize is not False if options.l2_is_auto else options.standardize
+        return choose_stack(
+            self.rows, self.structure, self.basis, l2=l2, standardize=scales, seed=seed, on_step=on_step
+        )
+
+    def _softmax(self, options: Options, variance: Variance, seed: int) -> Fitted:
+        model = self.start_model()
+        fit = model._solve(options, variance, seed)
+        _check_start(fit.solution)
+        return model._fitted(fit)
+
+    def _try_heads(self, start: Start, stages: Sequence[int]) -> Tried:
+        """Where a basis was asked for, curves have been looked for already, so heads get less time."""
+        is_thrifty = self.basis != "linear"
+        if is_thrifty and _are_dear(start.rows, self.structure):
+            stages = []
+        tried = try_heads(start, self.structure, 1 if self.width == "auto" else self.width, stages)
+        if self.width == "auto" and stages and (tried.gain or not is_thrifty):
+            return widened(start, tried, stages)
+        return tried
+
+
+def _are_dear(rows: Rows, structure: TreeStructure) -> bool:
+    n_rows = min(rows.totals.rows.sum(), TUNING_ROWS)
+    work = n_rows * rows.entries_per_row * len(structure.stage_of_vector)
+    return bool(rows.n_columns > _MOST_HEAD_COLUMNS or work > _MOST_HEAD_WORK)
+
+
+def _on_all_rows(fit: Fit, rows: Rows) -> Fit:
+    """A fit on a basis, whose heads saw only the rows that it held out, with the log-likelihoods of all the rows."""
+    logliks = basis_logliks(fit, rows).tolist()
+    pairs = zip(fit.solution.fits, logliks, strict=True)
+    fits = tuple(replace(stage, loglik=loglik, penalized_loglik=None) for stage, loglik in pairs)
+    return replace(fit, solution=replace(fit.solution, fits=fits), loglik=sum(logliks))
 
 
 def _check_start(solution: Solution) -> None:
@@ -294,82 +367,16 @@ def _check_start(solution: Solution) -> None:
         )
 
 
-def _fit_heads(
-    heads: Sequence[Head], given: Sequence[float | None], start: Fit, rows: Rows, seed: int
-) -> tuple[Solution, Leverage]:
-    """Each head at its ``given`` strength. For None, that is infinite unless a finite one clearly gains."""
-    (origin,) = start.solution.fits
-    with single_threaded_blas(), progress_bar("Fitting LCOVA", unit="pass") as bar:
-        whitening = head_whitening(rows, start)
-        fitter = HeadFitter(rows, _class_vectors(start, start.solution), whitening, seed, bar.update)
-        open_heads = {s: heads[s] for s, value in enumerate(given) if value is None}
-        tried = _try_strengths(open_heads, start, fitter)
-        trials = [tried.get(s, _UNTRIED) for s in range(len(heads))]
-        strengths = [
-            trial.strength if trial.is_clear else inf if value is None else value
-            for trial, value in zip(trials, given, strict=True)
-        ]
-        # The loss is not convex, so the last climb starts from the optimum that the held-out rows judged.
-        moves = [
-            trial.moves[0] if trial.is_clear else fitter.jittered(head)
-            for trial, head in zip(trials, heads, strict=True)
-        ]
-        fitted = fitter.fit(heads, np.array(strengths), moves)
-    fits = tuple(_stage_fit(origin, *pair) for pair in zip(fitted, strengths, strict=True))
-    record = Leverage(
-        heads[0].width,
-        seed,
-        tuple(strengths),
-        tuple(value is None for value in given),
-        tuple(trial.strength for trial in trials),
-        tuple(trial.gain for trial in trials),
-        tuple(trial.std_err for trial in trials),
-    )
-    return Solution(fits, sum(len(fit.coef) for fit in fits) * int(origin.estimated.sum())), record
-
-
-def _try_strengths(heads: Mapping[int, Head], start: Fit, whole: HeadFitter) -> dict[int, Trial]:
-    """The best finite strength of each stage's head, unless the rows are too few to hold any out."""
-    if not heads or not (parts := holdouts(whole.rows, whole.seed)):
-        return {}
-    fitters = [
-        replace(whole, rows=part.kept, start=_fold_start(start, part.kept, whole.whitening)) for part in parts
-    ]
-    path = StrengthPath(list(heads.values()), fitters, [part.held for part in parts])
-    return dict(zip(heads, path.best_trials(), strict=True))
-
-
-def _stage_fit(origin: StageFit, head: HeadFit, strength: float) -> StageFit:
-    estimator = "leveraged" if strength < inf else "softmax"
-    return StageFit(
-        head.coef,
-        estimator if origin.estimator == MaximumLikelihood.name else f"{estimator}, {origin.estimator} start",
-        head.loglik,
-        origin.estimated,
-        origin.null_space,
-        head.converged,
-        head.passes,
-        head.penalized_loglik,
-    )
-
-
-def _class_vectors(start: Fit, solution: Solution) -> Array:
-    """Classes by columns: Softmax's coefficients, with the reference's zeros put in."""
-    return start.stages[0].branching.scores(solution.coef)
-
-
-def _fold_start(start: Fit, kept: Rows, whitening: Whitening) -> Array:
-    """The class vectors of the start, fitted again to the ``kept`` rows alone."""
-    estimated, penalty = start.solution.fits[0].estimated, start.penalty
-    if not penalty.shrinks:
-        penalty = Quadratic(whitening.dual @ whitening.dual.T + np.diag(~estimated), _FOLD_STRENGTH)
-    return _class_vectors(
-        start, solve(kept, start.structure.with_columns(estimated), penalty, start.solution)
-    )
-
-
 def _with_codes(wanted: Array, block: Block) -> Block:
     return block.take(np.flatnonzero(wanted[block.codes]))
+
+
+def _read_width(width: Any) -> Width:
+    if isinstance(width, str) and width == "auto":
+        return "auto"
+    if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
+        raise CovastatsError(f"width must be a whole number, 1 or more, or 'auto', not {width!r}.")
+    return int(width)
 
 
 def _read_strength(strength: Strength, tree: Tree) -> list[float | None]:

@@ -32,8 +32,12 @@ class _Curve:
         if self.label == SCORE and self.scenario:
             name = self.scenario
         if self.estimable.all():
-            return name if np.isfinite(self.band[1]).all() else f"{name} (gaps: no error can be estimated)"
+            return name if np.isfinite(self.band[1]).all() else f"{name} ({self._lack})"
         return f"{name} ({'partly ' if self.estimable.any() else ''}not estimable)"
+
+    @property
+    def _lack(self) -> str:
+        return "gaps: no error can be estimated" if np.isfinite(self.band[1]).any() else "no interval"
 
     @property
     def estimable(self) -> Array:

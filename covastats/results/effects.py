@@ -52,7 +52,7 @@ def marginal_effects(
     encoder = request.fitted.fit.encoder
     compared = _comparisons(encoder, variables, between)
     numbers = [name for name, values in compared.items() if values is None]
-    if dummy:
+    if dummy or request.fitted.fit.basis:  # between 0 and 1, a basis has seen nothing that gives it a slope
         dummies = [name for name, extent in extents(request.source, numbers).items() if extent.is_dummy]
         compared |= {name: [0, 1] for name in dummies}
         numbers = [name for name in numbers if name not in dummies]

@@ -8,7 +8,9 @@ import pandas as pd
 
 from covastats.errors import NotAvailableError
 from covastats.formatting import as_typed
+from covastats.inference.bending import Bending
 from covastats.inference.estimability import Nonestimable, check_nonestimable, logits_at
+from covastats.inference.fit import Fitted
 from covastats.inference.leverage import NO_COUNT, LeveragedFitted, why_no_errors
 from covastats.results.notes import start_notes
 from covastats.results.predictions import encode, in_place
@@ -18,12 +20,15 @@ from covastats.results.tables import covariance_table
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
+_TOO_FEW = "There were too few distinct rows, or too few clusters."
+
 
 class LCOVAResults(Results):
     """The results of LCOVA: leveraged heads about a Softmax start.
 
     A column of ``params`` is one class's vector in one head: its Softmax coefficients, plus the head's move.
-    There are no chi-square tests, profile intervals, degrees of freedom, AIC or BIC.
+    There are no chi-square tests, profile intervals, degrees of freedom, AIC or BIC. On a basis there are
+    no coefficients or standard errors either.
     """
 
     def __init__(self, fitted: LeveragedFitted) -> None:
@@ -33,6 +38,11 @@ class LCOVAResults(Results):
     @cached_property
     def start(self) -> Results:
         """The Softmax fit that the heads are shrunk toward."""
+        if self._start is None:
+            raise NotAvailableError(
+                "This start is a stack, and no Softmax fit. Fit cs.Softmax for that; or for the stack without "
+                "its heads, fit with strength=np.inf."
+            )
         return Results(self._start)
 
     @property
@@ -59,15 +69,69 @@ class LCOVAResults(Results):
             index=pd.Index([stage.name for stage in self._fit.stages], name="stage"),
         )
 
+    @property
+    def n_params(self) -> int:
+        """The number of the heads' coefficients."""
+        if self._fit.basis:
+            raise NotAvailableError("A fit on a basis has no count of parameters. Use cs.compare.")
+        return super().n_params
+
+    @property
+    def width(self) -> int:
+        """The number of vectors for each class in each head, as given or chosen."""
+        return self._leverage.width
+
+    @property
+    def basis(self) -> tuple[str, ...]:
+        """The candidates that make up the start: ``("linear",)`` where it is Softmax."""
+        if self._fit.basis is None:
+            return ("linear",)
+        weights = self.candidates["weight"]
+        return tuple(weights.index[weights > 0])
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """One row for each candidate for the start: its own held-out ``log_loss``, and its ``weight`` in the stack."""
+        record = self._bending
+        return pd.DataFrame(
+            {"log_loss": record.losses, "weight": record.weights}, pd.Index(record.names, name="candidate")
+        )
+
+    @property
+    def bending(self) -> pd.DataFrame:
+        """One row for each stage: the stack's held-out ``gain`` over Softmax, with its ``std_err``.
+
+        Gains are in nats per observation, and add up to the whole model's.
+        """
+        record = self._bending
+        return pd.DataFrame({"gain": record.gain[:-1], "std_err": record.std_err[:-1]}, self.leverage.index)
+
+    @property
+    def _bending(self) -> Bending:
+        if self._leverage.bending is None:
+            reason = _TOO_FEW if self._leverage.asked_basis != "linear" else 'Give the model basis="auto".'
+            raise NotAvailableError(f"No basis was tried. {reason}")
+        return self._leverage.bending
+
     def _stage(self, index: int) -> "HeadResults":
         return HeadResults(self, index)
 
     def _further_tables(self, alpha: float) -> dict[str, pd.DataFrame]:
+        if self._leverage.bending is None:
+            return self._stage_tables()
+        title = "Candidates for the start: held-out log-loss, and weight in their stack"
+        return {title: self.candidates, **self._stage_tables()}
+
+    def _stage_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        if self._leverage.bending is not None:
+            tables["Bending: the stack's held-out gain over Softmax, in nats per observation"] = self.bending
         table = self.leverage
         for name in ("strength", "tried"):
             table[name] = ["" if isnan(value) else as_typed(value) for value in table[name]]
         table["paid"] = table["paid"].astype(object).map({True: "yes", False: "no"}).fillna("given")
-        return {"Leverage: held-out gain over Softmax, in nats per observation": table}
+        start = "the stack" if self._fit.basis else "Softmax"
+        return tables | {f"Leverage: held-out gain over {start}, in nats per observation": table}
 
     @property
     def notes(self) -> list[str]:
@@ -75,22 +139,44 @@ class LCOVAResults(Results):
         record, own = self._leverage, super().notes
         n_moved = sum(value < inf for value in record.strength)
         what = (
-            f"Each head has {record.width} vector{'s' * (record.width > 1)} for each class below its node. "
-            f"{n_moved} of {len(record.strength)} heads moved from the Softmax start; at infinite strength a "
+            f"Each head has {record.width} vector{'s' * (record.width > 1)} for each class below its node"
+            f"{', as held-out rows chose' * (record.asked_width == 'auto')}. {n_moved} of {len(record.strength)} "
+            f"heads moved from the {'stacked' if self._fit.basis else 'Softmax'} start; at infinite strength a "
             "head stays there."
         )
         if any(chosen and isnan(tried) for chosen, tried in zip(record.chosen, record.tried, strict=True)):
-            what += " There were too few rows or clusters to hold any out."
+            what += " There were too few rows or clusters to hold any out"
+            what += "." if record.bending is None else ", or the heads were too large to try."
+        if self._start is None:
+            return [*basis_notes(self._fitted), what, *own]
         errors = why_no_errors(self._fit.structure, record) or (
             "Errors are the sandwich of Softmax's and the heads' equations together. They are for the shrunken "
             "model at its strengths, and ignore how those were chosen."
         )
-        return list(dict.fromkeys([what, *own, *start_notes(self._start.fit), errors]))
+        return list(
+            dict.fromkeys([*basis_notes(self._fitted), what, *own, *start_notes(self._start.fit), errors])
+        )
 
     @property
     def converged(self) -> bool:
         """Whether the start and every head reached an optimum, which for a head is a local one."""
-        return super().converged and self.start.converged
+        return super().converged and (self._start is None or self.start.converged)
+
+
+def basis_notes(fitted: Fitted) -> list[str]:
+    """What became of a basis, if one was asked for."""
+    if not isinstance(fitted, LeveragedFitted) or fitted.leverage.asked_basis == "linear":
+        return []
+    if (record := fitted.leverage.bending) is None:
+        return [f"No basis was tried. {_TOO_FEW}"]
+    gain = f"{record.gain[-1]:.4f} nats per observation (standard error {record.std_err[-1]:.4f})"
+    if fitted.fit.basis is None:
+        return [f"The start stays Softmax: on held-out rows a stack gained only {gain}."]
+    used = ", ".join(name for name, weight in zip(record.names, record.weights, strict=True) if weight)
+    return [
+        f"The start is a stack of candidates ({used}), which on held-out rows gained {gain} over Softmax. "
+        "Those rows also tuned it, so the gain is a little flattering."
+    ]
 
 
 def _refused(name: str) -> property:
@@ -197,7 +283,5 @@ class HeadResults:
         """The head's strength and held-out gain, each vector's coefficients, and the model's notes."""
         from covastats.results.summary import summarise_stage
 
-        extra = {
-            title: table.iloc[[self._index]] for title, table in self._results._further_tables(alpha).items()
-        }
+        extra = {title: table.iloc[[self._index]] for title, table in self._results._stage_tables().items()}
         return summarise_stage(self._fitted, self._index, alpha, extra, self._results.notes)

@@ -14,6 +14,7 @@ from covastats.errors import (
     warn,
 )
 from covastats.formatting import as_typed
+from covastats.inference.bending import NO_BASIS_ERRORS
 from covastats.inference.estimability import aliased_terms
 from covastats.inference.fit import Fit, Fitted
 from covastats.limits import no_errors_if_wide
@@ -26,6 +27,8 @@ HOW_TO_ORDER = "make the response pd.Categorical(y, categories=[...], ordered=Tr
 def all_notes(fitted: Fitted) -> list[str]:
     """Every note that applies."""
     fit = fitted.fit
+    if fit.basis:
+        return [*_rows(fit), *_capped(_convergence(fit)), NO_BASIS_ERRORS]
     by_stage = [
         _separation(fit),
         profile_notes(fitted),

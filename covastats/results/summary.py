@@ -65,7 +65,7 @@ def _overview(fit: Fit, figures: Mapping[str, str]) -> SummaryTable:
         "Classes": count(len(fit.classes)),
         "Observations": count(fit.nobs),
         "Rows dropped": count(fit.sample.n_dropped),
-        "Covariance type": "none" if fit.columns.is_wide else fit.variance.label,
+        "Covariance type": "none" if fit.columns.is_wide or fit.basis else fit.variance.label,
     }
     rows = [[f"{a}:", facts[a], f"{b}:", figures[b]] for a, b in zip(facts, figures, strict=True)]
     formula = [] if fit.encoder.formula is None else [f"Formula: {fit.encoder.formula}"]
@@ -130,6 +130,10 @@ def _stages(
 ) -> Iterator[SummaryTable]:
     critical_value(alpha)  # refuses a bad alpha, even for a fit without intervals
     fit = fitted.fit
+    if fit.basis:  # it has no coefficients
+        figures = stage_table(fit)[["rows", "llf", "log_loss", "pseudo_r2"]]
+        yield _frame("Stages, on the rows of the fit", figures if only is None else figures.iloc[[only]])
+        return
     cells = {} if fit.columns.is_wide else _cells(fitted, alpha, odds_ratios)
     names, stages = fit.encoder.names, stage_table(fit)
 

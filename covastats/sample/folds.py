@@ -15,7 +15,7 @@ from covastats.rows import Block, MemoryRows, Rows, hashed_uniform
 _MOST_ITEMS = 10**9
 _TUNING_FOLDS = 5
 # On the summed loss a penalty acts as a prior, whose best strength hardly moves with more rows than these.
-_TUNING_ROWS = 200_000
+TUNING_ROWS = 200_000
 # Every fold is held out in turn while that takes no more than this many entries of the design in all.
 _AFFORDABLE_ENTRIES = 2.5e6
 
@@ -96,19 +96,21 @@ class Folds:
 class Holdout(NamedTuple):
     """The rows to fit on, and the rows to judge that fit by."""
 
-    kept: Rows
-    held: Rows
+    kept: MemoryRows
+    held: MemoryRows
 
 
-def holdouts(rows: Rows, seed: int, *, in_any_order: bool = False) -> list[Holdout]:
+def holdouts(
+    rows: Rows, seed: int, *, wanted: int | None = None, in_any_order: bool = False
+) -> list[Holdout]:
     """The folds on which a penalty is chosen: all five of small data, and fewer, down to one, of large.
 
     They are dealt in memory, from at most some 200,000 rows drawn by a hash of their ids, so they do not
     depend on how the rows are partitioned. A single observation or cluster gives none. Folds of
     unclustered rows ``in_any_order`` are the same after a shuffle, and whether copies are repeated or counted.
+    A caller that knows its own costs says how many are ``wanted``.
     """
-    n_rows = rows.totals.rows.sum()
-    whole = MemoryRows.collect(rows.by_cluster(), partial(_drawn, seed, _TUNING_ROWS / n_rows)).whole
+    whole = tuning_rows(rows, seed)
     counts = np.ones(len(whole.codes)) if whole.counts is None else whole.counts
     folds = Folds.whole(counts, whole.groups)
     if (n_folds := int(min(folds.n_units, _TUNING_FOLDS))) < 2:
@@ -120,7 +122,7 @@ def holdouts(rows: Rows, seed: int, *, in_any_order: bool = False) -> list[Holdo
     else:
         folds = folds.dealt(whole.codes, n_folds, rng)
 
-    def rows_of(pieces: Array) -> Rows:
+    def rows_of(pieces: Array) -> MemoryRows:
         own = folds.take(pieces).counts_by_row(len(counts))
         block = (
             whole
@@ -130,8 +132,15 @@ def holdouts(rows: Rows, seed: int, *, in_any_order: bool = False) -> list[Holdo
         return MemoryRows(block.take(np.flatnonzero(own)), rows.columns, len(rows.totals.rows))
 
     per_row = max(rows.entries_per_row, 1) * len(rows.totals.rows) if rows.columns.is_wide else rows.n_columns
-    wanted = int(np.clip(_AFFORDABLE_ENTRIES // (n_rows * per_row), 1, n_folds))
+    affordable = _AFFORDABLE_ENTRIES // (rows.totals.rows.sum() * per_row)
+    wanted = int(np.clip(affordable if wanted is None else wanted, 1, n_folds))
     return [Holdout(rows_of(folds.fold != fold), rows_of(folds.fold == fold)) for fold in range(wanted)]
+
+
+def tuning_rows(rows: Rows, seed: int) -> Block:
+    """The rows that ``holdouts`` deals, in memory and with their clusters."""
+    share = TUNING_ROWS / rows.totals.rows.sum()
+    return MemoryRows.collect(rows.by_cluster(), partial(_drawn, seed, share)).whole
 
 
 def _drawn(seed: int, share: float, block: Block) -> Block:

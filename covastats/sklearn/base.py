@@ -133,7 +133,9 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self, "classes_")
         if not hasattr(self, "results_"):
             raise NotAvailableError("With an estimator, any coefficients are those of estimators_.")
-        return fitted_of(self.results_).fit
+        if (fit := fitted_of(self.results_).fit).basis:
+            raise NotAvailableError('A fit on a basis has no coefficients. For those, use basis="linear".')
+        return fit
 
     def predict_proba(self, X: Any) -> Array:
         """Class probabilities. A coefficient that its stage's rows cannot estimate is taken as zero.

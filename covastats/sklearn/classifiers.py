@@ -16,7 +16,7 @@ from covastats.errors import CovastatsError, TreeError, listing
 from covastats.frames import for_learner
 from covastats.inference.fit import L2, Method
 from covastats.models import COVA, LCOVA, OVA
-from covastats.models.lcova import Strength
+from covastats.models.lcova import Strength, Width
 from covastats.penalties.ridge import read_scales
 from covastats.results.results import Results, fitted_of
 from covastats.sklearn import reduction
@@ -237,8 +237,9 @@ class LCOVAClassifier(Classifier):
     tree : Tree, nested tuples, Newick text or "search", optional
         By default, the chain in class order, or the taxonomy of a ``y`` of ranks. Labels 0 to K - 1 may stand for
         its classes in sorted order, and it is pruned of any that ``y`` lacks. ``"search"`` lets the rows choose it.
-    width : int
-        The number of vectors for each class in a head.
+    width, basis
+        As in `covastats.LCOVA`, but by default held-out rows choose both. ``width=1, basis="linear"`` is the
+        paper's model.
     strength, l2, method, standardize
         As in ``fit`` of `covastats.LCOVA`. Strengths by stage name the stages of ``tree``.
     class_weight : dict or "balanced", optional
@@ -269,15 +270,16 @@ class LCOVAClassifier(Classifier):
     >>> from sklearn.datasets import load_iris
     >>> from covastats.sklearn import LCOVAClassifier
     >>> X, y = load_iris(return_X_y=True)
-    >>> round(LCOVAClassifier(strength=10.0, l2=1.0).fit(X, y).score(X, y), 2)
-    0.97
+    >>> round(LCOVAClassifier().fit(X, y).score(X, y), 1)
+    1.0
     """
 
     def __init__(
         self,
         tree: Any = None,
         *,
-        width: int = 1,
+        width: Width = "auto",
+        basis: str = "auto",
         strength: Strength = None,
         l2: L2 = "auto",
         method: Method = "auto",
@@ -288,6 +290,7 @@ class LCOVAClassifier(Classifier):
     ) -> None:
         self.tree = tree
         self.width = width
+        self.basis = basis
         self.strength = strength
         self.l2 = l2
         self.method = method
@@ -298,11 +301,18 @@ class LCOVAClassifier(Classifier):
 
     def _solve(self, x: Matrix, training: Training, target: Target) -> Results:
         tree, strength = self._tree_and_strength(x, target)
-        model = LCOVA(training, None, tree, width=self.width)
+        model = LCOVA(training, None, tree, width=self.width, basis=self.basis)
         options: dict[str, Any] = {**self._options(), "strength": strength, "rng": self.random_state}
-        is_chosen = isinstance(self.l2, str) or not isinstance(strength, Real)
+        if self.basis != "linear" and target.counts is not None and target.groups is None:
+            # A kernel would learn to recognise even two copies of a row, so each row is held out whole.
+            whole = model.fit(groups=np.arange(len(target.counts)), **options)
+            if fitted_of(whole).fit.basis:
+                return whole
+            model = LCOVA(training, None, tree, width=whole.width)
+        is_chosen = isinstance(self.l2, str) or not isinstance(strength, Real) or model.width == "auto"
         if is_chosen and (rows := target.rows_to_keep_whole()) is not None:
             chosen = model.fit(groups=rows, **options)
+            model = LCOVA(training, None, tree, width=chosen.width)
             options |= {**_chosen_ridge(chosen), "strength": dict(enumerate(chosen.leverage["strength"]))}
         return model.fit(groups=target.groups, **options)
 

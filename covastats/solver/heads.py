@@ -57,12 +57,12 @@ class HeadFit(NamedTuple):
 class HeadFitter:
     """What heads are fitted on: ``rows``, and the ``start`` that Softmax found on them (classes by columns).
 
-    ``on_pass`` is called after each pass over the rows.
+    ``get_whitening`` is called only if a head is to move, and ``on_pass`` after each pass over the rows.
     """
 
     rows: Rows
     start: Array
-    whitening: Whitening
+    get_whitening: Callable[[], Whitening]
     seed: int
     on_pass: Callable[[], object]
 
@@ -101,7 +101,7 @@ class HeadFitter:
         for first in range(0, len(heads), _HEADS_AT_ONCE):
             batch = by_size[first : first + _HEADS_AT_ONCE]
             centre = _padded([self.start[heads[s].classes] for s in batch])
-            directions = self.whitening.directions
+            directions = self.get_whitening().directions
             likelihood = HeadLikelihood.about(self.rows, [heads[s].stage for s in batch], centre, directions)
             pull = Quadratic(np.ones(directions.shape[1]), strengths[batch])
             objective = HeadObjective(likelihood, pull, self.on_pass)
@@ -124,7 +124,7 @@ class HeadFitter:
     @cached_property
     def _signs(self) -> Array:
         """Orients the whitened directions by the start, so that negating a column changes nothing."""
-        whitened = (self.start[-1] - self.start[0]) @ self.whitening.dual
+        whitened = (self.start[-1] - self.start[0]) @ self.get_whitening().dual
         return np.where(whitened < 0, -1.0, 1.0)
 
 

@@ -24,7 +24,8 @@ from covastats.design.factors import ModelFrame
 from covastats.design.formula import check_formula_is_safe, split_formula
 from covastats.errors import CovastatsWarning, DataError, listing, silenced
 from covastats.frames import Frame, is_frame
-from covastats.inference.covariance import CoefficientCovariance
+from covastats.inference.bending import NO_BASIS_ERRORS, basis_logliks
+from covastats.inference.covariance import CoefficientCovariance, NoCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, StackedCovariance
 from covastats.inference.mixed.fit import MixedFitted
@@ -59,9 +60,13 @@ def attach(loaded: Fitted, data: Any, given: Mapping[str, Any]) -> Fitted:
     _check_logliks(fit, training.rows)
     if not isinstance(loaded, LeveragedFitted):
         return _with_model(loaded, _model(fit, training))
-    model = LCOVA(training, None, fit.structure.tree, width=loaded.leverage.width)
+    record = loaded.leverage
+    model = LCOVA(training, None, fit.structure.tree, width=record.asked_width, basis=record.asked_basis)
+    if loaded.start is None:
+        return _with_model(loaded, model, partial(NoCovariance, fit.structure, NO_BASIS_ERRORS))
     start = _with_model(loaded.start, model.start_model())
-    stacked = partial(StackedCovariance, model.structure, fit, training.rows, loaded.leverage, start)
+    structure = model.structure.with_heads(record.width)
+    stacked = partial(StackedCovariance, structure, fit, training.rows, record, start)
     return replace(_with_model(loaded, model, stacked), start=start)
 
 
@@ -216,7 +221,7 @@ def _check_values(fit: Fit, rows: Rows) -> None:
 
 
 def _check_logliks(fit: Fit, rows: Rows) -> None:
-    logliks = stage_logliks(rows, fit.structure, fit.solution.coef)
+    logliks = basis_logliks(fit, rows) if fit.basis else stage_logliks(rows, fit.structure, fit.solution.coef)
     for stage, loglik, had in zip(fit.stages, logliks, fit.solution.logliks, strict=True):
         if not abs(loglik - had) <= 1e-6 + _TOLERANCE * abs(loglik):
             _refuse(f"stage {stage.name!r} has log-likelihood {loglik:,.6f}, but had {had:,.6f}")

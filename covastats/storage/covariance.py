@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from covastats.arrays import Array
 from covastats.errors import CovastatsWarning, NotAvailableError, TooLargeError, warn
+from covastats.inference.bending import NO_BASIS_ERRORS
 from covastats.inference.covariance import CoefficientCovariance, VectorCovariance
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.leverage import LeveragedFitted, why_no_errors
@@ -205,6 +206,7 @@ class SavedCovariance(Struct):
         no_errors = (
             why_no_errors(fit.structure, fitted.leverage) if isinstance(fitted, LeveragedFitted) else None
         )
+        no_errors = NO_BASIS_ERRORS if fit.basis else no_errors
 
         def matrices(part: str, n_numbers: int, what: str) -> Any:
             return Omitted(no_errors) if no_errors else _attempt(fitted.covariance, part, n_numbers, what)

@@ -98,7 +98,7 @@ def test_clusters_are_held_out_whole_in_tuning():
 
 
 def test_large_data_is_tuned_on_a_sample(monkeypatch):
-    monkeypatch.setattr("covastats.sample.folds._TUNING_ROWS", 1000)
+    monkeypatch.setattr("covastats.sample.folds.TUNING_ROWS", 1000)
     kept, held = holdouts(cs.Softmax(*unequal_spreads(10_000)).rows, 0)[0]
     assert 900 < kept.totals.rows.sum() + held.totals.rows.sum() < 1100
 

@@ -47,13 +47,13 @@ def test_equals_scikit_learns_logits(kind, l2):
 
 def test_lcova_is_the_model_with_an_intercept():
     tree, design = ((0, 3), (1, 2)), np.column_stack([np.ones(len(X)), X])
-    ours = LCOVAClassifier(tree, width=2, strength=5.0, random_state=3).fit(X, y)
+    ours = LCOVAClassifier(tree, basis="linear", width=2, strength=5.0, random_state=3).fit(X, y)
     expected = cs.LCOVA(y, design, tree, width=2).fit(strength=5.0, rng=3).predict(design)
     np.testing.assert_allclose(ours.predict_proba(X), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(
-    "classifier", [COVAClassifier(), OVAClassifier(l2=2.0), LCOVAClassifier(strength=20.0)]
+    "classifier", [COVAClassifier(), OVAClassifier(l2=2.0), LCOVAClassifier(basis="linear", strength=20.0)]
 )
 def test_weights_are_repeated_rows(classifier):
     counts = np.random.default_rng(0).integers(0, 4, len(y))

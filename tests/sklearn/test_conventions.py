@@ -85,7 +85,7 @@ def test_jobs_change_no_probability(classifier):
     assert_allclose(found, clone(classifier).fit(X, y).predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("classifier", [COVAClassifier(), LCOVAClassifier()], ids=repr)
+@pytest.mark.parametrize("classifier", [COVAClassifier(), LCOVAClassifier(basis="linear", width=1)], ids=repr)
 def test_groups_keep_copies_from_vouching_for_each_other(classifier):
     rng = np.random.default_rng(0)
     groups = np.arange(40).repeat(5)

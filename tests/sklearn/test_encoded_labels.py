@@ -48,7 +48,11 @@ def test_cross_val_predict(labels, tree):
     [
         COVAClassifier(tree=TREE, l2=0),
         COVAClassifier(LogisticRegression(), TREE),
-        LCOVAClassifier("(cat,((dog,ant)pair,bee))", strength={0: 30.0, "pair vs bee": 3.0, "pair": np.inf}),
+        LCOVAClassifier(
+            "(cat,((dog,ant)pair,bee))",
+            basis="linear",
+            strength={0: 30.0, "pair vs bee": 3.0, "pair": np.inf},
+        ),
     ],
     ids=["solver", "learner", "LCOVA"],
 )
@@ -128,7 +132,7 @@ def test_whole_numbers_encoded_after_a_class_was_lost_draw_a_warning():
 
 def test_strengths_stay_with_their_stages_when_one_is_pruned():
     kept = WORDS != "cat"
-    ours = LCOVAClassifier(TREE, strength={0: 1.0, 1: 5.0, "dog vs ant": 50.0}, l2=0).fit(
+    ours = LCOVAClassifier(TREE, basis="linear", strength={0: 1.0, 1: 5.0, "dog vs ant": 50.0}, l2=0).fit(
         X[kept], CODES[kept]
     )
     model = cs.LCOVA(WORDS[kept], DESIGN[kept], (("dog", "ant"), "bee"))

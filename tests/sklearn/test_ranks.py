@@ -41,7 +41,7 @@ def test_repeated_names_are_distinct_classes_on_the_taxonomys_tree(y):
 
 @pytest.mark.parametrize(
     "classifier",
-    [OVAClassifier(), COVAClassifier(LogisticRegression()), LCOVAClassifier(strength=5.0)],
+    [OVAClassifier(), COVAClassifier(LogisticRegression()), LCOVAClassifier(basis="linear", strength=5.0)],
     ids=repr,
 )
 def test_every_classifier_takes_ranks(classifier):

@@ -23,7 +23,7 @@ UNEVEN = np.random.default_rng(0).uniform(0.2, 3, 200)
         COVAClassifier(method="firth"),
         COVAClassifier(l2="cv"),
         OVAClassifier(l2=5.0),
-        LCOVAClassifier(strength=10.0),
+        LCOVAClassifier(basis="linear", strength=10.0),
         COVAClassifier(LogisticRegression(C=0.1, solver="newton-cholesky")),
     ],
     ids=repr,
@@ -46,7 +46,9 @@ def test_fractional_weights_meet_the_ridge_with_a_mean_of_one_where_they_are_pos
     assert_allclose(ours.predict_proba(NEW_X), theirs.predict_proba(NEW_X), atol=1e-7)
 
 
-@pytest.mark.parametrize("classifier", [COVAClassifier(l2="cv"), LCOVAClassifier(width=2, l2=0)], ids=repr)
+@pytest.mark.parametrize(
+    "classifier", [COVAClassifier(l2="cv"), LCOVAClassifier(basis="linear", width=2, l2=0)], ids=repr
+)
 def test_a_whole_number_scale_does_not_weaken_a_chosen_penalty(classifier):
     def loss(weights):
         return log_loss(NEW_Y, clone(classifier).fit(X, y, sample_weight=weights).predict_proba(NEW_X))
@@ -54,7 +56,9 @@ def test_a_whole_number_scale_does_not_weaken_a_chosen_penalty(classifier):
     assert loss(100) < loss(None) + 0.02
 
 
-@pytest.mark.parametrize("classifier", [COVAClassifier(l2="cv"), LCOVAClassifier(width=2, l2=0)], ids=repr)
+@pytest.mark.parametrize(
+    "classifier", [COVAClassifier(l2="cv"), LCOVAClassifier(basis="linear", width=2, l2=0)], ids=repr
+)
 def test_copies_of_a_row_do_not_vouch_for_each_other(classifier):
     def loss(weights):
         return log_loss(NEW_Y, clone(classifier).fit(X, y, sample_weight=weights).predict_proba(NEW_X))

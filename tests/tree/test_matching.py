@@ -74,7 +74,8 @@ def test_bare_columns_are_sorted_as_the_data_spells_them():
 
 
 @pytest.mark.parametrize(
-    "classifier", [COVAClassifier(), COVAClassifier(LogisticRegression()), LCOVAClassifier(strength=1.0)]
+    "classifier",
+    [COVAClassifier(), COVAClassifier(LogisticRegression()), LCOVAClassifier(basis="linear", strength=1.0)],
 )
 def test_classifiers(classifier):
     found, expected = (

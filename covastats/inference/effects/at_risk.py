@@ -14,7 +14,7 @@ from covastats.arrays import Array, Matrix
 from covastats.inference.effects.cases import Cases
 from covastats.inference.fit import Fit
 from covastats.inference.targets import Targets, branch_targets, stage_events
-from covastats.linalg import combine, project
+from covastats.linalg import combine
 from covastats.structure import TreeStructure
 
 
@@ -62,7 +62,7 @@ class AtRisk:
         if not self.modelled:
             return TargetWeights(at_risk * cases.weights)
         unknown, z = cases.codes < 0, self.fit.columns.coordinates.shift(cases.x)
-        nodes = self._nodes.at(project(z, self.fit.solution.coef))
+        nodes = self._nodes.at(self.fit.logits(z))
         at_risk[:, unknown] = 1.0
         at_risk[-len(self._nodes) :, unknown] = nodes.prob[:, unknown]
         return TargetWeights(at_risk * cases.weights, nodes.residuals[self._nodes.slot] * unknown, z)

@@ -205,6 +205,8 @@ class Averager:
         linear = {
             name: column for name in names if (column := fit.encoder.variables[name].own_column) is not None
         }
+        if fit.basis:  # a logit's slope is then no coefficient
+            linear = {}
         if linear:
             columns = np.array(list(linear.values()))
             batches = self._column_slopes(columns)

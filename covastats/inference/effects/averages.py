@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from covastats.arrays import Array, Matrix
 from covastats.errors import TooLargeError
@@ -19,11 +20,13 @@ from covastats.inference.effects.slopes import design_slope
 from covastats.inference.estimability import Estimability
 from covastats.inference.fit import Fit
 from covastats.inference.targets import Targets, TargetValues
-from covastats.linalg import combine, dense, project
+from covastats.linalg import combine, dense, nonzero, project
 from covastats.tables import Values
 
 # Gradients of one pass, in numbers: what is aimed at, and what is refused. Each thread holds a copy.
 _COMFORTABLE, _MOST = 2**23, 2**27
+# In standard deviations of a column: the step by which a basis is differenced.
+_STEP = 1e-4
 
 
 class Sums(NamedTuple):
@@ -100,7 +103,7 @@ class Estimand:
     def locate(self, cases: Cases) -> tuple[Matrix, Array]:
         """The rows in working coordinates, and their logits."""
         z = self.fit.columns.coordinates.shift(cases.x)
-        return z, project(z, self.fit.solution.coef)
+        return z, self.fit.logits(z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,8 +188,26 @@ class _Move:
     columns: Array
     amount: Matrix
 
-    def logits(self, estimand: Estimand) -> Array:
-        return project(self.amount, estimand.fit.solution.coef[:, self.columns])
+    def change(self, fit: Fit, z: Matrix, logits: Array) -> Array:
+        """The change in the ``logits`` of the rows z."""
+        if fit.basis is None:
+            return project(self.amount, fit.solution.coef[:, self.columns])
+        return fit.logits(self._moved(z, 1.0)) - logits
+
+    def rate(self, fit: Fit, z: Matrix) -> Array:
+        """Their rate of change. A basis is differenced, so at a knot this is the mean of the two slopes."""
+        rate = project(self.amount, fit.solution.coef[:, self.columns])
+        if fit.basis is None:
+            return rate
+        spreads = nonzero(np.sqrt(fit.columns.variance[self.columns]))
+        step = _STEP / nonzero(np.max(np.abs(dense(self.amount)) / spreads, axis=1, initial=0))
+        ahead, behind = (fit.basis_logits(self._moved(z, sign * step[:, None])) for sign in (1, -1))
+        return rate + (ahead - behind) / (2 * step)
+
+    def _moved(self, z: Matrix, times: Array | float) -> Matrix:
+        shift = np.broadcast_to(dense(self.amount) * times, (z.shape[0], len(self.columns)))
+        rows, places = np.nonzero(shift)
+        return z + sparse.csr_array((shift[rows, places], (rows, self.columns[places])), shape=z.shape)
 
     def loadings(self, estimand: Estimand) -> Array:
         return estimand.estimability.loadings(self.amount, self.columns)
@@ -221,7 +242,7 @@ def add_values(
     add(0, targets.at(logits), None, switched[0])
     tally.sums.undetermined[0] += tally.undetermined_rows(loadings)
     for place, move in enumerate(_moves(cases, name, values)):
-        first, shift = 1 + place * len(switched), move.logits(estimand)
+        first, shift = 1 + place * len(switched), move.change(estimand.fit, z, logits)
         tally.sums.undetermined[first : first + len(switched)] += tally.undetermined_rows(
             loadings + move.loadings(estimand)
         )
@@ -255,7 +276,7 @@ def add_slope(name: str, acting: Array, estimand: Estimand, cases: Cases, tally:
         columns, design_slope(cases, name)[:, columns] if variable.own_column is None else np.ones((1, 1))
     )
     z, logits = estimand.locate(cases)
-    point, rates = targets.at(logits), move.logits(estimand)
+    point, rates = targets.at(logits), move.rate(estimand.fit, z)
     direct = np.concatenate([move.combine(slopes) for _, slopes in targets.jacobian(point, tally.weights)])
     stages = acting[:, [part.start for part in targets.structure.vectors]]
     tally.sums.undetermined[:] += tally.undetermined_rows(estimand.estimability.loadings(z))

@@ -59,7 +59,7 @@ def coefficient_times_weight(averager: Averager, name: str, pieces: Averages) ->
     """
     fit = averager.estimand.fit
     column = fit.encoder.variables[name].own_column
-    if column is None or type(fit.structure) is not TreeStructure:
+    if column is None or fit.basis or type(fit.structure) is not TreeStructure:
         return {}
     applies = np.array(
         [

@@ -18,6 +18,7 @@ from covastats.report.model import (
     held_out,
     heterogeneity,
     imputation,
+    leverage,
     overview,
     significance,
 )
@@ -112,10 +113,10 @@ def model_tables(results: Results) -> Document:
     exports: dict[str, Sequence[Block]] = {
         "Tree" if analysis.fit.structure.is_hierarchical else "Model": [
             Export(results.stage_table),
-            *([Export(lambda: results.leverage)] if isinstance(results, LCOVAResults) else []),
+            *(leverage.exports(results) if isinstance(results, LCOVAResults) else []),
         ],
         "Held-out log-loss": held_out.exports(analysis),
-        "Coefficients": [Export(lambda: results.tidy(odds_ratios=True))],
+        "Coefficients": [Export(lambda: results.tidy(odds_ratios=True))] * (analysis.fit.basis is None),
         "Random intercepts": [
             Export(lambda: results.variance_components),
             Export(lambda: results.random_effects),

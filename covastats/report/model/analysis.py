@@ -122,7 +122,7 @@ class Analysis:
     @property
     def uses_t(self) -> bool:
         """Whether the coefficients' errors have finite degrees of freedom."""
-        return bool(self.fitted.coefficients.df_column)
+        return self.fit.basis is None and bool(self.fitted.coefficients.df_column)
 
     @property
     def slow_stages(self) -> Array:

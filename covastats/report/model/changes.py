@@ -23,6 +23,7 @@ from covastats.results.results import Results
 _MOST_VARIABLES = 10
 _MOST_LEVELS = 6
 _GRID_POINTS = 31
+_ROWS_ON_A_BASIS = 100
 _ROWS_SHUFFLED = 1_000
 _FEWEST_ROWS, _MOST_ROWS = 200, 5_000
 # For each row and value, a gradient has an entry for each class, logit on its path and column.
@@ -116,6 +117,8 @@ def _ranking(fit: Fit, names: list[str], data: Any, weights: Array) -> pd.Series
     """The variance that each variable gives the logits, if there are too many variables to cover."""
     if len(names) <= _MOST_VARIABLES:
         return pd.Series(0.0, names)
+    if fit.basis:
+        return _ranking_by_shuffles(fit, names, data, weights)
     encoder, sizes, coef = fit.encoder, column_sizes(fit), centred_coefficients(fit)
 
     def size(name: str) -> float:
@@ -123,6 +126,21 @@ def _ranking(fit: Fit, names: list[str], data: Any, weights: Array) -> pd.Series
             return float(sizes[column])
         every = -(-len(weights) // _ROWS_SHUFFLED)
         return _shuffled_variance(encoder, coef, name, data.iloc[::every], weights[::every])
+
+    return pd.Series({name: size(name) for name in names})
+
+
+def _ranking_by_shuffles(fit: Fit, names: list[str], data: Any, weights: Array) -> pd.Series:
+    """The same without coefficients: each variable's columns are shuffled among a few rows."""
+    every = -(-len(weights) // _ROWS_ON_A_BASIS)
+    few = data.iloc[::every] if isinstance(data, pd.DataFrame) else data[::every]
+    z = dense(fit.columns.coordinates.shift(fit.encoder.encode(few).matrix[:]))
+    donors, before = np.random.default_rng(0).permutation(len(z)), fit.structure.log_class(fit.logits(z))
+
+    def size(name: str) -> float:
+        shuffled, columns = z.copy(), list(fit.encoder.variables[name].columns)
+        shuffled[:, columns] = z[:, columns][donors]
+        return float(np.mean((fit.structure.log_class(fit.logits(shuffled)) - before) ** 2))
 
     return pd.Series({name: size(name) for name in names})
 

@@ -45,7 +45,7 @@ _COLUMNS = {
 _METHODS = (
     "An effect sets one variable to a value in every row, through all the terms that use it, and averages the "
     "predicted probabilities. Numbers move from their lower to their upper quartile, or over their whole range if "
-    "those are equal. Errors are by the delta method, with the rows taken as fixed. The findings quote each "
+    "those are equal. Any errors are by the delta method, with the rows taken as fixed. The findings quote each "
     "variable's largest changes, between any two levels of a factor, which chance tends to exaggerate."
 )
 _ALIASED = (
@@ -117,7 +117,8 @@ def _changes(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect])
     between = {name: variable.values for name, variable in plan.variables.items()}
     effects = analysis.results.get_margeff(variables=list(between), between=between, **plan.rows)
     classes = _most_moved(largest, _MOST_CLASSES)
-    caption = "The change in each class's probability as a variable moves, in percentage points, with 95% intervals."
+    caption = "The change in each class's probability as a variable moves, in percentage points"
+    caption += "." if analysis.fit.basis else ", with 95% intervals."
     caption += _scale(analysis) + common.left_out(len(classes), len(analysis.fit.classes), "classes")
     found = table(effects, labels=analysis.given_labels, classes=classes, title=caption)
     # The table of odds ratios has the notes on the errors.
@@ -143,7 +144,7 @@ def _curve(analysis: Analysis, plan: EffectPlan, change: LargestEffect, of: Any 
         f"The average probability of each {what} with {analysis.labels.variable(name)} set to each value."
     )
     caption += common.left_out(curve["class"].nunique(), len(ranges), "curves")
-    if (curve["estimate"].notna() & curve["conf_low"].isna()).any():
+    if (curve["estimate"].notna() & curve["conf_low"].isna()).any() and not analysis.fit.basis:
         caption += (
             " A band has gaps where one cluster or PSU decides the variance, which then cannot be estimated."
         )
@@ -208,6 +209,8 @@ def _findings(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect]
     evidence = {change.variable: _pvalue(change, pvalues) for change in largest}
     clear = [change for change in largest if evidence[change.variable] < ALPHA]
     quoted = clear[:_MOST_FINDINGS] if analysis.exposure is None else largest
+    if analysis.fit.basis:  # none can be clear without errors, so size alone decides
+        quoted = largest[:_MOST_FINDINGS]
     findings = []
     for change in quoted:
         name = analysis.labels.variable(change.variable)

@@ -13,6 +13,7 @@ from covastats.journal.classes import class_table
 from covastats.journal.labels import reading_order
 from covastats.report import common
 from covastats.report.content import Block, Bullets, Note, Paragraph, Table
+from covastats.report.model import leverage
 from covastats.report.model.analysis import Analysis, Appendix, PooledAnalysis, Section
 from covastats.report.model.coefficients import full_table, odds_table
 from covastats.results.lcova import LCOVAResults
@@ -37,13 +38,6 @@ _STAGE_COLUMNS = {
     "pseudo_r2": "Pseudo-R²",
     "estimator": "Estimator",
 }
-_LEVERAGE_COLUMNS = {
-    "strength": "Strength",
-    "tried": "Best finite strength",
-    "gain": "Its gain",
-    "std_err": "Standard error",
-    "paid": "Clear gain",
-}
 
 
 def subtitle(analysis: Analysis) -> str:
@@ -66,16 +60,16 @@ def opening(analysis: Analysis) -> Section:
     if fit.structure.is_hierarchical:
         caption = "The class tree. Each numbered node is a stage, with the observations that reach it."
         drawing = [common.tree_figure(results, caption, labels=analysis.given_labels, losses=False)]
-    table = _leverage_table(results.leverage) if isinstance(results, LCOVAResults) else odds_table(analysis)
+    tables = leverage.tables(results) if isinstance(results, LCOVAResults) else [odds_table(analysis)]
     # A tall tree would leave the first page half empty, and the table on the third.
-    exhibits = [table, *drawing] if len(fit.classes) > _MOST_CLASSES_FIRST else [*drawing, table]
+    exhibits = [*tables, *drawing] if len(fit.classes) > _MOST_CLASSES_FIRST else [*drawing, *tables]
     appendix: Appendix = {
         "Coefficients": partial(full_table, analysis),
         "Stages": lambda: [_stage_table(analysis)],
     }
     if fit.encoder.variables:
         appendix["The sample by class"] = partial(_sample_table, analysis)
-    findings = [_leverage_finding(results.leverage)] if isinstance(results, LCOVAResults) else []
+    findings = leverage.findings(results) if isinstance(results, LCOVAResults) else []
     return Section([*_cautions(analysis), *exhibits], findings, [_methods(analysis)], appendix)
 
 
@@ -102,6 +96,8 @@ def _stage_table(analysis: Analysis) -> Table:
 
 def _methods(analysis: Analysis) -> str:
     fit = analysis.fit
+    if fit.basis:
+        return leverage.BASIS_METHODS
     text = f"{_MODELS[fit.kind]} Standard errors are {fit.variance.description}. Intervals are 95% Wald intervals"
     text += " from Student's t, each on its own degrees of freedom (df)." if analysis.uses_t else "."
     if fit.needs_profiles:
@@ -126,25 +122,6 @@ def _specification(fit: Fit) -> str:
     if fit.sample.has_random_intercepts:
         return f"{text} The groups of its random intercepts are given by “{fit.sample.cluster_name}”."
     return text + (f" Clusters are given by “{fit.sample.cluster_name}”." if fit.sample.cluster_name else "")
-
-
-def _leverage_table(table: pd.DataFrame) -> Table:
-    caption = (
-        "Leverage. At infinite strength a head stays at Softmax. A gain is the fall in held-out log-loss, in "
-        "nats for each observation; as the best of several, it is a little flattering."
-    )
-    shown = table.assign(paid=table["paid"].astype(object).map({True: "yes", False: "no"}))
-    columns = {name: header for name, header in _LEVERAGE_COLUMNS.items() if table[name].notna().any()}
-    return replace(common.stage_table(shown, caption, columns, table["gain"].fillna(0)), data=table)
-
-
-def _leverage_finding(table: pd.DataFrame) -> str:
-    moved = np.flatnonzero(np.isfinite(table["strength"]))
-    if not len(moved):
-        return "No head moved from its start, so this model predicts exactly as Softmax does."
-    return (
-        f"{count(len(moved))} of {count(len(table), 'head')} moved from Softmax: {common.stage_list(moved)}."
-    )
 
 
 def order_notes(fit: Fit) -> list[Block]:
@@ -187,7 +164,7 @@ def _cautions(analysis: Analysis) -> list[Block]:
 def _lack_errors(analysis: Analysis) -> list[bool]:
     """For each stage, whether too few clusters leave a finite coefficient without an error or degrees of freedom."""
     fit = analysis.fit
-    if fit.variance.is_normal:
+    if fit.variance.is_normal or fit.basis:
         return []
     coefficients = analysis.fitted.coefficients
     lacking = np.isfinite(fit.params) & (np.isnan(coefficients.std_err) | (coefficients.df == 0))

@@ -1,0 +1,111 @@
+"""Rows in memory from which a candidate learns, and the held-out rows that judge it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.bases.transforms import Scaled, transformed
+from covastats.linalg import combine, nonzero
+from covastats.rows import Block, Columns, hashed_uniform
+from covastats.solver.stacking import Stacking
+
+Value = TypeVar("Value")
+
+# A candidate that bends sees at most these many columns, and entries of the design.
+_MOST_COLUMNS, _MOST_ENTRIES = 1000, 25_000_000
+# Thinning leaves a class at least this share of what equal classes would have.
+_RARE_SHARE = 0.1
+_FEWEST_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A ``block`` whose codes are positions among ``n_classes`` classes. ``columns`` are the whole design's."""
+
+    block: Block
+    columns: Columns
+    n_classes: int
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.block.codes)
+
+    def thinned(self, most: float) -> "Examples":
+        """About so many of the rows, with more of the rare classes, and weights that undo that."""
+        if len(self) <= most:
+            return self
+        codes, rate = self.block.codes, most / len(self)
+        chance = np.clip(_RARE_SHARE * most / self.n_classes / np.bincount(codes)[codes], rate, 1)
+        kept = np.flatnonzero(hashed_uniform(self.block.ids, self.seed, 1) < chance)
+        block = self.block.take(kept)
+        return replace(self, block=replace(block, weights=block.weights * rate / chance[kept]))
+
+    @cached_property
+    def scaled(self) -> Scaled:
+        """Standardises the columns that vary; of very many, those whose means differ most between classes."""
+        z, weights = self.block.z, self.block.weights / self.block.weights.sum()
+        mean, square = weights @ z, weights @ (z * z)
+        variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, 0.0)
+        used = np.flatnonzero(variance)
+        if len(used) > _MOST_COLUMNS:
+            shares = (self.block.codes == np.arange(self.n_classes)[:, None]) * weights
+            between = (1 / nonzero(shares.sum(axis=1))) @ combine(z, shares) ** 2 - mean**2
+            used = np.sort(used[np.argsort(-between[used] / variance[used], kind="stable")[:_MOST_COLUMNS]])
+        return Scaled(used, mean[used], np.sqrt(variance[used]))
+
+    @cached_property
+    def x(self) -> Array:
+        """Those columns."""
+        return transformed([self.scaled], self.block.z)
+
+    @property
+    def can_bend(self) -> bool:
+        """Whether there are enough distinct rows."""
+        z = self.block.z
+        key = z @ (np.random.default_rng(0).standard_normal(z.shape[1]) / self.columns.scale)
+        return len(np.unique(key.round(9))) >= _FEWEST_ROWS and len(self.scaled.columns) > 0
+
+    @cached_property
+    def for_bending(self) -> "Examples":
+        """As many of the rows as it is affordable to hold dense."""
+        return self.thinned(_MOST_ENTRIES / min(self.block.z.shape[1], _MOST_COLUMNS))
+
+
+class Fold(NamedTuple):
+    """The rows to learn from, and those to judge by."""
+
+    kept: Examples
+    held: Examples
+
+
+def stacking_of(folds: Sequence[Fold], scores: Sequence[Sequence[Array]]) -> Stacking:
+    """The held-out rows of all the folds, with each model's scores in each fold (rows by classes)."""
+    held = [fold.held.block for fold in folds]
+    return Stacking(
+        np.array([np.concatenate(own).T for own in scores], order="C"),
+        np.concatenate([block.codes for block in held]),
+        np.concatenate([block.weights for block in held]),
+    )
+
+
+def held_out_loss(folds: Sequence[Fold], scores: Sequence[Array], *, tempered: bool = True) -> float:
+    """The mean log-loss of one model's scores, by default at the temperature that suits them best."""
+    stacking, weight = stacking_of(folds, [scores]), np.ones(1)
+    if tempered:
+        weight = stacking.fit(weight, 1.0)
+    return float(np.average(stacking.losses(weight), weights=stacking.weights))
+
+
+def walk(values: Sequence[Value], start: Value, loss: Callable[[Value], float]) -> Value:
+    """From ``start``, step along the ordered ``values`` for as long as the loss falls."""
+    place, least = values.index(start), loss(start)
+    for step in (-1, 1):
+        while 0 <= place + step < len(values) and (trial := loss(values[place + step])) < least:
+            place, least = place + step, trial
+        if values[place] != start:
+            break
+    return values[place]

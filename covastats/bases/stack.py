@@ -1,0 +1,117 @@
+"""Chooses LCOVA's start: the candidates' stack on held-out rows, or plain Softmax if that gains too little."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from covastats.arrays import Array
+from covastats.bases.candidates import Candidates, Tuned
+from covastats.bases.examples import Examples, Fold, stacking_of
+from covastats.bases.transforms import Basis
+from covastats.penalties.ridge import Scales
+from covastats.rows import Block, Rows, hashed_uniform
+from covastats.sample.folds import holdouts, tuning_rows
+from covastats.sample.means import paired_gain
+from covastats.solver.stacking import log_softmax
+from covastats.structure import TreeStructure
+
+BENDING = ("additive", "quadratic", "radial", "warped")
+BASES = ("linear", "auto", *BENDING)
+
+# Folds are held out until they have so many rows. No more are scored than keep their scores to so many numbers.
+_ENOUGH_HELD, _MOST_SCORES = 1200, 2e6
+# Toward equal weights, which are hard to beat on few rows.
+_PULL = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """What held-out rows said of the candidates, of which the first is a ridge Softmax.
+
+    losses           each candidate's mean log-loss; Softmax's as it is, and the others' at their best temperature
+    held             those rows, with their own labels
+    linear, stacked  their log-probabilities, classes by rows, from fits that did not see them
+    basis            the stack fitted to all the rows; None unless it gained clearly
+    """
+
+    names: tuple[str, ...]
+    weights: tuple[float, ...]
+    losses: tuple[float, ...]
+    held: Block
+    linear: Array
+    stacked: Array
+    basis: Basis | None
+
+
+def choose_stack(
+    rows: Rows,
+    structure: TreeStructure,
+    basis: str,
+    *,
+    l2: float,
+    standardize: Scales,
+    seed: int,
+    on_step: Callable[[], object],
+) -> Stack | None:
+    """The stack of Softmax and the candidates that ``basis`` names; None if the rows are too few."""
+    class_of_code = structure.flattened().table[0].astype(np.int32)
+    whole = tuning_rows(rows, seed)
+    # Weights are made to add up to the observations, so that the unit of sampling weights plays no part.
+    # Within a cluster, a row's copies are no further evidence.
+    scale = (rows.totals.nobs if whole.groups is None else rows.totals.rows).sum() / rows.totals.weight.sum()
+
+    def examples(block: Block) -> Examples:
+        known = (
+            block if class_of_code.min() >= 0 else block.take(np.flatnonzero(class_of_code[block.codes] >= 0))
+        )
+        known = replace(known, codes=class_of_code[known.codes], weights=known.weights * scale)
+        return Examples(known, rows.columns, len(structure.classes), seed)
+
+    folds = []
+    for part in holdouts(rows, seed, wanted=ceil(5 * _ENOUGH_HELD / rows.totals.rows.sum())):
+        kept, held = examples(part.kept.whole), examples(part.held.whole)
+        if len(held := _judges(kept, held)):
+            folds.append(Fold(kept, held))
+    if not folds or not all(fold.kept.can_bend for fold in folds):
+        return None
+    candidates = Candidates(examples(whole), folds, l2 * scale, standardize)
+    tuned = {}
+    for name in ("linear", *(BENDING if basis == "auto" else [basis])):
+        tuned[name] = getattr(candidates, name)()
+        on_step()
+    stack = _stacked(folds, tuned)
+    codes = np.flatnonzero(class_of_code >= 0).astype(np.int32)[stack.held.codes]
+    return replace(stack, held=replace(stack.held, codes=codes, weights=stack.held.weights / scale))
+
+
+def _judges(kept: Examples, held: Examples) -> Examples:
+    """The held-out rows that are scored. No candidate can do well on a class that it has not seen."""
+    share = _MOST_SCORES / held.n_classes / max(len(held), 1)
+    used = np.isin(held.block.codes, kept.block.present) & (
+        hashed_uniform(held.block.ids, held.seed, 2) < share
+    )
+    return held if used.all() else replace(held, block=held.block.take(np.flatnonzero(used)))
+
+
+def _stacked(folds: list[Fold], tuned: Mapping[str, Tuned]) -> Stack:
+    stacking, n = stacking_of(folds, [each.scores for each in tuned.values()]), len(tuned)
+    held, weights = Block.join([fold.held.block for fold in folds]), stacking.fit(np.full(n, 1 / n), _PULL)
+    alone = [replace(stacking, scores=scores[None]) for scores in stacking.scores]
+    losses = [stacking.losses(np.eye(n)[0]), *(each.losses(each.fit(np.ones(1), 1.0)) for each in alone[1:])]
+    gain, std_err = paired_gain(losses[0] - stacking.losses(weights), held.weights, held.counts, held.groups)
+    used = [(each, float(weight)) for each, weight in zip(tuned.values(), weights, strict=True) if weight]
+    # Each weight was fitted to these same rows, which flatters the stack by about a nat.
+    basis = None
+    if used and gain > std_err + len(used) / held.weights.sum():
+        basis = Basis(tuple(each.refit() for each, _ in used), tuple(weight for _, weight in used))
+    return Stack(
+        tuple(tuned),
+        tuple(weights.tolist()),
+        tuple(np.average(losses, axis=1, weights=held.weights).tolist()),
+        held,
+        log_softmax(stacking.scores[0]),
+        stacking.log_prob(weights),
+        basis,
+    )
