@@ -5,6 +5,7 @@ coefficient vector, and L L' is the intercepts' covariance. Any L gives a valid 
 correlation of one is an ordinary point, which the optimiser can reach.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from itertools import product
@@ -26,6 +27,7 @@ Random: TypeAlias = Literal["independent", "shared", "correlated"]
 # An average that would take more nodes than this takes as many quasi-random ones.
 _MOST_NODES = 4096
 _NEGLIGIBLE_WEIGHT = 1e-13
+_STEEP, _STEEPEST = 2.0, 100.0
 # Rows times nodes, so that their logits stay in cache.
 _POINTS_AT_ONCE = 2**14
 
@@ -40,9 +42,21 @@ class Rule(NamedTuple):
 @lru_cache(maxsize=64)
 def gauss_hermite(points: tuple[int, ...]) -> Rule:
     """The product of Gauss-Hermite rules, with so many points in each dimension."""
-    nodes, weights = zip(*map(hermegauss, points), strict=True)
+    return _product(list(map(hermegauss, points)))
+
+
+def _product(rules: Sequence[tuple[Array, Array]]) -> Rule:
+    nodes, weights = zip(*rules, strict=True)
     products = np.prod(list(product(*weights)), axis=1)
     return Rule(np.array(list(product(*nodes))), products / products.sum())
+
+
+def _for_logistic(loading: float) -> tuple[Array, Array]:
+    """Nodes and weights in one dimension. A steep logistic needs them evenly spaced, closer than its own scale."""
+    if loading < _STEEP:
+        return hermegauss(ceil(3 + 7 * loading + 6 * loading**2) if loading else 1)
+    nodes = np.linspace(-7, 7, 2 * ceil(8 * min(loading, _STEEPEST)) + 1)
+    return nodes, np.exp(-(nodes**2) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,12 +198,12 @@ class AveragedStructure(TreeStructure):
     @cached_property
     def rule(self) -> Rule:
         """Enough nodes for probabilities good to about 1e-7; or to 1e-3 at worst, if those would be too many."""
-        points = tuple(min(ceil(3 + 7 * size + 6 * size**2), 150) if size else 1 for size in self.scale)
-        if prod(points) > 16 * _MOST_NODES:
-            return _quasi_random(len(points))
-        nodes, weights = gauss_hermite(points)
+        rules = list(map(_for_logistic, self.scale))
+        if prod(len(nodes) for nodes, _ in rules) > 16 * _MOST_NODES:
+            return _quasi_random(len(rules))
+        nodes, weights = _product(rules)
         kept = weights > _NEGLIGIBLE_WEIGHT
-        return Rule(nodes[kept], weights[kept]) if kept.sum() <= _MOST_NODES else _quasi_random(len(points))
+        return Rule(nodes[kept], weights[kept]) if kept.sum() <= _MOST_NODES else _quasi_random(len(rules))
 
     def parts(self, n_rows: int) -> list[slice]:
         """Runs of rows that are short enough to be taken at all the nodes at once."""

@@ -222,6 +222,11 @@ class Model(ABC):
         if cov_type is not None or draws is not None:
             check_narrow(self.rows.n_columns, "A choice of covariance")
         refuse_groups(self.dataset.sample, groups)
+        if groups is not None and self.dataset.sample.has_random_intercepts:
+            raise NotAvailableError(
+                "groups= does not go with random intercepts, which already allow for the rows of each "
+                f"{self.dataset.sample.cluster_name!r} being alike. Leave it out."
+            )
         options, model = Options.read(method, l2, standardize), self._clustered(groups)
         variance = model.dataset.sample.variance(cov_type).with_draws(draws, rng)
         if (intercepts := self._intercepts()) is not None:

@@ -212,7 +212,8 @@ def predict(fitted: Fitted, new: Any, nonestimable: Nonestimable, *, log: bool) 
 
 def predict_class(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> pd.Series:
     """The most probable classes."""
-    return tabulate(fitted, new, partial(_classes, fitted.fit, nonestimable))
+    classes = tabulate(fitted, new, partial(_classes, fitted.fit, nonestimable))
+    return classes if is_lazy(classes) else described(classes, "By probabilities", fitted.scale)
 
 
 def get_prediction(fitted: Fitted, new: Any, nonestimable: Nonestimable) -> Prediction:

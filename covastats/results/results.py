@@ -175,22 +175,25 @@ class Results:
     @property
     def params(self) -> pd.DataFrame:
         """Log-odds coefficients, terms by contrasts."""
-        return tables.described(tables.wide(self._fit, self._fit.params), "Log-odds", self._fitted.scale)
+        return self._described(tables.wide(self._fit, self._fit.params))
 
     @property
     def bse(self) -> pd.DataFrame:
         """Standard errors, terms by contrasts."""
-        return tables.wide(self._fit, self._fitted.coefficients.std_err)
+        return self._described(tables.wide(self._fit, self._fitted.coefficients.std_err))
 
     @property
     def tvalues(self) -> pd.DataFrame:
         """z statistics, ``params`` / ``bse``."""
-        return tables.wide(self._fit, self._fitted.coefficients.statistic)
+        return self._described(tables.wide(self._fit, self._fitted.coefficients.statistic))
 
     @property
     def pvalues(self) -> pd.DataFrame:
         """Two-sided p-values: Wald's, by profile on a separated Firth stage, and NaN under a ridge."""
-        return tables.wide(self._fit, default_pvalues(self._fitted))
+        return self._described(tables.wide(self._fit, default_pvalues(self._fitted)))
+
+    def _described(self, table: pd.DataFrame) -> pd.DataFrame:
+        return tables.described(table, "For log-odds", self._fitted.scale)
 
     def cov_params(self) -> pd.DataFrame:
         """The joint covariance of the coefficients.
@@ -210,9 +213,10 @@ class Results:
         (18, 18)
         """
         matrix = self._fitted.covariance.raw_matrix(self._fit.columns.coordinates)
-        return tables.covariance_table(
+        table = tables.covariance_table(
             matrix, self._fitted.coefficients.std_err, tables.long_index(self._fit)
         )
+        return self._described(table)
 
     def conf_int(self, alpha: float = 0.05, *, method: Interval = "auto") -> pd.DataFrame:
         """Confidence intervals of the coefficients.
@@ -244,9 +248,10 @@ class Results:
         [-0.87, -0.6]
         """
         low, high = tables.limits(self._fitted, alpha, method)
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {"conf_low": low.ravel(), "conf_high": high.ravel()}, tables.long_index(self._fit)
         )
+        return self._described(table)
 
     def tidy(
         self,

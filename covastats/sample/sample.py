@@ -104,12 +104,7 @@ class SampleRequest:
 
 
 def refuse_groups(sample: "SampleSummary", groups: Any) -> None:
-    """Clusters, a survey design and random intercepts would be rival accounts of the same dependence."""
-    if groups is not None and sample.has_random_intercepts:
-        raise NotAvailableError(
-            f"groups= does not go with random intercepts, which already allow for the rows of each "
-            f"{sample.cluster_name!r} being alike. Leave it out."
-        )
+    """Clusters and a survey design would be two accounts of the same dependence."""
     if groups is not None and sample.survey is not None:
         raise CovastatsError(
             "groups= does not go with a survey design, which already says which rows were drawn together. "

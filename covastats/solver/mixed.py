@@ -1,8 +1,7 @@
-"""Fits random intercepts, from the plain fit: how many nodes are enough, and which variances are zero."""
+"""A problem with random intercepts: how it is laid out from the plain fit, and what its estimate gives."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +14,8 @@ from covastats.solver.marginal import Integral, MarginalLikelihood
 from covastats.solver.quadrature import between, chunks
 from covastats.solver.solve import Solution
 from covastats.structure import consecutive
-from covastats.threads import single_threaded_blas
 
-# The numbers of points that the default tries, while a grid of them has at most so many nodes.
-_LADDER = (3, 5, 7, 11, 15, 21, 29, 41, 57, 81)
-_MOST_NODES = 15_000
-MOST_DIMENSIONS = 4
-# The estimates have stopped moving when more points would move no logit by more than this,
-_STILL = 1e-5
-# or, where they would make a grid dearer than this, move the estimates by this many standard errors.
-_DEAR_NODES, _STILL_ENOUGH = 1000, 0.01
-_FIRST_SD = 0.7
-_ROUGH, _TOLERANCE = 0.03, 2e-6
-# A loading below this is zero, and so are all those of a fit that gains less than this on the plain one.
-_ZERO, _NO_GAIN = 1e-5, 1e-8
+_TOLERANCE = 2e-6
 _WHITENED_SIZE = 5.0
 
 
@@ -145,17 +132,6 @@ class MixedProblem:
         return self.likelihood.guide(self.theta, self.free)
 
 
-def solve_mixed(
-    rows: Block, columns: Columns, intercepts: RandomIntercepts, plain: Solution, points: Sequence[int | None]
-) -> list[MixedProblem]:
-    """Fit each problem to ``rows`` that have groups. A stage whose ``points`` are None takes what it needs."""
-    assert rows.groups is not None
-    order = np.argsort(rows.groups, kind="stable")
-    build = partial(unfitted, rows, order, columns, intercepts, plain)
-    with single_threaded_blas():
-        return [estimate(build(stages), points[stages[0]]) for stages in intercepts.problems]
-
-
 def unfitted(
     rows: Block, order: Array, columns: Columns, intercepts: RandomIntercepts, plain: Solution, stages: range
 ) -> MixedProblem:
@@ -200,58 +176,3 @@ def unfitted(
         np.append(free, np.ones(n_loadings, dtype=bool)),
         float(plain.logliks[stages].sum()),
     )
-
-
-def estimate(plain: MixedProblem, points: int | None) -> MixedProblem:
-    """The maximum, which is the ``plain`` fit itself unless some variance gains on that."""
-    start = plain.theta.copy()
-    for integral in plain.likelihood.integrals:
-        start[np.diagonal(integral.loadings)] = _FIRST_SD
-    problem = climb(replace(plain, theta=start), points)
-    if problem.loglik <= plain.loglik + _NO_GAIN * np.sqrt(1 + abs(plain.loglik)):
-        return replace(plain, likelihood=problem.likelihood, passes=problem.passes)
-    return replace(
-        problem, theta=np.where(problem.is_loading & (np.abs(problem.theta) < _ZERO), 0.0, problem.theta)
-    )
-
-
-def climb(problem: MixedProblem, points: int | None) -> MixedProblem:
-    """The maximum by a rule of so many ``points``, or else by the first rule that a larger one agrees with."""
-    dimensions = problem.likelihood.dimensions
-    if points is None and dimensions > MOST_DIMENSIONS:
-        points = 1
-    ladder = [points] if points else [each for each in _LADDER if each**dimensions <= _MOST_NODES]
-    if dimensions == 1 and len(ladder) > 1:  # there a few more points cost less than trying fewer
-        ladder = ladder[_LADDER.index(7) :]
-    problem = problem.climbed(min(ladder[0], _LADDER[0]), problem.guide(), _ROUGH)
-    guide, climbed_with = problem.guide(), None
-    while True:
-        ladder, drift = _enough_points(problem, ladder, guide)
-        if ladder[0] == climbed_with:
-            return problem
-        before, climbed_with = problem.theta, ladder[0]
-        problem = replace(problem.climbed(climbed_with, guide), drift=drift)
-        if (np.abs(problem.theta - before) * problem.likelihood.max_abs).max() < 10 * _ROUGH:
-            return problem
-
-
-def _enough_points(
-    problem: MixedProblem, ladder: list[int], guide: CholeskyFactors
-) -> tuple[list[int], float]:
-    """The ``ladder`` from its first rule that is enough at this point; and the drift, if only its last is left."""
-    if len(ladder) == 1:
-        return ladder, 0.0
-    likelihood = problem.likelihood
-    coarse = likelihood.with_points(ladder[0]).at(problem.theta)
-    for rung, points in enumerate(ladder[1:]):
-        fine = likelihood.with_points(points).at(problem.theta)
-        pull = (fine.gradient - coarse.gradient) * problem.free
-        step = pull.copy()
-        guide.solve(step, np.ones(1, dtype=bool))
-        drift = float(np.sqrt(np.sum(step * pull)))
-        is_still = np.max(np.abs(step) * likelihood.max_abs) < _STILL
-        is_level = abs(fine.value - coarse.value)[0] < 2 * _STILL + 1e-8 * abs(fine.value)[0]
-        if (is_still and is_level) or (points**likelihood.dimensions > _DEAR_NODES and drift < _STILL_ENOUGH):
-            return ladder[rung:], 0.0
-        coarse = fine
-    return ladder[-1:], drift

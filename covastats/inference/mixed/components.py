@@ -8,6 +8,7 @@ from covastats.arrays import Array
 from covastats.inference.estimates import Estimates, critical_value
 from covastats.inference.mixed.fit import MixedFitted
 from covastats.linalg import nonzero
+from covastats.progress import progress_bar
 from covastats.solver.mixed import MixedProblem
 from covastats.threads import single_threaded_blas
 
@@ -16,7 +17,8 @@ _ROW_VARIANCE = np.pi**2 / 3
 # So many standard errors from zero, the log of a standard deviation has a profile that is as good as a parabola.
 _FAR_FROM_ZERO = 6.0
 _FARTHEST_LIMIT = 50.0
-_PROFILE_POINTS = 11
+# The fewest and the most points, by dimensions. A small variance took few, which would not do at its upper limit.
+_PROFILE_POINTS = {1: (11, 81), 2: (9, 15), 3: (5, 7), 4: (3, 3)}
 _OFF_LEVEL = 0.1
 
 
@@ -62,24 +64,31 @@ def sd_limits(fitted: MixedFitted, alpha: float) -> Array:
         limits = sd.value * np.exp(np.outer([-quantile, quantile], 1 / sd.statistic))
     near_zero = np.flatnonzero(~(sd.statistic > _FAR_FROM_ZERO))
     is_shared = fitted.intercepts.kind == "shared"
-    for vector in near_zero[:1] if is_shared else near_zero:
-        problems = fitted.require_problems(
-            "The interval of a variance, at a level other than the 95% that was saved,"
-        )
-        problem = next(
-            each for each in problems if fitted.fit.structure.stage_of_vector[vector] in each.stages
-        )
-        if fitted.quadrature.asked is None and problem.likelihood.dimensions <= 2:
-            # A small variance needed few points, which would not do at its upper limit.
-            points = max(problem.likelihood.points, _PROFILE_POINTS)
-            problem = replace(problem, likelihood=problem.likelihood.with_points(points))
-        with single_threaded_blas():
-            found = _profile_limits(
-                problem, vector - fitted.intercepts.vectors(problem.stages).start, quantile
-            )
-        limits[:, slice(None) if is_shared else [vector]] = np.array(found)[:, None]
+    profiled = near_zero[:1] if is_shared else near_zero
+    with progress_bar("Profiling variances", len(profiled), "variance") as bar, single_threaded_blas():
+        for vector in profiled:
+            problem, own = _problem_to_profile(fitted, vector)
+            low, high = _profile_limits(problem, own, quantile)
+            limits[:, slice(None) if is_shared else [vector]] = [
+                [min(low, sd.value[vector])],
+                [max(high, sd.value[vector])],
+            ]
+            bar.update()
     fitted.sd_limits[alpha] = limits
     return limits
+
+
+def _problem_to_profile(fitted: MixedFitted, vector: int) -> tuple[MixedProblem, int]:
+    """A vector's problem, and its place there. A limit needs three digits, so it has a rule of its own."""
+    problems = fitted.require_problems(
+        "The interval of a variance, at a level other than the 95% that was saved,"
+    )
+    problem = next(each for each in problems if fitted.fit.structure.stage_of_vector[vector] in each.stages)
+    used, dimensions = problem.likelihood.points, problem.likelihood.dimensions
+    if fitted.quadrature.asked is None and dimensions in _PROFILE_POINTS:
+        points = int(np.clip(used, *_PROFILE_POINTS[dimensions]))
+        problem = problem if points == used else problem.climbed(points, problem.guide(), 1e-3)
+    return problem, vector - fitted.intercepts.vectors(problem.stages).start
 
 
 def _profile_limits(problem: MixedProblem, vector: int, quantile: float) -> tuple[float, float]:
@@ -99,13 +108,13 @@ def _profile_limits(problem: MixedProblem, vector: int, quantile: float) -> tupl
             found[sd] = held.climbed(problem.likelihood.points, held.guide(), 1e-2)
         return float(np.sqrt(2 * max(problem.loglik - found[sd].loglik, 0)) - quantile)
 
-    low = brentq(excess, 0.0, estimate, xtol=5e-4) if estimate and excess(0.0) > 0 else 0.0
+    low = brentq(excess, 0.0, estimate, xtol=1e-5, rtol=1e-3) if estimate and excess(0.0) > 0 else 0.0
     inside, outside = estimate, 1.5 * estimate + 0.3
     while not excess(outside) > 0:
         if outside > _FARTHEST_LIMIT:
             return low, np.inf
         inside, outside = outside, 2 * outside
-    return low, brentq(excess, inside, outside, xtol=5e-4)
+    return low, brentq(excess, inside, outside, xtol=1e-5, rtol=1e-3)
 
 
 def _with_sd_as_parameter(problem: MixedProblem, vector: int) -> tuple[MixedProblem, int]:

@@ -17,8 +17,9 @@ from covastats.inference.mixed.covariance import ProblemCovariance, WithoutLoadi
 from covastats.intercepts import AveragedStructure, RandomIntercepts
 from covastats.limits import MAX_NODES, MAX_POINTS
 from covastats.rows import Block, MemoryRows
-from covastats.solver.mixed import MixedProblem, solve_mixed
+from covastats.solver.mixed import MixedProblem
 from covastats.solver.solve import Solution, solve
+from covastats.solver.variances import solve_mixed
 
 # Beyond this standard deviation nearly every group's outcome is certain, and no rule of nodes is accurate.
 _LARGEST_SD = 25.0
@@ -187,7 +188,7 @@ def _grouped(training: Training) -> Block:
 
 
 def mixed_problems(
-    plain: Fit, training: Training, intercepts: RandomIntercepts, points: Sequence[int | None]
+    plain: Fit, training: Training, intercepts: RandomIntercepts, points: int | None
 ) -> list[MixedProblem]:
     """The estimates, from the ``plain`` fit of the same stages."""
     return solve_mixed(_grouped(training), plain.columns, intercepts, plain.solution, points)
@@ -197,7 +198,7 @@ def with_intercepts(
     plain: Fit, training: Training, intercepts: RandomIntercepts, points: int | None
 ) -> MixedFitted:
     """The model that adds ``intercepts`` to a ``plain`` fit."""
-    problems = mixed_problems(plain, training, intercepts, [points] * len(plain.stages))
+    problems = mixed_problems(plain, training, intercepts, points)
     loadings = np.concatenate([problem.loadings(intercepts.pattern.shape[1]) for problem in problems])
     structure, constant = AveragedStructure.over(intercepts, loadings), plain.columns.coordinates
     coef = np.zeros((len(structure.stage_of_vector), len(constant.centre)))

@@ -25,9 +25,10 @@ from covastats.sample.clusters import Clustered
 from covastats.sample.sandwich import Robust
 from covastats.sample.variance import Equations, Variance
 from covastats.solver.likelihood import Pooled
-from covastats.solver.mixed import MixedProblem, climb, unfitted
+from covastats.solver.mixed import MixedProblem, unfitted
 from covastats.solver.quadrature import Chunk
 from covastats.solver.solve import MaximumLikelihood, solve
+from covastats.solver.variances import climb
 from covastats.structure import TreeStructure
 from covastats.threads import map_items, single_threaded_blas
 

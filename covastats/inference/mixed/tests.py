@@ -94,7 +94,7 @@ def _maxima(fitted: MixedFitted, structure: Structure, purpose: str) -> tuple[Ar
     training, fit = fitted.require_training(purpose), fitted.fit
     plain = replace(fit, structure=structure, solution=solve(training.rows, structure, fit.penalty))
     intercepts = replace(fitted.intercepts, structure=structure)  # type: ignore[arg-type]
-    problems = mixed_problems(plain, training, intercepts, fitted.quadrature.points)
+    problems = mixed_problems(plain, training, intercepts, fitted.quadrature.asked)
     logliks = [problem.loglik if problem.converged else np.nan for problem in problems]
     return np.array(logliks), np.array([problem.free.sum() for problem in problems])
 

@@ -10,7 +10,7 @@ from covastats.errors import (
 from covastats.formatting import count
 from covastats.inference.mixed.fit import MixedFitted
 from covastats.results.notes import warn_about
-from covastats.solver.mixed import MOST_DIMENSIONS
+from covastats.solver.variances import MOST_DIMENSIONS
 
 _KINDS = {
     "independent": "an intercept of its own in each stage, independent of the others",

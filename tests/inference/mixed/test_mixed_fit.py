@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import minimize
+from scipy.special import log_expit, logsumexp
+from scipy.stats import norm
 
 import covastats as cs
 from covastats.errors import CovastatsError, DataError, NotAvailableError, TooLargeError, TreeError
@@ -226,6 +228,39 @@ def test_a_correlation_on_its_boundary_is_exactly_one(sign):
         )
 
     assert -minimize(loss, [sd[0], sign * sd[1], 0.3], tol=1e-3).fun == pytest.approx(res.llf, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("large", "small"),
+    [
+        ([24827, 25428, 24762, 24809, 24950, 25244], [7, 4, 5, 13]),
+        ([24707, 24686, 25513, 25294, 24897, 25850], [6, 0, 1, 11]),
+        ([24900, 25200], [25, 2, 3, 25]),
+    ],
+)
+def test_of_two_maxima_the_higher_is_found(large, small):
+    """Groups of 50,000 call for a tiny variance, and groups of three for a large one."""
+    events, sizes = np.r_[large, np.repeat(range(4), small)], np.repeat([50_000, 3], [len(large), sum(small)])
+    rows = {"g": np.tile(range(len(sizes)), 2), "y": np.repeat(["a", "b"], len(sizes))}
+    res = fit("y ~ 1 + (1 | g)", pd.DataFrame(rows).assign(n=np.r_[events, sizes - events]), freq_weights="n")
+    logits = np.sinh(np.linspace(-5, 5, 10001))
+    by_group = np.outer(events, log_expit(logits)) + np.outer(sizes - events, log_expit(-logits))
+
+    def loglik(mean, sd):
+        return logsumexp(by_group + norm.logpdf(logits, mean, sd), b=np.gradient(logits), axis=1).sum()
+
+    sd = res.variance_components["sd"].item()
+    assert loglik(res.params.iloc[0, 0], sd) == pytest.approx(res.llf, abs=1e-2)
+    assert res.llf > max(loglik(mean, each) for mean in (0, 0.5) for each in np.geomspace(0.01, 5, 12))
+
+
+def test_a_rare_class_raises_no_false_alarm_about_the_quadrature():
+    data = grouped(100, 8).assign(y=lambda d: np.where(d.index.isin([1, 2]), "r", d["y"] == "a"))
+    res = cs.Softmax.from_formula("y ~ x + (1 | g)", data).fit()
+    assert res.converged
+    assert res.llf == pytest.approx(
+        cs.Softmax.from_formula("y ~ x + (1 | g)", data).fit(quadrature=45).llf, abs=0.02
+    )
 
 
 def test_an_aliased_column_is_left_out_of_its_stage():

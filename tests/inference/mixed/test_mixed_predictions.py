@@ -83,7 +83,8 @@ def test_many_columns_take_the_way_through_the_logits():
 
 
 @pytest.mark.parametrize(
-    ("sd", "dimensions", "tolerance"), [(0.1, 1, 1e-7), (1, 1, 1e-7), (4, 1, 1e-6), (1.5, 6, 1e-3)]
+    ("sd", "dimensions", "tolerance"),
+    [(0.1, 1, 1e-7), (1, 1, 1e-7), (1.9, 1, 1e-7), (4, 1, 1e-7), (20, 1, 1e-7), (1.5, 6, 1e-3)],
 )
 def test_the_rule_of_an_average_is_as_good_as_it_says(sd, dimensions, tolerance):
     y = np.arange(70) % (dimensions + 1)

@@ -81,6 +81,20 @@ def test_anova_is_the_ratio_of_refits(options):
         )
 
 
+def test_anova_adds_points_where_a_dropped_term_leaves_a_large_variance():
+    data = grouped(60, 4, np.zeros((2, 2)))
+    data["y"] = np.random.default_rng(0).logistic(size=len(data)) < 4 * data["w"]
+    full, without = (cs.COVA.from_formula(f"y ~ {terms} + (1 | g)", data).fit() for terms in ("w", "1"))
+    assert without.quadrature.item() > 2 * full.quadrature.item()
+    assert full.anova()["statistic"].iloc[-1] == pytest.approx(2 * (full.llf - without.llf), abs=1e-3)
+
+
+def test_compare_can_hold_out_larger_units_than_the_groups():
+    data = DATA.assign(district=DATA["g"] // 4)
+    models = [cs.COVA.from_formula(f"y ~ x + (1 | {name})", data) for name in ("g", "district")]
+    assert cs.compare(models, cv=2, groups="district").n_clusters == 10
+
+
 def test_shared_slopes_are_tested_from_either_side():
     free, tied = fit(), fit(parallel=True)
     for test in (free.parallel_test(), tied.parallel_test(), free.lr_test(tied)):
