@@ -25,8 +25,18 @@ _TOLERANCE, _MOST_PASSES = 0.05, 20
 # As shares of the loss: a fall that is worth going on for, and a rise that ends the path at once.
 _WORTHWHILE, _OVERFIT = 2e-3, 5e-3
 _PATIENCE = 2
+# With more columns, diagonalising their matrix in every fold costs more than the passes that it saves.
+_MOST_DIAGONALISED = 1300
 # Stronger ridges shrink nearly everything, so they may gain nothing whatever comes later.
 _STRONG = 1.1
+
+
+class _Diagonal(Preconditioner):
+    """Takes the columns as uncorrelated, and so needs no matrix."""
+
+    def solve(self, vectors: Array, working_weight: Array, strength: Array) -> Array:
+        bend = working_weight * self.rows.columns.variance + strength * self.metric
+        return self._solve_diagonal(vectors, bend, working_weight)
 
 
 class RidgePath:
@@ -38,7 +48,8 @@ class RidgePath:
         self.metric, self.unit = metric, unit
         self.likelihood = Likelihood.of(rows, Branching.of_branches(n_classes), table)
         self.theta = self.likelihood.null_fit()
-        self.preconditioner: Preconditioner | None = None
+        kind = Preconditioner if rows.n_columns <= _MOST_DIAGONALISED else _Diagonal
+        self.preconditioner = kind(rows, self.likelihood.seen, metric)
 
     @classmethod
     def on_design(cls, examples: Examples, *, standardize: Scales) -> "RidgePath":
@@ -62,7 +73,6 @@ class RidgePath:
         """Columns by classes: the coefficients at this strength."""
         penalty = Quadratic(self.metric, strength * self.unit)
         objective = Objective(self.likelihood, (penalty,), self.preconditioner)
-        self.preconditioner = objective.preconditioner
         free = np.ones(self.theta.shape, dtype=bool)
         self.theta = maximise(
             objective, self.theta, free, end_exact=False, tolerance=_TOLERANCE, max_passes=_MOST_PASSES

@@ -29,6 +29,7 @@ _FOLDS = 5
 # Multiplications in one pass of one fit.
 _BUDGET = 1e10
 _MOST_ROWS = 50_000
+_MOST_ROWS_ON_A_BASIS = 5_000
 _MOST_PROBABILITIES = 2_000_000
 # On a sample with fewer rows for each coefficient, overfitting would swamp what is being measured.
 _ROWS_PER_COEFFICIENT = 10
@@ -150,6 +151,8 @@ def _affordable_rows(analysis: Analysis, per_row: float, factoring: float) -> in
     n_rows = min(
         (_BUDGET / n_fits - factoring / 3) / per_row, _MOST_ROWS, _MOST_PROBABILITIES / len(fit.classes)
     )
+    if fit.basis:  # every fold tunes several candidates, at a cost that the coefficients do not show
+        n_rows = min(n_rows, _MOST_ROWS_ON_A_BASIS)
     enough = min(analysis.n_rows, _ROWS_PER_COEFFICIENT * _softmax_size(fit))
     return int(n_rows) if n_rows >= enough else 0
 
