@@ -25,11 +25,10 @@ def named_candidates(models: Any) -> dict[Any, Candidate]:
     ours = {
         name: as_candidate(given, "compare") for name, given in models.items() if isinstance(given, _OURS)
     }
-    first = next(iter(ours.values()), None)
     found = {}
     for name, given in models.items():
         with blaming(name):
-            found[name] = ours.get(name) or _rival(given, first)
+            found[name] = ours.get(name) or _rival(given, list(ours.values()))
     return found
 
 
@@ -55,8 +54,8 @@ def _ordered_model(given: Any) -> Any:
     )
 
 
-def _rival(given: Any, first: Candidate | None) -> Candidate:
-    """Another library's model, on its predictors, beside the model that comes with it or else the ``first``."""
+def _rival(given: Any, ours: list[Candidate]) -> Candidate:
+    """Another library's model, on its predictors, beside the model that comes with it or else the first of ``ours``."""
     rival, columns = given if _is_pair(given) else (given, None)
     ordered = _ordered_model(rival)
     if ordered is None and (isinstance(rival, (type, *_OURS)) or not hasattr(rival, "fit")):
@@ -65,28 +64,29 @@ def _rival(given: Any, first: Candidate | None) -> Candidate:
             "compare takes a model of covastats or its fitted result, statsmodels' OrderedModel, or an instance "
             f"of a scikit-learn classifier, not {what}. To score held-out probabilities, use cs.audit."
         )
-    beside, columns = (
-        (as_candidate(columns, "compare"), None) if isinstance(columns, _OURS) else (first, columns)
-    )
-    if beside is None:
+    if isinstance(columns, _OURS):
+        ours, columns = [as_candidate(columns, "compare")], None
+    if not ours:
         raise CovastatsError(
             "it takes its rows and response from a model of covastats. Add one to the comparison."
         )
+    beside = ours[0]
     predictors = None if columns is None else Predictors.given(beside.dataset, columns)
     if ordered is not None:
-        return _ordinal(ordered, beside, predictors)
+        return _ordinal(ordered, ours, predictors)
     import_extra("sklearn", "sklearn", "Comparing a classifier")
     from covastats.selection.classifier import Classifier
 
     return replace(beside, rival=Classifier.of(rival, beside.dataset, predictors))
 
 
-def _ordinal(ordered: Any, beside: Candidate, predictors: Predictors | None) -> Candidate:
+def _ordinal(ordered: Any, ours: list[Candidate], predictors: Predictors | None) -> Candidate:
     from covastats.selection.ordinal import Ordinal  # SciPy's laws are slow to import
 
+    beside, models = ours[0], [each.model for each in ours]
     if isinstance(ordered, type):
         return replace(
-            beside, rival=Ordinal.beside(beside.model, predictors or Predictors.of_design(beside.dataset))
+            beside, rival=Ordinal.beside(models, predictors or Predictors.of_design(beside.dataset))
         )
     if predictors is not None:
         raise CovastatsError(

@@ -3,6 +3,7 @@
 It is the model of statsmodels' ``OrderedModel``, which is fitted here since that takes no weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,8 @@ from covastats.linalg import dense, nonzero
 from covastats.models import Model
 from covastats.selection.rivals import Predictors, Rival, Split, positions_of
 from covastats.tables import row_label
-from covastats.tree import Tree
 from covastats.tree.matching import is_alphabetical
+from covastats.tree.tree import is_chain
 
 _ALIASED = 1e-10
 _TOLERANCE = 1e-8
@@ -35,22 +36,23 @@ class Ordinal(Rival):
     has_offset: bool = False
 
     @classmethod
-    def beside(cls, model: Model, predictors: Predictors) -> "Ordinal":
-        """Proportional odds, with the classes in their own order, or else in that of the model's chain."""
-        order = tuple(model.classes)
-        if len(order) > 2 and is_alphabetical(order) and not model.dataset.has_stated_order:
-            tree = model.tree
-            if (
-                tree is None
-                or tree.searched
-                or tuple(tree.leaves) == order
-                or tree != Tree.chain(tree.leaves)
-            ):
-                raise DataError(
-                    f"the classes {listing(order)} are only in alphabetical order. State theirs, with an ordered "
-                    "Categorical or C(y, levels=[...]), or on the command line with --order."
-                )
-            order = tuple(tree.leaves)
+    def beside(cls, models: Sequence[Model], predictors: Predictors) -> "Ordinal":
+        """Proportional odds, with the classes in the first model's stated order, or any model's chain, or their own."""
+        model = models[0]
+        chains = (_given_chain(each) for each in models if set(each.classes) == set(model.classes))
+        order, chain = tuple(model.classes), next(filter(None, chains), None)
+        if chain is not None and not model.dataset.has_stated_order:
+            order = chain
+        elif chain is not None and not any(chain[:-2] == each[:-2] for each in (order, order[::-1])):
+            raise DataError(
+                f"the response has the order {listing(order)}, but the chain has {listing(chain)}. Make them agree, "
+                "or give an OrderedModel that is built on the order you mean."
+            )
+        elif len(order) > 2 and is_alphabetical(order) and not model.dataset.has_stated_order:
+            raise DataError(
+                f"the classes {listing(order)} are only in alphabetical order. State theirs, with an ordered "
+                "Categorical or C(y, levels=[...]), or on the command line with --order."
+            )
         return cls("OrderedModel", predictors, order)
 
     @classmethod
@@ -98,6 +100,18 @@ class Ordinal(Rival):
                 "its predictors have missing or infinite values. Give it a model that drops those rows."
             )
         return (matrix[:, :-1], matrix[:, -1]) if self.has_offset else (matrix, np.zeros(len(matrix)))
+
+
+def _given_chain(model: Model) -> tuple[Any, ...] | None:
+    """The classes in the order in which they leave the user's own tree, if that is a chain."""
+    tree = getattr(model, "_given_tree", None)
+    if tree is None or tree.searched or not is_chain(tree):
+        return None
+    *upper, last = tree.nodes
+    leaving = [tree.leaves[node.bounds[int(node.children[0] >= 0)]] for node in upper]
+    pair = tree.leaves[last.bounds[0] : last.bounds[-1]]
+    # ((a,b),c) is read from its right.
+    return (*leaving, *(pair[::-1] if upper and upper[-1].children[0] >= 0 else pair))
 
 
 def _pair_rows(given: Any, dataset: MemoryDataset) -> Array:

@@ -432,6 +432,11 @@ class Tree:
         return f"Tree.parse({self.to_newick()!r})"
 
 
+def is_chain(tree: Tree) -> bool:
+    """Whether each stage sets one class against all that are left."""
+    return max(node.depth for node in tree.nodes) == len(tree.leaves) - 2
+
+
 def numbered_apart(names: Sequence[str]) -> tuple[str, ...]:
     """The names, with its position added to any that another shares."""
     uses = Counter(names)

@@ -172,3 +172,17 @@ def test_what_cannot_be_compared_is_refused_by_name(data):
             cs.compare({"ours": ours, "rival": rival})
     with pytest.raises(CovastatsError, match="Add one"):
         cs.compare([unpenalised(), OrderedModel])
+
+
+@pytest.mark.parametrize("chain", [("low", ("mid", "high")), (("high", "mid"), "low")])
+def test_proportional_odds_takes_a_given_chain_over_unordered_levels(data, chain):
+    unordered = data.assign(y=pd.Categorical(data["y"].astype(str), ["mid", "low", "high"]))
+    models = [cs.Softmax.from_formula("y ~ x", unordered), cs.COVA.from_formula("y ~ x", unordered, chain)]
+    assert "'low', 'mid', 'high'" in cs.compare([*models, OrderedModel], cv=2).notes[0]
+
+
+def test_proportional_odds_refuses_a_chain_against_the_stated_order(data):
+    with pytest.raises(CovastatsError, match="but the chain has 'mid', 'low', 'high'"):
+        cs.compare([cs.COVA.from_formula("y ~ x", data, ("mid", ("low", "high"))), OrderedModel])
+    backwards = cs.COVA.from_formula("y ~ x", data, ("high", ("low", "mid")))
+    assert "'low', 'mid', 'high'" in cs.compare([backwards, OrderedModel], cv=2).notes[0]
