@@ -17,9 +17,9 @@ models = {"Crude": crude, "Adjusted": adjusted}
 table2 = cs.table(models, odds_ratios=True, labels=labels, title="Crude and adjusted odds ratios by stage.")
 table1.save("reports/women_table1.docx")
 table2.save("reports/women_table2.docx")
-effects = adjusted.get_margeff(variables="children", between={"hincome": (10, 20)}).summary_frame()
+effects = adjusted.get_margeff(variables="children", between={"hincome": (10, 20)})
 caption = "Changes in probability, with 95% intervals: from no children, and from an income of $10,000."
-figure = Figure.draw(lambda ax: cs.plots.marginal_effects(effects.replace(labels), ax=ax), caption)
-shares = Figure.draw(lambda ax: cs.plots.checks(checks, ax=ax), checks.summary().splitlines()[0])
+figure = Figure.draw(lambda ax: cs.plots.marginal_effects(effects, labels=labels, ax=ax), caption)
+shares = Figure.draw(lambda ax: cs.plots.checks(checks, labels=labels, ax=ax), str(checks).splitlines()[0])
 parts = [table1, table2, figure, shares, *(Paragraph(str(text)) for text in checks.findings + checks.notes)]
 cs.write_report(parts, "reports/women.pdf", title="Who works, and who works full-time?")

@@ -30,12 +30,14 @@ from covastats.results.notes import order_cautions
 from covastats.results.results import Results, fitted_of
 from covastats.results.sensitivity import DEFAULT_SD
 from covastats.tables import is_lazy
+from covastats.tree.tree import is_chain
 
 _USUAL_MODELS = ("cova", "ova", "softmax")
 _LONGEST_NAME = 40
 # Ideology runs from 1 to 7, and its distance from the centre is what bears on taking a side.
 _DEMO_FORMULA = "party ~ ideology + np.abs(ideology - 4) + age + education + income"
 _DEMO_TITLE = "Party identification in the 1996 American National Election Study"
+_DEMO_LABELS = {"ideology": {2: "liberal", 4: "moderate", 6: "conservative"}}
 
 
 def fit(args: Namespace, outputs: Outputs) -> str:
@@ -296,12 +298,14 @@ def _candidates(
 ) -> Iterator[tuple[str, Any]]:
     """Each model under a name that holds only what tells it from the others."""
     args = builder.args
+    chain = next((tree for tree in trees if tree.given is not None and is_chain(tree.given)), None)
     tree_names = _short_names("tree", [tree.text for tree in trees])
     for kind, (formula, formula_name) in product(
         kinds, zip(formulas, _short_names("formula", formulas), strict=True)
     ):
         if kind in RIVALS:
-            yield ", ".join(filter(None, (kind, formula_name))), (rival(kind), builder.plain_cova(formula))
+            beside = builder.plain_cova(formula, chain)
+            yield ", ".join(filter(None, (kind, formula_name))), (rival(kind), beside)
             continue
         for tree, tree_name in zip(trees, tree_names, strict=True) if kind in ON_A_TREE else [(trees[0], "")]:
             model = builder.model(kind, formula, tree)
@@ -395,7 +399,7 @@ def _complete(data: Any, request: inputs.ColumnRequest, choice: TreeChoice) -> A
 def demo(args: Namespace, outputs: Outputs) -> str:
     """Fit the example, and write its report."""
     results = cs.COVA.from_formula(_DEMO_FORMULA, anes96(), anes96_tree()).fit()
-    outputs.write_report(results, _DEMO_TITLE)
+    outputs.write_report(results, _DEMO_TITLE, labels=_DEMO_LABELS)
     return f"{_DEMO_TITLE}\n\n{results.summary()}"
 
 

@@ -79,7 +79,7 @@ def class_table(
     check_option("percent", percent, ("column", "row"))
     check_digits(digits)
     fitted = fitted_of(results)
-    fit, names = fitted.fit, Labels(labels, fitted.fit.variable_labels)
+    fit, names = fitted.fit, Labels.of(fitted.fit, labels)
     check_narrow(len(fit.encoder.names), "A table by class")
     levels = _levels(fit.encoder, as_names(variables))
     by_median = _by_median(fit.encoder, as_names(medians), levels)
@@ -103,7 +103,7 @@ def class_table(
                 for label, code in zip(header, order, strict=True)
             ]
     return Table(
-        header=["", *header[:-1], names.variable("Total")],
+        header=["", *header[:-1], names.word("Total")],
         rows=[[row.label, *(cells[code] for code in order)] for row, cells in rows],
         numeric=[False, *[True] * len(order)],
         caption=str(title),
@@ -246,7 +246,7 @@ def _rows(
     name: str | None, summary: _Summary, levels: Sequence[Any] | None, labels: Labels, percent: str
 ) -> Iterator[tuple[Row, dict[str, Array]]]:
     """Each row of a variable, with its statistics by name."""
-    title = labels.variable(name or "Observations")
+    title = labels.variable(name) if name else labels.word("Observations")
     if summary.kind == "mean":
         yield Row("", f"{title}, mean (SD)"), dict(zip(("mean", "sd"), summary.numbers, strict=True))
         return
@@ -291,4 +291,4 @@ def _notes(fit: Fit, n_sets: int, percent: str) -> Iterator[str]:
         yield "A column that names a group of classes holds those whose class within it is unknown."
     if n_sets > 1:
         yield f"Each figure is the mean over {n_sets} imputations."
-    yield from dropped_notes(fit)
+    yield from dropped_notes([fit])

@@ -42,7 +42,7 @@ def coefficient_panel(results: Results, request: Request) -> Panel:
     own = [term for term in model.terms if not fit.structure.shared[term.column]]
     columns = {}
     if shared:
-        columns[model.labels.variable(_ALL_STAGES)] = model.column(
+        columns[model.labels.word(_ALL_STAGES)] = model.column(
             None, shared, model.shared_figures(alone=not own)
         )
     if own or not shared:
@@ -61,7 +61,7 @@ class _Model:
 
     @cached_property
     def labels(self) -> Labels:
-        return self.request.labels_over(self.fit.variable_labels)
+        return self.request.labels_over(self.fit)
 
     @cached_property
     def headings(self) -> tuple[str, ...]:
@@ -97,6 +97,9 @@ class _Model:
         """With a number after any row that reads like another in the same stage."""
         allowed, seen = self.fit.structure.allowed, Counter[tuple[Row, int]]()
         for term in term_rows(self.fit.encoder, self.labels):
+            if term.is_baseline:
+                odds = "odds" if self.request.odds_ratios else "log odds"
+                term = term._replace(row=Row(f"{term.row.heading}, baseline {odds}", term.row.label))
             keys = [(term.row, stage) for stage in np.flatnonzero(allowed[:, term.column]).tolist()]
             earlier = max((seen[key] for key in keys), default=0)
             seen.update(keys)
@@ -126,7 +129,7 @@ class _Model:
             if not allowed[own]:
                 continue
             if term.is_reference:
-                column.cells[term.row] = self.labels.variable(REFERENCE)
+                column.cells[term.row] = self.labels.word(REFERENCE)
                 continue
             entry = column.entries[term.row] = self._entry(own, term)
             column.cells[term.row] = request.style.write(
@@ -199,13 +202,15 @@ class _Model:
         return figures | {"Pseudo-R²": rounded(pseudo_r2, 3)}
 
     def _labelled(self, figures: dict[str, str]) -> dict[str, str]:
-        return {self.labels.given(name) or name: text for name, text in figures.items()}
+        return {self.labels.word(name): text for name, text in figures.items()}
 
     def notes(self, columns: dict[str, Column]) -> Iterator[str]:
         """What the cells are, how their errors were made, and whatever is amiss."""
         request, structure = self.request, self.fit.structure
         what = "Odds ratios" if request.odds_ratios else "Log odds"
         yield f"{what} of the first-named outcome against the second, with {request.style.in_brackets}."
+        if request.odds_ratios and any(term.is_baseline for term in self.terms):
+            yield "Baseline odds are not ratios: they stand in for the intercept, with all other terms at zero."
         if isinstance(self.results, MixedResults):
             name = self.labels.variable(self.fit.sample.cluster_name or "")
             across = f", which are {self.results.random} across stages" * structure.is_hierarchical

@@ -27,7 +27,7 @@ def effect_panel(effects: EffectTable, request: Request) -> Panel:
     contents, frame = contents_of(effects), effects.summary_frame(request.style.alpha)
     assert contents.origin is not None
     fit, compared, is_score = contents.origin
-    labels, style = request.labels_over(fit.variable_labels), request.style
+    labels, style = request.labels_over(fit), request.style
     if request.variables is not None:
         frame = frame[frame["variable"].isin(request.variables)]
     if request.stages is not None and "stage" in frame:
@@ -54,7 +54,7 @@ def effect_panel(effects: EffectTable, request: Request) -> Panel:
             and not _is_comparison_named(record)
         ):
             reference = Row(row.heading, labels.level(name, (compared[name] or [None])[0]))
-            panel.rows[reference], column.cells[reference] = 1, labels.variable(REFERENCE)
+            panel.rows[reference], column.cells[reference] = 1, labels.word(REFERENCE)
         entry = Entry(*(record[key] for key in Entry._fields[:-1])).times(100 if in_points else 1)
         panel.rows[row], column.entries[row] = 1, entry
         column.cells[row] = style.write(entry, is_ratio=contents.are_ratios, least_decimals=2 - in_points)

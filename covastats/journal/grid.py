@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from covastats.arrays import Array
+from covastats.formatting import in_words
 
 Align: TypeAlias = Literal["left", "center", "right"]
 Measure: TypeAlias = Callable[[str], float]
@@ -21,8 +22,10 @@ Measure: TypeAlias = Callable[[str], float]
 # The space between two columns, and before a row that stands under a heading.
 GAP = 2.0
 INDENT = 2.0
-# Text may wrap once it is wider than this, and a longer word may break.
+# Text may wrap once it is wider than this.
 _NARROWEST_TEXT, _SQUEEZED_TEXT = 16.0, 12.0
+# A longer word may break.
+_LONGEST_WORD = 22.0
 # The share of a page that the labels may take, if they are repeated in each part of a table.
 _MOST_REPEATED = 0.6
 _BOLD = 1.1
@@ -81,6 +84,15 @@ class Grid:
         """The position of the line that has a rule above it."""
         return next((place for place, line in enumerate(self.lines) if line.kind == "footer"), None)
 
+    @property
+    def continued(self) -> str:
+        """What stands above a later part of a table that has no number to go by."""
+        texts = []
+        for spanner, run in groupby(zip(self.spanners, self.header, strict=True), lambda pair: pair[0]):
+            names = [name for _, name in run if name]
+            texts += [f"{spanner} ({in_words(names, 3)})"] if spanner else names
+        return f"Table continued, with the columns of {in_words(texts, 3)}"
+
     def flat_header(self) -> list[str]:
         """Each column's spanner and name as one text, for formats with one row of names."""
         return [": ".join(filter(None, pair)) for pair in zip(self.spanners, self.header, strict=True)]
@@ -129,7 +141,8 @@ def fit_to_page(grid: Grid, room: float, measure: Measure = printed_width) -> li
         grid = grid.stacked()
         least, wanted = _widths(grid, measure)
     # And labels are squeezed a little further, if that keeps the table in one piece.
-    if is_text[0] and 0 < (excess := least.sum() - room) <= least[0] - _SQUEEZED_TEXT - GAP:
+    squeezed = max(_SQUEEZED_TEXT, _longest_label_word(grid, measure)) + GAP
+    if is_text[0] and 0 < (excess := least.sum() - room) <= least[0] - squeezed:
         least[0] -= excess + 1e-9
     return [
         Part(grid.take(columns), _shared_out(room, least[columns], wanted[columns]))
@@ -137,11 +150,27 @@ def fit_to_page(grid: Grid, room: float, measure: Measure = printed_width) -> li
     ]
 
 
+def room_for(grid: Grid, rooms: Sequence[float], measure: Measure = printed_width) -> float:
+    """The first of some widths that holds the table in one piece or, if none does, the very first."""
+    return next((room for room in rooms if len(fit_to_page(grid, room, measure)) == 1), rooms[0])
+
+
+def _longest_label_word(grid: Grid, measure: Measure) -> float:
+    """The width in which no word of the first column breaks, unless it is overlong."""
+    sizes = [
+        min(measure(word), _LONGEST_WORD) + INDENT * (line.kind == "indented")
+        for line in grid.lines
+        if line.kind != "heading"
+        for word in line.cells[0].split()
+    ]
+    return max(sizes, default=0)
+
+
 def _widths(grid: Grid, measure: Measure) -> tuple[Array, Array]:
     """For each column, the least width that reads well, and the width that it could use."""
 
     def longest_word(text: str) -> float:
-        return min(max(map(measure, text.split()), default=0), _NARROWEST_TEXT)
+        return min(max(map(measure, text.split()), default=0), _LONGEST_WORD)
 
     weight = 1 if measure is console_width else _BOLD
     spanning = [weight * (longest_word(text) + GAP) / n - GAP for text, n in grid.spans for _ in range(n)]
@@ -155,7 +184,8 @@ def _widths(grid: Grid, measure: Measure) -> tuple[Array, Array]:
         ]
         cell = max(sizes, default=1)
         heading = max(weight * longest_word(name), spanning[column] if spanning else 0)
-        least.append(max(heading, min(cell, _NARROWEST_TEXT) if align == "left" else cell))
+        word = 0 if column else _longest_label_word(grid, measure)
+        least.append(max(heading, word, min(cell, _NARROWEST_TEXT) if align == "left" else cell))
         wanted.append(max(least[-1], cell + 1, min(weight * measure(name), 2 * _NARROWEST_TEXT)))
     return np.add(least, GAP), np.add(wanted, GAP)
 

@@ -1,6 +1,6 @@
 """Names as a reader wants them: of variables, levels, classes and stages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from covastats.errors import CovastatsError
 from covastats.formatting import as_typed, count, from_to
+from covastats.inference.fit import Fit
 from covastats.structure import Structure
 from covastats.tree import Tree
 
@@ -15,9 +16,15 @@ _MOST_CLASSES_LISTED = 3
 
 
 class Labels:
-    """The user's ``labels``, as `cs.table` describes them, over the ``own`` labels of the data's columns."""
+    """The user's ``labels``, as `cs.table` describes them, over the ``own`` labels of the data's columns.
 
-    def __init__(self, labels: Any = None, own: Mapping[str, str] | None = None) -> None:
+    A key that names one of the ``variables`` labels nothing else.
+    """
+
+    def __init__(
+        self, labels: Any = None, own: Mapping[str, str] | None = None, variables: Iterable[str] = ()
+    ) -> None:
+        self._variables = set(variables)
         self._names: dict[str, str] = {}
         self._levels: dict[tuple[str, str], str] = {}
         self._own = own or {}
@@ -30,13 +37,27 @@ class Labels:
             else:
                 self._names[_key(key)] = str(label)
 
+    @classmethod
+    def of(cls, fit: Fit, labels: Any = None, variables: Iterable[str] = ()) -> "Labels":
+        """Those of a fit, which may be shown beside further ``variables``."""
+        return cls(labels, fit.variable_labels, [*variables_of(fit), *variables])
+
     def given(self, name: Any) -> str | None:
-        """The user's label for a name, if there is one."""
-        return self._names.get(_key(name))
+        """The user's label for a name that is no variable's, if there is one."""
+        return None if _key(name) in self._variables else self._names.get(_key(name))
+
+    def word(self, text: str) -> str:
+        """A word of the table's own."""
+        return self.given(text) or text
+
+    def node(self, tree: Tree, response: str, stage: int) -> str | None:
+        """The label or name of a group of classes, if it has one."""
+        key = tree.group_name(stage)
+        return self._levels.get((response, key)) or self.given(key) or tree.nodes[stage].name
 
     def variable(self, name: str) -> str:
         """A column of the data. A label that two columns share is followed by the column's name."""
-        if (label := self.given(name)) is not None:
+        if (label := self._names.get(_key(name))) is not None:
             return label
         label = self._own.get(name, name)
         return f"{label} ({name})" if list(self._own.values()).count(label) > 1 else label
@@ -73,7 +94,7 @@ class Labels:
 
     def _group(self, tree: Tree, response: str, stage: int) -> str:
         node = tree.nodes[stage]
-        if (label := self.given(tree.group_name(stage)) or node.name) is not None:
+        if (label := self.node(tree, response, stage)) is not None:
             return label
         names = [self.level(response, leaf) for leaf in tree.leaves[node.bounds[0] : node.bounds[-1]]]
         if len(names) > _MOST_CLASSES_LISTED:
@@ -95,6 +116,11 @@ class Labels:
             else:
                 texts += [f"{other} vs {first}" for other in others]
         return [self.given(name) or text for name, text in zip(structure.contrasts, texts, strict=True)]
+
+
+def variables_of(fit: Fit) -> list[str]:
+    """The columns of the data that a table of this fit may name."""
+    return [fit.response, *fit.encoder.variables, *filter(None, [fit.sample.cluster_name])]
 
 
 def _key(name: Any) -> str:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
+from covastats.inference.fit import Fit
 from covastats.journal.cells import CellStyle, Entry
 from covastats.journal.content import Table
 from covastats.journal.labels import Labels
@@ -16,7 +17,10 @@ REFERENCE = "Reference"
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted of every model, as `cs.table` describes it. ``labels`` are the user's own."""
+    """What is wanted of every model, as `cs.table` describes it. ``labels`` are the user's own.
+
+    ``all_variables`` are those of every model in the table.
+    """
 
     style: CellStyle
     odds_ratios: bool
@@ -25,10 +29,11 @@ class Request:
     stages: Sequence[object] | None
     classes: Sequence[object] | None
     intercept: bool
+    all_variables: frozenset[str]
 
-    def labels_over(self, own: Mapping[str, str]) -> Labels:
-        """The user's labels, and where there is none, the data's ``own``."""
-        return Labels(self.labels, own)
+    def labels_over(self, fit: Fit) -> Labels:
+        """The user's labels, and where there is none, the data's own."""
+        return Labels.of(fit, self.labels, self.all_variables)
 
 
 @dataclass
@@ -68,7 +73,7 @@ def side_by_side(panels: Mapping[str, Panel], caption: str) -> Table:
         data=_numbers(panels),
         spanners=["", *spanners] if any(spanners) else (),
         footer=[[name, *(column.figures.get(name, "") for column in columns)] for name in figures],
-        notes=list(_notes(panels)),
+        notes=list(merged_notes({model: panel.notes for model, panel in panels.items()})),
     )
 
 
@@ -91,14 +96,15 @@ def _rows(panels: Iterable[Panel]) -> list[Row]:
     return [row for block in blocks.values() for row in block]
 
 
-def _notes(panels: Mapping[str, Panel]) -> Iterator[str]:
-    """Each note once. Those that do not hold for every model name the ones that they hold for."""
+def merged_notes(notes_of: Mapping[str, Sequence[str]], also: Sequence[str] = ()) -> Iterator[str]:
+    """Each note once, and ``also`` some of all the models. The others come last, and name their models."""
     holders: dict[str, list[str]] = {}
-    for model, panel in panels.items():
-        for note in dict.fromkeys(panel.notes):
+    for model, own in notes_of.items():
+        for note in dict.fromkeys(own):
             holders.setdefault(note, []).append(model)
-    yield from (note for note, models in holders.items() if len(models) == len(panels))
-    others = {note: models for note, models in holders.items() if len(models) < len(panels)}
+    yield from (note for note, models in holders.items() if len(models) == len(notes_of))
+    yield from also
+    others = {note: models for note, models in holders.items() if len(models) < len(notes_of)}
     for models, notes in groupby(others, others.__getitem__):
         yield f"{', '.join(models)}: {' '.join(notes)}"
 

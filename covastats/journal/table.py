@@ -5,11 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from covastats.errors import CovastatsError, listing
+from covastats.inference.fit import Fit
 from covastats.journal.cells import CellStyle
 from covastats.journal.coefficients import coefficient_panel
 from covastats.journal.content import Table
 from covastats.journal.effects import effect_panel
-from covastats.journal.panels import Column, Panel, Request, side_by_side
+from covastats.journal.labels import variables_of
+from covastats.journal.notes import dropped_notes
+from covastats.journal.panels import Column, Panel, Request, merged_notes, side_by_side
+from covastats.journal.terms import Row
 from covastats.limits import check_narrow
 from covastats.results.effect_table import EffectTable, contents_of
 from covastats.results.results import Results, fitted_of
@@ -42,7 +46,8 @@ def table(
     labels : dict or list of dicts, optional
         Text for variables, terms, levels, classes, nodes and stages, by their names. ``(variable, level)`` names
         the level of one variable only, as ``{variable: {level: text}}`` does. Variables otherwise have the labels
-        of the data's ``attrs["labels"]``. Keys that name nothing in the table are ignored.
+        of the data's ``attrs["labels"]``. A key that names a variable labels only that, and keys that name nothing
+        are ignored.
     variables : str or list, optional
         The variables to show. A note names the others.
     stages : optional
@@ -93,6 +98,7 @@ def table(
         as_names(stages),
         as_names(classes),
         not odds_ratios if intercept is None else intercept,
+        frozenset(name for part in parts for name in _variables(part)),
     )
     panels = {name: _joined(name, group, request) for name, group in named.items()}
     return side_by_side(panels, str(title))
@@ -126,6 +132,20 @@ def _named(models: Any) -> dict[str, list[Results | EffectTable]]:
     return named
 
 
+def _fit_of(part: Results | EffectTable) -> Fit:
+    if isinstance(part, Results):
+        return fitted_of(part).fit
+    origin = contents_of(part).origin
+    assert origin is not None
+    return origin.fit
+
+
+def _variables(part: Results | EffectTable) -> list[str]:
+    """Those of the fit, and any that make subgroups."""
+    columns = () if isinstance(part, Results) else contents_of(part).labels.shown
+    return [*variables_of(_fit_of(part)), *(name[3:] for name in columns if name.startswith("by_"))]
+
+
 def _checked_variables(names: list[Any] | None, parts: Sequence[Results | EffectTable]) -> list[Any] | None:
     if names is None:
         return None
@@ -148,8 +168,9 @@ def _joined(name: str, parts: Sequence[Results | EffectTable], request: Request)
         coefficient_panel(part, request) if isinstance(part, Results) else effect_panel(part, request)
         for part in parts
     ]
+    dropped = list(dropped_notes([_fit_of(part) for part in parts]))
     if len(panels) == 1:
-        return panels[0]
+        return replace(panels[0], notes=panels[0].notes + dropped)
     rows = [item for panel in panels for item in panel.rows.items()]
     if len(dict(rows)) < len(rows):
         twice = next(row for row, _ in rows if sum(row in panel.rows for panel in panels) > 1)
@@ -162,8 +183,14 @@ def _joined(name: str, parts: Sequence[Results | EffectTable], request: Request)
         heading: _joined_column([panel.columns[heading] for panel in panels if heading in panel.columns])
         for heading in headings
     }
-    notes = [note for panel in panels for note in panel.notes]
-    return Panel(columns, dict(rows), [*notes, "The rows come from separate models."])
+    # A fit has no name but that of its first row.
+    first_rows = (next(iter(panel.rows), Row("", "other variables")) for panel in panels)
+    notes = {
+        f"For {row.heading or row.label}": panel.notes for row, panel in zip(first_rows, panels, strict=True)
+    }
+    return Panel(
+        columns, dict(rows), [*merged_notes(notes, also=["The rows come from separate models.", *dropped])]
+    )
 
 
 def _joined_column(columns: Sequence[Column]) -> Column:

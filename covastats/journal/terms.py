@@ -62,7 +62,8 @@ class Row(NamedTuple):
 class TermRow(NamedTuple):
     """A row for a ``column`` of the design, which depends on some ``variables``, through ``order`` factors.
 
-    The row of a reference level has the column of the level beside it.
+    The row of a reference level has the column of the level beside it. Rows that stand in for the intercept, as
+    those of ``0 + sex`` do, are a baseline.
     """
 
     row: Row
@@ -70,6 +71,7 @@ class TermRow(NamedTuple):
     variables: frozenset[str]
     order: int = 1
     is_reference: bool = False
+    is_baseline: bool = False
 
 
 def term_rows(encoder: Encoder, labels: Labels) -> Iterator[TermRow]:
@@ -77,7 +79,7 @@ def term_rows(encoder: Encoder, labels: Labels) -> Iterator[TermRow]:
     if not isinstance(encoder, FormulaEncoder):
         for column, name in enumerate(encoder.names):
             variables = frozenset([name] if name in encoder.variables else [])
-            label = labels.variable(name if variables else INTERCEPT)
+            label = labels.variable(name) if variables else labels.word(INTERCEPT)
             yield TermRow(Row("", label), column, variables)
         return
     blocks = [block for block in encoder.layout.blocks if block.columns]
@@ -88,23 +90,41 @@ def term_rows(encoder: Encoder, labels: Labels) -> Iterator[TermRow]:
     yield from sorted(rows, key=lambda row: places[row.variables])
 
 
+def column_labels(encoder: Encoder, labels: Labels) -> dict[str, str]:
+    """Each column of the design in words, by its name."""
+    rows = [term for term in term_rows(encoder, labels) if not term.is_reference]
+    return {encoder.names[term.column]: ": ".join(filter(None, term.row)) for term in rows}
+
+
 def _block_rows(
     encoder: FormulaEncoder, crossed: Product, columns: range, labels: Labels
 ) -> Iterator[TermRow]:
     factors = [(encoder.factors[source], reduced) for source, reduced in crossed]
     variables = frozenset(name for factor, _ in factors for name in factor.expression.columns)
     described = [_described(factor, reduced, labels) for factor, reduced in factors]
-    title = " × ".join(name for name, _ in described) or labels.variable(INTERCEPT)
+    title = " × ".join(name for name, _ in described) or labels.word(INTERCEPT)
     # The first factor varies fastest.
     choices = product(*(fields for _, fields in reversed(described)))
     texts = [" × ".join(filter(None, reversed(choice))) for choice in choices]
+    is_baseline = bool(factors) and all(
+        factor.coding and not reduced and factor.coding.full_suffixes is None for factor, reduced in factors
+    )
     rows = [
-        TermRow(Row(title, text) if text else Row("", title), column, variables, len(factors))
+        TermRow(
+            Row(title, text) if text else Row("", title), column, variables, len(factors), False, is_baseline
+        )
         for text, column in zip(texts, columns, strict=True)
     ]
-    if len(factors) == 1 and (coding := factors[0][0].coding) and factors[0][1] and coding.matrix is None:
-        level = _level(factors[0][0], coding.levels[coding.reference], labels)
-        rows.insert(coding.reference, TermRow(Row(title, level), columns[0], variables, is_reference=True))
+    alone = {block.product[0][0] for block in encoder.layout.blocks if len(block.product) == 1}
+    for (factor, reduced), (name, _) in zip(factors, described, strict=True):
+        if not (reduced and (coding := factor.coding) and coding.matrix is None):
+            continue
+        level = _level(factor, coding.levels[coding.reference], labels)
+        reference = TermRow(Row(title, level), columns[0], variables, len(factors), is_reference=True)
+        if len(factors) == 1:
+            rows.insert(coding.reference, reference)
+        elif factor.expression.source not in alone:  # no rows of its own show its reference
+            rows.insert(0, reference._replace(row=Row(title, f"{level} ({name})")))
     yield from rows
 
 
@@ -165,6 +185,8 @@ class _Wording(NamedTuple):
     def of(self, node: ast.expr) -> str:
         """Common transforms as a phrase, and others as arithmetic."""
         match node:
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+                return self.labels.variable(name)
             case ast.Call(
                 func=ast.Name(id="abs") | ast.Attribute(attr="abs"),
                 args=[

@@ -1,32 +1,41 @@
 """A table as LaTeX, for any document that loads booktabs.
 
-Widths are shares of the line, and a table that is too wide or too long goes on in further floats.
+Widths are shares of the line. A wider table that an upright page can hold is set in smaller type, and centred
+over the margins if need be. One that is still too wide, or too long, goes on in further floats.
 """
 
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from covastats.journal.grid import GAP, INDENT, Grid, Line, Part, fit_to_page, printed_width
+from covastats.journal.grid import GAP, INDENT, Grid, Line, Part, fit_to_page, printed_width, room_for
 from covastats.latex import escape_latex
 
 # In \footnotesize, the standard classes have about so many digits on a line, and lines on a page.
 _LINE = 78
 _PAGE = 46
+# In \scriptsize, so many digits fit across an upright page with margins of an inch. A digit is this share of an em.
+_WIDE_LINES, _DIGIT = (86, 94, 102, 112), 0.5
 _RAGGED = {"left": r"\raggedright", "center": r"\centering", "right": r"\raggedleft"}
 
 
 def as_latex(grid: Grid, caption: str, notes: Sequence[str]) -> str:
     """One ``table`` environment or several, with the notes under the last."""
-    pages = [(part, lines) for part in fit_to_page(grid, _LINE) for lines in _pages(part)]
+    room = room_for(grid, (_LINE, *_WIDE_LINES))
+    size, digit = r"\footnotesize", rf"{0.998 / _LINE:.4f}\linewidth"
+    if room > _LINE:
+        size, digit = r"\scriptsize", f"{_DIGIT}em"
+    pages = [(part, lines) for part in fit_to_page(grid, room) for lines in _pages(part)]
     floats = []
     for number, (part, lines) in enumerate(pages):
         below = _notes(notes) if notes and number == len(pages) - 1 else []
         floats += [
             r"\begin{table}[!htbp]",
-            *_caption(caption, is_continued=number > 0),
-            r"\centering\footnotesize",
-            rf"\setlength{{\tabcolsep}}{{{_length(GAP / 2)}}}",
+            *_caption(caption, part.grid, is_continued=number > 0),
+            rf"\centering{size}",
+            rf"\setlength{{\tabcolsep}}{{{digit}}}",
+            r"\makebox[\linewidth]{%",
             *_tabular(part, lines),
+            "}",
             *below,
             r"\end{table}",
         ]
@@ -34,14 +43,15 @@ def as_latex(grid: Grid, caption: str, notes: Sequence[str]) -> str:
 
 
 def _length(digits: float) -> str:
-    return rf"{digits / _LINE * 0.998:.4f}\linewidth"
+    """Half the gap between columns is one digit, and so serves as the unit."""
+    return rf"{digits / (GAP / 2):.2f}\tabcolsep"
 
 
-def _caption(caption: str, *, is_continued: bool) -> list[str]:
+def _caption(caption: str, grid: Grid, *, is_continued: bool) -> list[str]:
     if not is_continued:
         return [rf"\caption{{{escape_latex(caption)}}}", r"\smallskip"] if caption else []
-    name = r"\tablename~\thetable, continued" if caption else "Continued"
-    return [rf"\centerline{{{name}}}", r"\smallskip"]
+    name = r"\tablename~\thetable, continued" if caption else escape_latex(grid.continued)
+    return [rf"{{\centering {name}\par}}", r"\smallskip"]
 
 
 def _notes(notes: Sequence[str]) -> list[str]:
@@ -84,7 +94,7 @@ def _tabular(part: Part, lines: list[Line]) -> Iterator[str]:
         cells = list(map(_box, line.cells, [widths[0] - indent, *widths[1:]], grid.aligns))
         yield rf"\hspace*{{{_length(indent)}}}" * bool(indent) + _row(cells)
     yield r"\bottomrule"
-    yield r"\end{tabular}"
+    yield r"\end{tabular}%"
 
 
 def _spanners(grid: Grid, part: Part) -> Iterator[str]:

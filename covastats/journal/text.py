@@ -9,9 +9,11 @@ import pandas as pd
 
 from covastats.files.writer import to_csv_text
 from covastats.formatting import plain_cell
-from covastats.journal.grid import GAP, INDENT, Align, Grid, Part, console_width, fit_to_page
+from covastats.journal.grid import GAP, INDENT, Align, Grid, Part, console_width, fit_to_page, room_for
 
 _CONSOLE = 110
+# A table may be so wide, if that keeps it in one piece.
+_WIDE_CONSOLE = 120
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&$~#!^@{}]")
 # At the start of a paragraph, these would open a list.
 _LIST_MARK = re.compile(r"^(\d*)([-+.)=:])")
@@ -21,7 +23,8 @@ _NUMBER = re.compile(r"−?\d[\d,]*(\.\d+)?(e[+−]\d+)?", re.ASCII)
 
 def as_text(grid: Grid, caption: str, notes: Sequence[str]) -> str:
     """Aligned columns for a console."""
-    parts = ["\n".join(_part_lines(part)) for part in fit_to_page(grid, _CONSOLE, console_width)]
+    room = room_for(grid, range(_CONSOLE, _WIDE_CONSOLE + 1, 5), console_width)
+    parts = ["\n".join(_part_lines(part)) for part in fit_to_page(grid, room, console_width)]
     above, below = (
         textwrap.wrap(text, _CONSOLE, break_on_hyphens=False) for text in (caption, " ".join(notes))
     )
@@ -29,7 +32,7 @@ def as_text(grid: Grid, caption: str, notes: Sequence[str]) -> str:
 
 
 def _part_lines(part: Part) -> Iterator[str]:
-    grid, widths = part.grid, [int(width - GAP) for width in part.widths]
+    grid, widths = part.grid, [int(width - GAP + 1e-6) for width in part.widths]
     total = sum(widths) + int(GAP) * (len(widths) - 1)
     yield "=" * total
     if grid.spans:

@@ -39,7 +39,7 @@ def as_docx(grid: Grid, caption: str, notes: Sequence[str]) -> bytes:
     for number, part in enumerate(fit_to_page(grid, _room(width))):
         if caption or number:
             paragraph = document.add_paragraph()
-            paragraph.add_run("Continued" if number else caption).bold = True
+            paragraph.add_run(part.grid.continued if number else caption).bold = True
             paragraph.paragraph_format.keep_with_next = True
             paragraph.paragraph_format.space_before = Pt(14 if number else 0)
             paragraph.paragraph_format.space_after = Pt(5)

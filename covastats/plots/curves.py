@@ -11,8 +11,10 @@ from matplotlib.ticker import MaxNLocator
 
 from covastats.arrays import Array
 from covastats.formatting import as_typed
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, inputs
+from covastats.plots import labels as lettering
 from covastats.plots.inputs import INTERVAL
+from covastats.plots.wording import Wording
 from covastats.results.effect_request import SCORE
 
 
@@ -45,7 +47,9 @@ class _Curve:
         return np.isfinite(self.band[0])
 
 
-def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax: Axes | None = None) -> Axes:
+def probabilities(
+    result: Any, variable: Any = None, *, classes: Any = None, labels: Any = None, ax: Axes | None = None
+) -> Axes:
     """Each class's average probability against a variable, with its interval.
 
     A number gives curves in bands, and a factor gives points at its levels. There is a curve for each class, subgroup
@@ -60,6 +64,8 @@ def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax:
         With a fit, the column of the data to put on the x axis.
     classes : label or list, optional
         The classes to draw. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -79,15 +85,16 @@ def probabilities(result: Any, variable: Any = None, *, classes: Any = None, ax:
     """
     frame = inputs.summary_frame(result, "get_curve", ["variable", "value", "class"], variable)
     frame = inputs.in_reading_order(frame, "class", result)
-    frame, shared = inputs.scenarios(inputs.select(frame, "class", classes), ["value", "class"])
+    frame = Wording.of(result, labels).of_effects(inputs.select(frame, "class", classes))
+    frame, shared = inputs.scenarios(frame, ["value", "class"])
     numeric = pd.api.types.infer_dtype(frame["value"]) in ("floating", "integer", "mixed-integer-float")
     positions, levels = (frame["value"], []) if numeric else pd.factorize(frame["value"])
     curves = _curves(frame.assign(x=np.asarray(positions, dtype=float)))
     draw = _together if len(curves) <= len(canvas.COLOURS) else _apart
     ax = draw(ax, curves, list(levels), *_y_range(frame))
     target = inputs.target_words(frame).capitalize()
-    labels.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", f"{target}, with interval")
-    return labels.add_fallbacks(ax)
+    lettering.name_axes(ax, f"{frame['variable'].iloc[0]}{shared}", f"{target}, with interval")
+    return lettering.add_fallbacks(ax)
 
 
 def _y_range(frame: pd.DataFrame) -> tuple[float, float]:
@@ -117,8 +124,8 @@ def _places(names: list[str]) -> list[int]:
 
 
 def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], bottom: float, top: float) -> Axes:
-    texts = labels.wrap_all([curve.name for curve in curves], 28)
-    height = max(labels.row_heights(texts).sum(), 2.6)
+    texts = lettering.wrap_all([curve.name for curve in curves], 28)
+    height = max(lettering.row_heights(texts).sum(), 2.6)
     ax = canvas.prepare(ax, height, grid="y")
     by_class = _places([curve.label for curve in curves])
     by_scenario = _places([curve.scenario for curve in curves])
@@ -145,7 +152,7 @@ def _together(ax: Axes | None, curves: list[_Curve], levels: list[Any], bottom: 
         ax.margins(x=0)
         ax.locator_params(axis="x", nbins=6)
     ax.set_ylim(bottom, top)
-    labels.label_right(ax, texts, (ends - bottom) / (top - bottom), shades, height)
+    lettering.label_right(ax, texts, (ends - bottom) / (top - bottom), shades, height)
     return ax
 
 
@@ -178,13 +185,13 @@ def _apart(ax: Axes | None, curves: list[_Curve], levels: list[Any], bottom: flo
         if name and not curve.estimable.any():
             height = floor + 0.9 - 0.12 * series
             panels.ax.text(
-                left + 0.03, height, "not estimable", color=canvas.colour(series), **labels.LITERAL
+                left + 0.03, height, "not estimable", color=canvas.colour(series), **lettering.LITERAL
             )
     if len(lines) > 1:
-        labels.legend(panels.ax, list(lines.values()), list(lines))
+        lettering.legend(panels.ax, list(lines.values()), list(lines))
     if levels:
         places = [(level + 0.5) / span for level in range(len(levels))]
-        panels.mark_x(places, [labels.wrap(level, 24, 1) for level in levels], rotation=90)
+        panels.mark_x(places, [lettering.wrap(level, 24, 1) for level in levels], rotation=90)
     else:
         inside = [tick for tick in MaxNLocator(3).tick_values(start, stop) if start <= tick <= stop]
         texts = [as_typed(tick, 7) for tick in inside]
@@ -214,11 +221,11 @@ def _draw_curve(ax: Axes, x: Array, band: Array, shade: str, pattern: int, *, as
 def _name_levels(ax: Axes, levels: list[Any]) -> None:
     width = 48 // len(levels)
     if (
-        all(labels.text_width(word) <= width for level in levels for word in str(level).split())
+        all(lettering.text_width(word) <= width for level in levels for word in str(level).split())
         and width >= 3
     ):
-        ax.set_xticks(range(len(levels)), labels.wrap_all(levels, width), **labels.LITERAL)
+        ax.set_xticks(range(len(levels)), lettering.wrap_all(levels, width), **lettering.LITERAL)
     else:
-        texts = [labels.wrap(level, 26, 2 if len(levels) <= 12 else 1) for level in levels]
-        ax.set_xticks(range(len(levels)), texts, rotation=90, **labels.LITERAL)
+        texts = [lettering.wrap(level, 26, 2 if len(levels) <= 12 else 1) for level in levels]
+        ax.set_xticks(range(len(levels)), texts, rotation=90, **lettering.LITERAL)
     ax.set_xlim(-0.5, len(levels) - 0.5)

@@ -10,11 +10,10 @@ from matplotlib.collections import LineCollection
 
 from covastats.errors import NotAvailableError, TooLargeError
 from covastats.formatting import count, number
-from covastats.journal.labels import Labels
 from covastats.plots import canvas, inputs
 from covastats.plots import labels as text
 from covastats.plots.forest import MAX_ROWS
-from covastats.results.results import Results, fitted_of
+from covastats.plots.wording import Wording
 from covastats.tree import Tree
 from covastats.tree.tree import numbered_apart
 
@@ -59,8 +58,8 @@ def tree(result: Any, *, labels: Any = None, losses: bool = True, ax: Axes | Non
     n = 705, log-loss 0.442
     """
     shape = _tree_of(result)
-    words = Labels(labels)
-    response = fitted_of(result).fit.response if isinstance(result, Results) else ""
+    wording = Wording.of(result, labels)
+    words, response = wording.labels, wording.fit.response if wording.fit else ""
     names = [words.level(response, leaf) for leaf in shape.leaves]
     is_tall = len(names) > _MOST_TALL_ROWS
     leaves = (
@@ -68,7 +67,13 @@ def tree(result: Any, *, labels: Any = None, losses: bool = True, ax: Axes | Non
         if is_tall
         else text.wrap_all(names, 32)
     )
-    notes = _notes(shape, result, words, losses=losses, on_one_line=is_tall or not losses)
+    notes = _notes(
+        shape,
+        result,
+        [words.node(shape, response, stage) for stage in range(len(shape.nodes))],
+        losses=losses,
+        on_one_line=is_tall or not losses,
+    )
     least = 0.19 if not losses else 0.4 if len(leaves) < 9 else 0.24
     pitch = text.row_heights([*leaves, *notes], least).max()
     # Lines of text may all but touch, if the tree then fits a page.
@@ -113,7 +118,9 @@ def _tree_of(result: Any) -> Tree:
     return shape
 
 
-def _notes(shape: Tree, result: Any, words: Labels, *, losses: bool, on_one_line: bool) -> list[str]:
+def _notes(
+    shape: Tree, result: Any, names: list[str | None], *, losses: bool, on_one_line: bool
+) -> list[str]:
     """For each stage its number, its name if it has one, and up to two facts about it."""
     table = result.stage_table() if hasattr(result, "stage_table") else getattr(result, "stages", None)
     facts = [name for name in _FACTS if isinstance(table, pd.DataFrame) and name in table]
@@ -121,10 +128,10 @@ def _notes(shape: Tree, result: Any, words: Labels, *, losses: bool, on_one_line
         facts.remove("weight")
     facts = [name for name in facts if losses or name in ("rows", "weight")]
     notes = []
-    for stage, node in enumerate(shape.nodes):
+    for stage, name in enumerate(names):
         values = [(*_FACTS[name], table[name].iloc[stage]) for name in facts if table is not None]
         said = ", ".join(f"{label} {write(value)}" for label, write, value in values if pd.notna(value))
-        head, name = f"[{stage}] ", words.given(shape.group_name(stage)) or node.name
+        head = f"[{stage}] "
         if name is not None and on_one_line:
             head = text.wrap(head + name, 20 if losses else 36, 1) + ": " * bool(said)
         elif name is not None:

@@ -1,5 +1,6 @@
 """The checks of a fit: observed shares beside fitted ones, and what sways each stage."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,20 @@ from matplotlib.ticker import MaxNLocator
 from covastats.arrays import Array
 from covastats.errors import CovastatsError
 from covastats.formatting import as_typed
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, inputs
+from covastats.plots import labels as lettering
+from covastats.plots.wording import Wording
 
-_SMALL: dict[str, Any] = {**labels.LITERAL, "fontsize": 6.5, "in_layout": False}
+_SMALL: dict[str, Any] = {**lettering.LITERAL, "fontsize": 6.5, "in_layout": False}
 # A panel leaves this share of its width, and so many inches of its height, for its own ticks and labels.
 _LEFT, _INCHES_BELOW = 0.06, 0.32
 _INCHES_OF_A_LINE = 0.11
 _MOST_NAMED_LEVELS = 12
 
 
-def checks(result: Any, term: Any = None, *, stages: Any = None, ax: Axes | None = None) -> Axes:
+def checks(
+    result: Any, term: Any = None, *, stages: Any = None, labels: Any = None, ax: Axes | None = None
+) -> Axes:
     """For each of some checks, the observed shares of a branch with their intervals, and the fitted ones as a line.
 
     A curve is drawn along its predictor, an interaction with a line for each group of its other predictor, and
@@ -35,6 +40,8 @@ def checks(result: Any, term: Any = None, *, stages: Any = None, ax: Axes | None
         flagged, or if none was, each stage's calibration.
     stages : optional
         By position or name. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -60,6 +67,7 @@ def checks(result: Any, term: Any = None, *, stages: Any = None, ax: Axes | None
         frame = inputs.select(result, "stage", stages)
     else:
         frame = inputs.attribute(_diagnosis(result), "shares", "a fit or its diagnose()")(term, stages=stages)
+    frame = _in_words(frame, Wording.of(result, labels))
     parts = [_worst_branch(rows) for _, rows in frame.groupby(["stage", "check", "term"], sort=False)]
     panels = canvas.panels(ax, [_title(rows) for rows in parts], most_columns=2 if len(parts) == 4 else 5)
     for corner, rows in zip(panels.corners, parts, strict=True):
@@ -69,13 +77,36 @@ def checks(result: Any, term: Any = None, *, stages: Any = None, ax: Axes | None
     panels.ax.set(xticks=[], yticks=[])
     panels.ax.set_xlim(left=-0.12)
     dots = Line2D([], [], color=canvas.GREY, marker="o", markersize=3.5, linestyle="none")
-    labels.legend(panels.ax, [dots, Line2D([], [], color=canvas.GREY)], ["Observed, with interval", "Fitted"])
-    labels.name_axes(panels.ax, "", "Share in the branch named first")
-    return labels.add_fallbacks(panels.ax)
+    lettering.legend(
+        panels.ax, [dots, Line2D([], [], color=canvas.GREY)], ["Observed, with interval", "Fitted"]
+    )
+    lettering.name_axes(panels.ax, "", "Share in the branch named first")
+    return lettering.add_fallbacks(panels.ax)
 
 
 def _diagnosis(result: Any) -> Any:
     return result.diagnose() if hasattr(result, "diagnose") else result
+
+
+def _in_words(shares: pd.DataFrame, wording: Wording) -> pd.DataFrame:
+    def group(text: str) -> str:
+        """A group's name is such as "age > 40", "sex = f" or "other region"."""
+        name, *comparison = re.split(" ([=≤>]) ", text, maxsplit=1)
+        if not comparison:
+            return text and f"other {wording.labels.variable(text.removeprefix('other '))}"
+        sign, value = comparison
+        return (
+            f"{wording.labels.variable(name)} {sign} {wording.level(name, value) if sign == '=' else value}"
+        )
+
+    pairs = zip(shares["variable"], shares["value"], strict=True)
+    return shares.assign(
+        stage=wording.stages(shares["stage"]),
+        branch=wording.stages(shares["branch"]),
+        variable=shares["variable"].map(wording.labels.variable),
+        value=[wording.level(name, value) if isinstance(value, str) else value for name, value in pairs],
+        group=shares["group"].map(group),
+    )
 
 
 def _worst_branch(rows: pd.DataFrame) -> pd.DataFrame:
@@ -124,7 +155,7 @@ def _draw_panel(ax: Axes, corner: Array, rows: pd.DataFrame) -> None:
     )
     for tick, text in x_ticks:
         _write(ax, text, (across(tick), up(floor)), (0, -6), "center")
-    name = labels.wrap(rows["variable"].iloc[0], 30, 1)
+    name = lettering.wrap(rows["variable"].iloc[0], 30, 1)
     _write(ax, name, (across((start + stop) / 2), up(floor)), (0, -16), "center")
     for series, group in enumerate(groups):
         is_own = (rows["group"] == group).to_numpy()
@@ -141,7 +172,7 @@ def _draw_panel(ax: Axes, corner: Array, rows: pd.DataFrame) -> None:
         if group:
             left, height = corner[0] + _LEFT + 0.05, corner[1] + 1 - line * (series + 0.5)
             ax.plot(left, height, color=shade, marker=canvas.marker(series), markersize=3)
-            ax.text(left + 0.04, height, labels.wrap(group, 30, 1), color=shade, va="center", **_SMALL)
+            ax.text(left + 0.04, height, lettering.wrap(group, 30, 1), color=shade, va="center", **_SMALL)
 
 
 def _write(ax: Axes, text: str, place: tuple[Any, Any], points: tuple[int, int], side: str) -> None:
@@ -159,10 +190,10 @@ def _ticks(start: float, stop: float, room: float) -> list[float]:
 def _level_ticks(levels: Any) -> list[tuple[float, str]]:
     step = -(-len(levels) // _MOST_NAMED_LEVELS)
     width = max(30 * step // len(levels), 3)
-    return [(place, labels.wrap(levels[place], width, 1)) for place in range(0, len(levels), step)]
+    return [(place, lettering.wrap(levels[place], width, 1)) for place in range(0, len(levels), step)]
 
 
-def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axes:
+def influence(result: Any, *, stages: Any = None, labels: Any = None, ax: Axes | None = None) -> Axes:
     """For each stage, Cook's distances of the five rows or clusters that sway it most, under their labels.
 
     Parameters
@@ -171,6 +202,8 @@ def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axe
         A fit, or what its ``diagnose`` returned.
     stages : optional
         By position or name. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -188,7 +221,7 @@ def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axe
     """
     table = inputs.table(_diagnosis(result), "influence", "cooks_distance", "a fit or its diagnose()")
     table = inputs.select(table, "stage", stages, among=table["stage"])
-    parts = dict(list(table.groupby("stage", sort=False)))
+    parts = dict(list(table.groupby(Wording.of(result, labels).stages(table["stage"]), sort=False)))
     panels = canvas.panels(ax, list(parts))
     ticks = MaxNLocator(2, steps=[1, 2, 5]).tick_values(0, table["cooks_distance"].max() or 1)
     for (left, floor), rows in zip(panels.corners, parts.values(), strict=True):
@@ -197,9 +230,9 @@ def influence(result: Any, *, stages: Any = None, ax: Axes | None = None) -> Axe
         panels.ax.barh(heights, lengths, height=0.05, left=left, color=canvas.colour(0))
         for height, unit, label in zip(heights, rows["unit"], rows["label"], strict=True):
             panels.ax.text(
-                left + 0.02, height + 0.03, labels.wrap(f"{unit} {label}", 26, 1), va="bottom", **_SMALL
+                left + 0.02, height + 0.03, lettering.wrap(f"{unit} {label}", 26, 1), va="bottom", **_SMALL
             )
     panels.mark_x([tick / ticks[-1] for tick in ticks], [as_typed(tick, 3) for tick in ticks])
     panels.ax.set_yticks([])
-    labels.name_axes(panels.ax, "Cook's distance")
-    return labels.add_fallbacks(panels.ax)
+    lettering.name_axes(panels.ax, "Cook's distance")
+    return lettering.add_fallbacks(panels.ax)

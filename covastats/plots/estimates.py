@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from covastats.errors import CovastatsError
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, inputs
+from covastats.plots import labels as lettering
 from covastats.plots.forest import forest
 from covastats.plots.inputs import INTERVAL
+from covastats.plots.wording import Wording
 from covastats.results.effect_request import SCORE
 
 _ROW = ["group", "label", "series"]
@@ -19,7 +21,9 @@ _INTERCEPTS = ["Intercept", "const"]
 _ROWS_ON_A_PAGE = 40
 
 
-def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes | None = None) -> Axes:
+def coefficients(
+    result: Any, *, terms: Any = None, stages: Any = None, labels: Any = None, ax: Axes | None = None
+) -> Axes:
     """Each term's coefficient at each stage, with its interval.
 
     Infinite and aliased coefficients are marked as such.
@@ -32,6 +36,8 @@ def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes
         Rows of ``params``. By default, all but the intercept, unless that is alone.
     stages : str, int or list, optional
         The stages to draw, by name or position. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -51,9 +57,10 @@ def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes
     """
     frame = inputs.summary_frame(result, "tidy", ["stage", "contrast", "term"])
     names = _stage_labels(frame, result)
-    pairs = zip(frame["stage"], frame["contrast"], strict=True)
+    wording = Wording.of(result, labels)
+    pairs = zip(frame["stage"], wording.stages(frame["contrast"]), strict=True)
     rows = [_contrast_label(names[stage], str(stage), str(contrast)) for stage, contrast in pairs]
-    frame = frame.assign(label=rows, group=frame["term"].map(str))
+    frame = frame.assign(label=rows, group=wording.terms(frame["term"]))
     frame = inputs.select(inputs.select(frame, "stage", stages, among=names), "term", terms)
     slopes = ~frame["term"].isin(_INTERCEPTS)
     if terms is None and slopes.any():
@@ -62,7 +69,7 @@ def coefficients(result: Any, *, terms: Any = None, stages: Any = None, ax: Axes
 
 
 def marginal_effects(
-    result: Any, *, variables: Any = None, classes: Any = None, ax: Axes | None = None
+    result: Any, *, variables: Any = None, classes: Any = None, labels: Any = None, ax: Axes | None = None
 ) -> Axes:
     """Each variable's effect on each class probability, with its interval.
 
@@ -78,6 +85,8 @@ def marginal_effects(
         The variables to draw. By default, all.
     classes : label or list, optional
         The classes to draw. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -98,6 +107,7 @@ def marginal_effects(
     keys = ["variable", "level", "class"]
     frame = inputs.in_reading_order(inputs.summary_frame(result, "get_margeff", keys), "class", result)
     frame = inputs.select(inputs.select(frame, "variable", variables), "class", classes)
+    frame = Wording.of(result, labels).of_effects(frame)
     frame, shared = inputs.scenarios(frame, keys + ["reference"] * ("reference" in frame))
     rows = frame.assign(group=_changes(frame), label=frame["class"].map(str))
     if inputs.target_words(frame) == SCORE:  # one target needs no rows of its own
@@ -121,7 +131,7 @@ def _effect_words(frame: pd.DataFrame) -> str:
 
 
 def effect_by_stage(
-    result: Any, variable: Any = None, *, targets: Any = None, ax: Axes | None = None
+    result: Any, variable: Any = None, *, targets: Any = None, labels: Any = None, ax: Axes | None = None
 ) -> Axes:
     """A variable's effect, split into the part that arises at each stage.
 
@@ -137,6 +147,8 @@ def effect_by_stage(
         With a fit, the column of the data whose effect is split.
     targets : label or list, optional
         The classes to draw. By default, all.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -158,9 +170,13 @@ def effect_by_stage(
     frame = inputs.summary_frame(result, "decompose_effect", keys, variable)
     frame = inputs.in_reading_order(frame, "target", result)
     total = frame["stage"] == "total"
-    names = {**_stage_labels(frame[~total], result), "total": "Total"}
+    wording, numbered = Wording.of(result, labels), _stage_labels(frame[~total], result)
+    pairs = zip(numbered.items(), wording.stages(pd.Series(list(numbered))), strict=True)
+    names = {stage: text.removesuffix(str(stage)) + str(word) for (stage, text), word in pairs} | {
+        "total": "Total"
+    }
     frame = frame.assign(label=frame["stage"].map(names), total=total)
-    frame = inputs.select(frame, "target", targets)
+    frame = wording.of_effects(inputs.select(frame, "target", targets), "target")
     frame, shared = inputs.scenarios(frame, keys)
     changes, several = _changes(frame), frame["level"].nunique() > 1
     frame = frame.assign(
@@ -196,7 +212,7 @@ def _under_headings(rows: pd.DataFrame) -> pd.DataFrame:
 def _stage_labels(frame: pd.DataFrame, result: Any) -> dict[Any, str]:
     """Numbered names. A table of only some stages can keep their numbers in a ``stage_number`` column."""
     if "stage_number" not in frame:
-        return labels.stage_labels(frame["stage"], result)
+        return lettering.stage_labels(frame["stage"], result)
     pairs = zip(frame["stage"], frame["stage_number"], strict=True)
     return {name: f"[{number:.0f}] {name}" for name, number in pairs}
 
@@ -224,8 +240,8 @@ def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: st
         .unstack(fill_value=0)
         .reindex(groups, columns=stages, fill_value=0)
     )
-    texts = labels.wrap_all(groups, 36)
-    heights = labels.row_heights(texts)
+    texts = lettering.wrap_all(groups, 36)
+    heights = lettering.row_heights(texts)
     edges = np.concatenate([[0], np.cumsum(heights)])
     ax = canvas.prepare(ax, edges[-1], grid=None)
     values = np.ma.masked_invalid(cells.to_numpy(dtype=float))
@@ -243,12 +259,12 @@ def _heat_map(ax: Axes | None, frame: pd.DataFrame, stages: list[str], title: st
     shown = range(0, last - step + 1, step)
     ax.set_xticks([*shown, last], [*(f"[{stage}]" for stage in shown), "Total"])
     ax.axvline(last - 0.5, color=canvas.GREY, linewidth=0.8)
-    ax.set_yticks(edges[1:] - heights / 2, texts, **labels.LITERAL)
+    ax.set_yticks(edges[1:] - heights / 2, texts, **lettering.LITERAL)
     ax.set_ylim(edges[-1], 0)
-    labels.name_axes(ax, "Stage")
+    lettering.name_axes(ax, "Stage")
     scale = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0.2, 0.03, 0.6)))
-    scale.set_label(labels.wrap(title, 50, 2), **labels.LITERAL)
-    scale.ax.tick_params(labelsize=labels.FONT_SIZE)
+    scale.set_label(lettering.wrap(title, 50, 2), **lettering.LITERAL)
+    scale.ax.tick_params(labelsize=lettering.FONT_SIZE)
     assert scale.solids is not None
     scale.solids.set(rasterized=False, edgecolor="face", linewidth=1)
-    return labels.add_fallbacks(ax)
+    return lettering.add_fallbacks(ax)

@@ -12,15 +12,25 @@ from matplotlib.ticker import MaxNLocator
 from covastats.arrays import Array
 from covastats.formatting import as_typed
 from covastats.inference.estimates import critical_value
-from covastats.plots import canvas, inputs, labels
+from covastats.plots import canvas, inputs
+from covastats.plots import labels as lettering
+from covastats.plots.wording import Wording
 
 # More groups than this are drawn at evenly spaced ranks, and only so few are named.
 _MOST_DRAWN, _MOST_NAMED = 150, 25
 _MARGIN = 0.04
-_UPRIGHT: dict[str, Any] = {**labels.LITERAL, "fontsize": 6, "rotation": 90, "ha": "center", "va": "bottom"}
+_UPRIGHT: dict[str, Any] = {
+    **lettering.LITERAL,
+    "fontsize": 6,
+    "rotation": 90,
+    "ha": "center",
+    "va": "bottom",
+}
 
 
-def random_effects(result: Any, *, stages: Any = None, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
+def random_effects(
+    result: Any, *, stages: Any = None, alpha: float = 0.05, labels: Any = None, ax: Axes | None = None
+) -> Axes:
     """A caterpillar plot: for each contrast, the groups' intercepts in rising order, with their intervals.
 
     Those whose interval leaves out zero are filled and coloured. Of many groups, 150 of evenly spaced ranks are drawn.
@@ -33,6 +43,8 @@ def random_effects(result: Any, *, stages: Any = None, alpha: float = 0.05, ax: 
         Contrasts, by position or name. By default, all.
     alpha : float
         The intervals' level is 1 - alpha.
+    labels : dict, optional
+        Readable names, as in ``covastats.table``. Variables otherwise have the labels of the data.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new pyplot figure of the size that the plot needs.
 
@@ -58,7 +70,7 @@ def random_effects(result: Any, *, stages: Any = None, alpha: float = 0.05, ax: 
     frame = frame.assign(low=frame["estimate"] - margin, high=frame["estimate"] + margin)
     parts = {
         stage: rows.sort_values("estimate", kind="stable")
-        for stage, rows in frame.groupby("stage", sort=False)
+        for stage, rows in frame.groupby(Wording.of(result, labels).stages(frame["stage"]), sort=False)
     }
     n_groups = len(frame) // len(parts)
     is_named = n_groups <= _MOST_NAMED
@@ -74,20 +86,26 @@ def random_effects(result: Any, *, stages: Any = None, alpha: float = 0.05, ax: 
         panels.ax.vlines(x, low, high, colors=colours, linewidth=0.9 if is_named else 0.5, alpha=0.6)
         panels.ax.scatter(x, y, min(240 / len(rows), 12), faces, edgecolors=colours, lw=0.6, zorder=3)
         for place, group in zip(x, rows["group"], strict=True) if is_named else ():
-            panels.ax.text(place, bottom + 0.015, labels.wrap(group, 10, 1), **_UPRIGHT)
+            panels.ax.text(place, bottom + 0.015, lettering.wrap(group, 10, 1), **_UPRIGHT)
     panels.ax.set_xticks([])
     shown = f"{_MOST_DRAWN} of the" if n_groups > _MOST_DRAWN else "The"
     level = as_typed(100 * (1 - alpha))
-    labels.name_axes(
+    lettering.name_axes(
         panels.ax,
         f"{shown} {n_groups:,} groups, in order of their intercepts",
         f"Log-odds, with {level}% interval",
     )
-    return labels.add_fallbacks(panels.ax)
+    return lettering.add_fallbacks(panels.ax)
 
 
 def sensitivity(
-    result: Any, term: Any = None, *, stages: Any = None, alpha: float = 0.05, ax: Axes | None = None
+    result: Any,
+    term: Any = None,
+    *,
+    stages: Any = None,
+    alpha: float = 0.05,
+    labels: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Each stage's coefficient against the spread of the unobserved variable, with a line for each correlation.
 
@@ -97,7 +115,7 @@ def sensitivity(
         What ``cs.sensitivity`` returned, or rows of its ``summary_frame()``.
     term : str or list, optional
         Columns of the design. By default, those of the variable that was named, or all in the rows given.
-    stages, alpha, ax
+    stages, alpha, labels, ax
         As in `random_effects`.
 
     Returns
@@ -120,6 +138,8 @@ def sensitivity(
         )
     frame = inputs.select(frame, "stage", stages, frame["stage"])
     frame = inputs.select(frame, "term", own if term is None else term).sort_values("sd", kind="stable")
+    wording = Wording.of(result, labels)
+    frame = frame.assign(stage=wording.stages(frame["stage"]), term=wording.terms(frame["term"]))
     parts = dict(iter(frame.groupby("stage", sort=False)))
     panels = canvas.panels(ax, list(parts), most_columns=2 if len(parts) == 4 else 3)
     height = _scale_y(
@@ -142,12 +162,12 @@ def sensitivity(
             panels.ax.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=1)
             panels.ax.plot(x, y, linewidth=1.2, **style)
     names = [f"{name}, correlation {as_typed(corr)}" for name, corr in series]
-    labels.legend(panels.ax, [Line2D([], [], **style) for style in styles], names)
+    lettering.legend(panels.ax, [Line2D([], [], **style) for style in styles], names)
     level = as_typed(100 * (1 - alpha))
-    labels.name_axes(
+    lettering.name_axes(
         panels.ax, "Standard deviation of the unobserved variable", f"Log-odds, with {level}% interval"
     )
-    return labels.add_fallbacks(panels.ax)
+    return lettering.add_fallbacks(panels.ax)
 
 
 def _scale(low: float, high: float, floor: float = 0.0) -> tuple[Callable[[Any], Array], Array]:

@@ -196,6 +196,8 @@ def curve_frame(request: EffectRequest, points: EffectTable, alpha: float) -> pd
     numbers = {"estimate": mean.value, "std_err": mean.std_err, "conf_low": low, "conf_high": high}
     frame = pd.DataFrame({**contents.labels.shown, **numbers, **mean.df_column})
     frame.attrs["description"] = points.description
+    if own := request.fitted.fit.variable_labels:
+        frame.attrs["labels"] = dict(own)
     return frame
 
 

@@ -46,3 +46,7 @@ def test_compare_with_proportional_odds_and_boosting(data):
     flags = f"--model cova,ordered,boosting --order {','.join(order)} --cv 2 --table out.csv"
     assert "HistGradientBoostingClassifier" in run(f"compare trips.csv '{FORMULA}' {flags}").out
     np.testing.assert_allclose(pd.read_csv("out.csv")["log_loss"][:2], expected)
+    run(
+        f"compare trips.csv '{FORMULA}' --model cova,ordered --tree '(car,(bus,(train,bike)))' --cv 2 --table out.csv"
+    )
+    np.testing.assert_allclose(pd.read_csv("out.csv")["log_loss"], expected)

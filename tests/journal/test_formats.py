@@ -89,3 +89,27 @@ def test_text_fits_a_console():
 def test_an_unknown_suffix(tmp_path):
     with pytest.raises(CovastatsError, match=r"suffix must be one of '\.docx'"):
         HOSTILE.save(tmp_path / "table.doc")
+
+
+def of_cells(cell, n_columns):
+    return Table(
+        ["", *(f"M{n}" for n in range(n_columns))],
+        [["Monthly income in pesos", *[cell] * n_columns]],
+        [False, *[True] * n_columns],
+        footer=[[name, *["1"] * n_columns] for name in ("Observations", "Log-likelihood")],
+    )
+
+
+@pytest.mark.parametrize("n_columns", range(4, 10))
+def test_printed_words_stay_whole(n_columns):
+    for cell in ("1.00 (0.99, 1.01)", "1.00 (0.990, 1.01)", "1.000 (0.990, 1.010)"):
+        words = str(of_cells(cell, n_columns)).split()
+        assert words.count("Observations") == words.count("Log-likelihood") == words.count("Monthly") > 0
+
+
+def test_latex_keeps_what_fits_an_upright_page_in_one_float():
+    for cell, n_columns in (("1.000 (0.990, 1.010)", 6), ("15,000 (15,000 to 35,000)", 5)):
+        assert of_cells(cell, n_columns).as_latex().count(r"\begin{table}") == 1
+    assert (
+        "continued, with the columns of M3, M4 and M5" in of_cells("15,000 (15,000 to 35,000)", 9).as_latex()
+    )

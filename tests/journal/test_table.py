@@ -88,7 +88,7 @@ def test_shared_slopes_have_one_column():
         ("C(g, Treatment('q'))", ["Group: Placebo", "Group: q", "Group: r"]),
         ("C(g, Sum)", ["Group, against the mean: Placebo", "Group, against the mean: q"]),
         ("C(n, Poly)", ["n, trend: linear", "n, trend: quadratic"]),
-        ("x:g + x", ["Dose", "Dose × Group: q", "Dose × Group: r"]),
+        ("x:g + x", ["Dose", "Dose × Group: Placebo (Group)", "Dose × Group: q", "Dose × Group: r"]),
         ("C(x > 0)", ["Dose > 0: No", "Dose > 0: Yes"]),
         ("I(x**2) + np.square(x)", ["Dose, squared", "Dose, squared (2)"]),
     ],
@@ -195,3 +195,43 @@ def test_bad_arguments(options, message):
 def test_heads_have_no_table_of_coefficients():
     with pytest.raises(NotAvailableError, match="get_margeff"):
         cs.table(fitted("LCOVA"))
+
+
+def schooling():
+    rng = np.random.default_rng(0)
+    columns = {name: rng.normal(size=300) for name in ("school", "age", "Total")}
+    levels = {"status": ["school", "home", "work"], "sex": ["f", "m"], "place": ["school", "town"]}
+    return pd.DataFrame(columns | {name: rng.choice(own, 300) for name, own in levels.items()})
+
+
+def status(right, data=None):
+    return cs.COVA.from_formula(f"status ~ {right}", schooling() if data is None else data).fit()
+
+
+def test_a_variables_label_names_only_that_variable():
+    labels, results = {"school": "Years", "Total": "Sum"}, status("school + place + Total")
+    for table in (
+        cs.table(results, labels=labels),
+        cs.table({"Crude": [status("school"), status("place")], "Adjusted": results}, labels=labels),
+        cs.table(results.get_margeff(), labels=labels),
+        cs.class_table(results, labels=labels),
+    ):
+        assert str(table).count("Years") == str(table).count("Sum") == 1
+    assert "Pupil" in cs.class_table(results, labels=labels | {("status", "school"): "Pupil"}).header
+
+
+def test_notes_on_crude_models_give_a_range_or_name_their_model():
+    data = schooling()
+    data.loc[:9, "age"] = np.nan
+    clustered = cs.COVA.from_formula("status ~ school", data).fit(cov_type="HC0")
+    models = {"Crude": [status("age", data), clustered], "Adjusted": status("age + school", data)}
+    notes = " ".join(cs.table(models).notes)
+    assert notes.count("Missing") == 2 and "For school: Errors are" in notes
+    assert re.search("Crude: [^:]*removed 0 to 10 of 300 rows.*Adjusted: [^:]*removed 10 of 300", notes)
+
+
+def test_baseline_odds_are_not_called_ratios_and_a_nested_factor_shows_its_reference():
+    table = cs.table(status("0 + sex + place"), odds_ratios=True)
+    assert table.groups == ("sex, baseline odds",) * 2 + ("place",) * 2
+    assert ("school (place)", "Reference", "Reference") in cs.table(status("sex + sex:place")).rows
+    assert "school (place)" not in str(cs.table(status("sex * place")))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from covastats import plots
+from covastats import COVA, plots
 from covastats.errors import CovastatsError
 from support.figures import SMALL, fit_on, words
 
@@ -31,3 +31,12 @@ def test_bars_are_cooks_distances_under_the_rows_labels(ax):
     ratios = [bar.get_width() for bar in ax.patches] / table["cooks_distance"]
     np.testing.assert_allclose(ratios, ratios[0])
     assert [word for word in words(ax) if word.startswith("row")] == [f"row {row}" for row in table["label"]]
+
+
+def test_checks_of_one_predictor_share_a_panel():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = np.where(x + x**2 + rng.logistic(size=2000) > 1, 0, rng.integers(1, 3, 2000))
+    checks = COVA.from_formula("y ~ x", {"y": y, "x": x}, parallel=True).fit().diagnose()
+    assert checks.table.query("flagged and check != 'calibration'")["stage"].duplicated().any()
+    assert not checks.shares().duplicated(["stage", "variable", "value"]).any()

@@ -25,7 +25,7 @@ def test_coefficients_are_those_of_tidy(ax):
     tidy = fit_on(SMALL).tidy().query("term != 'Intercept'")
     by_term = pd.concat(rows for _, rows in tidy.groupby("term", sort=False))
     assert_drawn(plots.coefficients(fit_on(SMALL), ax=ax), numbered(SMALL) * 3, by_term[INTERVAL])
-    assert [label.get_text() for label in ax.get_yticklabels()[::3]] == list(tidy["term"][:3])
+    assert [label.get_text() for label in ax.get_yticklabels()[::3]] == ["$x_1$", "_g: $5_a$", "_g: #set"]
 
 
 def test_a_separated_coefficient_has_its_profile_interval(ax):

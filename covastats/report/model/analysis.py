@@ -21,7 +21,7 @@ from covastats.inference.effects.cases import Cases, check_variables, is_number
 from covastats.inference.fit import Fit, Fitted
 from covastats.inference.mixed.fit import MixedFitted
 from covastats.journal.labels import Labels
-from covastats.journal.terms import term_rows
+from covastats.journal.terms import column_labels
 from covastats.report.content import Block
 from covastats.results.effect_request import cases_of
 from covastats.results.pooled.results import PooledResults
@@ -79,7 +79,7 @@ class Analysis:
     @cached_property
     def labels(self) -> Labels:
         """Readable names."""
-        return Labels(self.given_labels, self.fit.variable_labels)
+        return Labels.of(self.fit, self.given_labels)
 
     def class_label(self, label: Any) -> str:
         """A class in words."""
@@ -98,8 +98,7 @@ class Analysis:
     @cached_property
     def term_labels(self) -> dict[str, str]:
         """Each column of the design in words."""
-        rows = [term for term in term_rows(self.fit.encoder, self.labels) if not term.is_reference]
-        return {self.fit.encoder.names[term.column]: ": ".join(filter(None, term.row)) for term in rows}
+        return column_labels(self.fit.encoder, self.labels)
 
     def named_coefficients(self) -> pd.DataFrame:
         """``tidy()`` with its terms and contrasts in words, and with each shared slope once and first."""

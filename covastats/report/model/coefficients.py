@@ -91,7 +91,7 @@ def odds_table(analysis: Analysis) -> Table:
         caption=caption,
         rows=found.rows[:_MOST_ROWS],
         groups=found.groups[:_MOST_ROWS],
-        footer=[row for row in found.footer if row[0] != analysis.labels.variable(LOG_LIKELIHOOD)],
+        footer=[row for row in found.footer if row[0] != analysis.labels.word(LOG_LIKELIHOOD)],
     )
 
 

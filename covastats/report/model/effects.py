@@ -9,26 +9,29 @@ import numpy as np
 import pandas as pd
 
 from covastats import plots
-from covastats.errors import NotAvailableError, TooLargeError
-from covastats.formatting import MISSING, count, in_words, rounded
-from covastats.journal.cells import decimals_for
-from covastats.journal.effects import target_headings
+from covastats.errors import DataError, NotAvailableError, TooLargeError
+from covastats.formatting import MISSING, count
 from covastats.journal.table import table
+from covastats.plots.wording import Wording
 from covastats.report import common
-from covastats.report.common import ALPHA
 from covastats.report.content import Block, Note, Paragraph
 from covastats.report.model.analysis import Analysis, Section
 from covastats.report.model.changes import (
-    TIE_DECIMALS,
     EffectPlan,
     LargestEffect,
     largest_effects,
     plan_effects,
 )
 from covastats.report.model.coefficients import slope_findings
-from covastats.report.model.significance import variable_pvalues
+from covastats.report.model.findings import (
+    Described,
+    describe,
+    findings,
+    from_to,
+    named_targets,
+    stage_findings,
+)
 
-_MOST_FINDINGS = 3
 _MOST_CLASSES = 7
 _MOST_STAGES_SPLIT = 30
 _SPLIT_ROWS = 24
@@ -44,9 +47,11 @@ _COLUMNS = {
 }
 _METHODS = (
     "An effect sets one variable to a value in every row, through all the terms that use it, and averages the "
-    "predicted probabilities. Numbers move from their lower to their upper quartile, or over their whole range if "
-    "those are equal. Any errors are by the delta method, with the rows taken as fixed. The findings quote each "
-    "variable's largest changes, between any two levels of a factor, which chance tends to exaggerate."
+    "predicted probabilities. A number moves over its typical values, from its 10th to its 90th percentile; if "
+    "those are equal, from there to the median of its other values. Any errors are by the delta method, with the rows "
+    "taken as fixed. The findings quote each variable's largest changes, between any two deciles or levels, which "
+    "chance tends to exaggerate. They name a turn if the changes on both sides of it are clear, and a dependence "
+    "on another variable if the two share a term and the effects clearly differ."
 )
 _ALIASED = (
     "Every effect depends on a coefficient that cannot be estimated (aliasing). Merge rare levels, use a ridge, or "
@@ -60,25 +65,34 @@ def section(analysis: Analysis) -> Section:
         plan = plan_effects(analysis)
         if not (largest := largest_effects(analysis, plan)):
             raise NotAvailableError(_ALIASED)
+        return _section(analysis, plan, describe(analysis, plan, largest))
+    except DataError as reason:  # as in log(a - b), where one row's value is not valid in another
+        text = f"Effects set a variable to one value in every row, which fails here. {reason}"
+        return Section([Note(text)], slope_findings(analysis))
     except (NotAvailableError, TooLargeError) as reason:
         return Section([Note(str(reason))], slope_findings(analysis))
-    top, is_hierarchical = largest[0], analysis.fit.structure.is_hierarchical
+
+
+def _section(analysis: Analysis, plan: EffectPlan, ranked: list[Described]) -> Section:
+    top, is_hierarchical = ranked[0].change, analysis.fit.structure.is_hierarchical
+    # An average over opposite effects says little, by stage too.
+    is_by_stage = analysis.exposure is not None and ranked[0].dependence is None
     blocks = [
         Paragraph(_scope(analysis, plan)),
-        _changes(analysis, plan, largest),
-        _curve(analysis, plan, top),
+        _changes(analysis, plan, ranked),
+        _curve(analysis, plan, ranked[0]),
     ]
-    findings = _findings(analysis, plan, largest)
+    texts = findings(analysis, plan, ranked)
     appendix = {"Marginal effects": partial(_marginal_effects, analysis, plan)}
     if is_hierarchical and len(analysis.fit.stages) <= _MOST_STAGES_SPLIT:
-        blocks.append(_curve(analysis, plan, top, of="stage"))
-        if analysis.exposure is None:
+        blocks.append(_curve(analysis, plan, ranked[0], of="stage"))
+        if not is_by_stage:
             appendix["An effect by stage"] = partial(_split_by_stage, analysis, plan, top)
         else:
             blocks += _split_by_stage(analysis, plan, top)
-    if analysis.exposure is not None and is_hierarchical:
-        findings += _stage_findings(analysis, plan, top)
-    return Section(blocks, findings, [_METHODS], appendix)
+    if is_by_stage and is_hierarchical:
+        texts += stage_findings(analysis, plan, top)
+    return Section(blocks, texts, [_METHODS], appendix)
 
 
 def _scope(analysis: Analysis, plan: EffectPlan) -> str:
@@ -113,10 +127,13 @@ def _most_moved(changes: Iterable[LargestEffect], most: int) -> list[Any]:
     return list(sizes.index[common.largest(sizes, most)])
 
 
-def _changes(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect]) -> Block:
+def _changes(analysis: Analysis, plan: EffectPlan, ranked: list[Described]) -> Block:
     between = {name: variable.values for name, variable in plan.variables.items()}
+    for each in ranked:
+        if each.turn is not None:
+            between[each.change.variable] = sorted([*between[each.change.variable], each.turn.value])
     effects = analysis.results.get_margeff(variables=list(between), between=between, **plan.rows)
-    classes = _most_moved(largest, _MOST_CLASSES)
+    classes = _most_moved([each.change for each in ranked], _MOST_CLASSES)
     caption = "The change in each class's probability as a variable moves, in percentage points"
     caption += "." if analysis.fit.basis else ", with 95% intervals."
     caption += _scale(analysis) + common.left_out(len(classes), len(analysis.fit.classes), "classes")
@@ -125,18 +142,11 @@ def _changes(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect])
     return replace(found, notes=[note for note in found.notes if note.startswith(MISSING)])
 
 
-def _in_words(analysis: Analysis, frame: pd.DataFrame, target: str) -> pd.DataFrame:
-    """Effects or a curve with their variables and targets as the tables name them, and in the same order."""
-    headings = target_headings(analysis.fit, analysis.labels, frame, target)
-    places = {key: place for place, key in enumerate(headings)}
-    frame = frame.iloc[np.argsort([places[key] for key in frame[target]], kind="stable")]
-    words = {target: [headings[key] for key in frame[target]]}
-    return frame.assign(variable=frame["variable"].map(analysis.labels.variable), **words)
-
-
-def _curve(analysis: Analysis, plan: EffectPlan, change: LargestEffect, of: Any = "class") -> Block:
-    name, variable = change.variable, plan.variables[change.variable]
-    curve = analysis.results.get_curve(name, variable.grid, of=of, **plan.rows)
+def _curve(analysis: Analysis, plan: EffectPlan, effect: Described, of: Any = "class") -> Block:
+    name, variable = effect.change.variable, plan.variables[effect.change.variable]
+    partner = effect.dependence and effect.dependence.partner
+    at = {partner: plan.partners[name][partner]} if partner else None
+    curve = analysis.results.get_curve(name, variable.grid, at=at, of=of, **plan.rows)
     ranges = curve.groupby("class", sort=False)["estimate"].agg(np.ptp).fillna(0)
     curve = curve[curve["class"].isin(ranges.index[common.largest(ranges, _MOST_CLASSES)])]
     what = "class" if of == "class" else "first-named branch, among those who reach its stage,"
@@ -148,9 +158,9 @@ def _curve(analysis: Analysis, plan: EffectPlan, change: LargestEffect, of: Any 
         caption += (
             " A band has gaps where one cluster or PSU decides the variance, which then cannot be estimated."
         )
-    if variable.is_factor:
-        curve = curve.assign(value=[analysis.labels.level(name, level) for level in curve["value"]])
-    return common.figure(plots.probabilities, _in_words(analysis, curve, "class"), caption)
+    curve = Wording(analysis.labels).of_values(curve)
+    curve.attrs.clear()  # its names are in words already
+    return common.figure(plots.probabilities, named_targets(analysis, curve, "class"), caption)
 
 
 def _split_by_stage(analysis: Analysis, plan: EffectPlan, change: LargestEffect) -> list[Block]:
@@ -161,8 +171,8 @@ def _split_by_stage(analysis: Analysis, plan: EffectPlan, change: LargestEffect)
     frame = pieces.summary_frame()
     frame = frame[(frame["estimate"] != 0) | (frame["stage"] == "total")]
     classes = _most_moved([change], max(_SPLIT_ROWS // (frame["target"].value_counts().max() + 1), 1))
-    frame = _in_words(analysis, frame[frame["target"].isin(classes)], "target")
-    title = f"{analysis.labels.variable(change.variable)} {_from_to(analysis, change)}"
+    frame = named_targets(analysis, frame[frame["target"].isin(classes)], "target")
+    title = f"{analysis.labels.variable(change.variable)} {from_to(analysis, change)}"
     names = {name: analysis.stage_label(place) for name, place in stages.items()} | {"total": "total"}
     frame = frame.assign(
         variable=title, level=None, stage_number=frame["stage"].map(stages), stage=frame["stage"].map(names)
@@ -194,93 +204,3 @@ def _marginal_effects(analysis: Analysis, plan: EffectPlan) -> list[Block]:
             shown.assign(**{"class": shown["class"].map(analysis.class_label)}), caption, _COLUMNS
         )
     ]
-
-
-# In words
-
-
-def _from_to(analysis: Analysis, change: LargestEffect) -> str:
-    return analysis.labels.change(change.variable, change.start, change.stop)
-
-
-def _findings(analysis: Analysis, plan: EffectPlan, largest: list[LargestEffect]) -> list[str]:
-    """A finding for each of the first ``largest`` with a clear effect, then one for the other variables."""
-    pvalues = variable_pvalues(analysis)
-    evidence = {change.variable: _pvalue(change, pvalues) for change in largest}
-    clear = [change for change in largest if evidence[change.variable] < ALPHA]
-    quoted = clear[:_MOST_FINDINGS] if analysis.exposure is None else largest
-    if analysis.fit.basis:  # none can be clear without errors, so size alone decides
-        quoted = largest[:_MOST_FINDINGS]
-    findings = []
-    for change in quoted:
-        name = analysis.labels.variable(change.variable)
-        quartiles = " (its quartiles)" * plan.variables[change.variable].at_quartiles
-        lead = (
-            f"“{name}” has the largest effect. As it"
-            if change is largest[0] is not largest[-1]
-            else f"As “{name}”"
-        )
-        findings.append(
-            f"{lead} goes {_from_to(analysis, change)}{quartiles}, {_class_finding(analysis, change.effects)}"
-        )
-    others = {
-        "Smaller effects were found for {}.": [change.variable for change in clear[_MOST_FINDINGS:]],
-        "There is no clear evidence of an effect of {}, which does not show that there is none.": [
-            name for name, pvalue in evidence.items() if pvalue >= ALPHA
-        ],
-        "The effects of {} have no standard errors, so they could not be tested.": [
-            name for name, pvalue in evidence.items() if np.isnan(pvalue)
-        ],
-    }
-    texts = [
-        text.format(in_words([f"“{analysis.labels.variable(name)}”" for name in names]))
-        for text, names in others.items()
-        if names
-    ]
-    return findings + [" ".join(texts)] * bool(texts)
-
-
-def _pvalue(change: LargestEffect, pvalues: pd.Series) -> float:
-    """By the variable's test if there is one. Else by its clearest effect, allowing for how many there are."""
-    pvalue = pvalues.get(change.variable, np.nan)
-    return change.least_pvalue * change.n_comparisons if np.isnan(pvalue) else float(pvalue)
-
-
-def _points(effect: pd.Series, unit: str = "points") -> str:
-    """Such as "rises by 4.1 points (2.0 to 6.2)"."""
-    sign = 1 if effect["estimate"] >= 0 else -1
-    size, *limits = (sign * effect[name] for name in ("estimate", "conf_low", "conf_high"))
-    decimals = decimals_for(100 * (abs(limits[1] - limits[0]) if np.isfinite(limits).all() else size), 1)
-    text = f"{'rises' if sign > 0 else 'falls'} by {rounded(100 * size, decimals)} {unit}"
-    if np.isnan(limits).any():
-        return text
-    low, high = (rounded(100 * limit, decimals) for limit in sorted(limits))
-    return f"{text} ({'95% interval ' * (unit != 'points')}{low} to {high})"
-
-
-def _class_finding(analysis: Analysis, effects: pd.DataFrame) -> str:
-    """The class that gains most and the one that loses most, the larger move first."""
-    ends = effects.loc[list(dict.fromkeys([effects["estimate"].idxmax(), effects["estimate"].idxmin()]))]
-    rows = (row for _, row in ends.iterrows())
-    first, *second = sorted(rows, key=lambda row: -round(abs(row["estimate"]), TIE_DECIMALS))
-    text = (
-        f"the probability of “{analysis.class_label(first['class'])}” {_points(first, 'percentage points')}"
-    )
-    if second and len(effects) > 2:
-        text += f" and that of “{analysis.class_label(second[0]['class'])}” {_points(second[0])}"
-    return text + "."
-
-
-def _stage_findings(analysis: Analysis, plan: EffectPlan, change: LargestEffect) -> list[str]:
-    """The stages at which that change acts most clearly."""
-    between = {change.variable: [change.start, change.stop]}
-    effects = analysis.results.get_margeff(
-        variables=change.variable, between=between, of="stage", **plan.rows
-    )
-    frame = _in_words(analysis, effects.summary_frame(), "class")
-    clear = frame[frame["conf_low"] * frame["conf_high"] > 0]
-    clearest = clear.iloc[common.largest(clear["statistic"].abs(), _MOST_FINDINGS)]
-    texts = [f"in “{row['class']}” {_points(row)}" for _, row in clearest.iterrows()]
-    if not texts:
-        return []
-    return [f"Among those who reach each stage, the probability of the first-named branch {in_words(texts)}."]

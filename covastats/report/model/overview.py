@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from covastats.errors import TooLargeError
+from covastats.errors import TooLargeError, listing
 from covastats.formatting import count
 from covastats.inference.fit import Fit
 from covastats.journal.classes import class_table
@@ -183,8 +183,17 @@ def notes(analysis: Analysis) -> Section:
     if all(stage.is_maximum_likelihood and stage.separation == "none" for stage in fit.solution.fits):
         sound.append("No stage is separated.")
         sound += [] if fit.solution.aliased_stages else ["No coefficient is aliased."]
-    texts = [*results.notes, *([" ".join(sound)] if sound else [])]
+    texts = [
+        *(_with_terms_in_words(analysis, note) for note in results.notes),
+        *([" ".join(sound)] if sound else []),
+    ]
     return Section([Paragraph(_specification(fit)), Bullets(texts)], is_folded=not results.notes)
+
+
+def _with_terms_in_words(analysis: Analysis, note: str) -> str:
+    for name, words in analysis.term_labels.items():
+        note = note.replace(listing([name]), f"“{words}”")
+    return note
 
 
 def class_counts(analysis: Analysis) -> pd.DataFrame:

@@ -250,8 +250,15 @@ class Diagnosis:
         checks = [check for check in self._checks if check.stage in wanted]
         if term is None:
             flagged = [self._checks[place] for place in self._flagged if self._checks[place].stage in wanted]
+            # Checks of the same predictors, such as a curve and a shared slope, have the same shares.
+            distinct: dict[tuple[int, frozenset[str]], Check] = {}
+            for check in flagged:
+                about = frozenset(predictor.source.text for predictor in check.candidate.about)
+                distinct.setdefault((check.stage, about), check)
             # Calibration needs no test to be drawn.
-            return flagged[:_CHECKS_DRAWN] or [Check(stage, LINK, NOTHING_NEW) for stage in wanted]
+            return list(distinct.values())[:_CHECKS_DRAWN] or [
+                Check(stage, LINK, NOTHING_NEW) for stage in wanted
+            ]
         if term == CALIBRATION:
             return [Check(stage, LINK, NOTHING_NEW) for stage in wanted]
         if chosen := [check for check in checks if term in _names(check.candidate)]:

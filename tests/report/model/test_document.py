@@ -134,7 +134,7 @@ def test_an_exposure_is_the_only_variable_shown(demo):
     tables = [block for block in document.blocks if isinstance(block, Table)]
     assert [[row[0] for row in table.rows] for table in tables] == [
         ["Age (years)"],
-        ["Age (years), from 34 to 58"],
+        ["Age (years), from 27 to 72"],
         ["Age (years)"],
     ]
     assert "Also in the model: ideology, education and income." in tables[0].notes
@@ -214,9 +214,9 @@ def test_a_new_penalty_is_named_and_described_by_its_own_class(monkeypatch):
 
 def test_the_findings_agree_with_predictions_and_compare(demo):
     results, document = demo
-    low, high = (results.predict(DATA.assign(ideology=value)).mean() for value in (3, 6))
+    low, high = (results.predict(DATA.assign(ideology=value)).mean() for value in (2, 6))
     rise = 100 * (high - low)["strong Republican"]
-    assert f"“strong Republican” rises by {rise:.1f} percentage points" in prose(document)
+    assert f"“strong Republican” rises by {rise:.1f} p" in prose(document)
     table = cs.compare([results, cs.Softmax.from_formula(FORMULA, DATA)]).table
     assert f"log-loss is {table.log_loss['COVA']:.3f} nats" in prose(document)
     assert f"by {table.difference.max():.3g} nats" in prose(document)

@@ -15,8 +15,8 @@ from support.documents import outline_of, prose
 DATA, TREE = anes96(), anes96_tree()
 
 
-def findings(results):
-    return next(block.items for block in outline_of(results).blocks if isinstance(block, Bullets))
+def findings(results, **options):
+    return next(block.items for block in outline_of(results, **options).blocks if isinstance(block, Bullets))
 
 
 def test_a_total_without_power_does_not_hide_clear_stages():
@@ -55,7 +55,8 @@ def test_findings_owe_nothing_to_a_factors_order_reference_or_coding(n_classes, 
     commonest = data["dose"].value_counts().index[:6]
     means = pd.DataFrame([results.predict(data.assign(dose=level)).mean() for level in commonest])
     (headline,) = [item for item in expected if item.startswith("“dose” has the largest effect")]
-    assert f"by {100 * (means.max() - means.min()).max():.1f} percentage points" in headline
+    size = f"by {100 * (means.max() - means.min()).max():.1f} percentage points"
+    assert ("It depends on “x”" if "*" in terms else size) in headline
 
 
 def test_under_a_ridge_the_findings_do_depend_on_the_reference():
@@ -65,15 +66,13 @@ def test_under_a_ridge_the_findings_do_depend_on_the_reference():
     assert one != other
 
 
-def test_a_weighted_report_weighs_quartiles_effects_and_held_out_figures():
+def test_a_weighted_report_weighs_deciles_effects_and_held_out_figures():
     data = dosed(3).assign(w=lambda rows: np.exp(rows["x"]))
     results = cs.COVA.from_formula("y ~ x", data, sampling_weights="w").fit()
     document = outline_of(results)
     shares = data.groupby("y")["w"].sum() / data["w"].sum()
     ordered = data.sort_values("x")
-    low, high = ordered["x"].to_numpy()[
-        np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.25, 0.75])
-    ]
+    low, high = ordered["x"].to_numpy()[np.searchsorted(ordered["w"].cumsum() / data["w"].sum(), [0.1, 0.9])]
     change = results.predict(pd.DataFrame({"x": [low, high]})).diff().iloc[1].abs().max()
     held = cs.compare([results]).predict("COVA").loc[data.index].to_numpy()
     loss = np.average(-np.log(held[data.index, data["y"]]), weights=data["w"])
@@ -135,3 +134,63 @@ def test_slopes_of_a_many_way_stage_follow_t():
     results = cs.Softmax.from_formula("party ~ ideology", data, survey=cs.SurveyDesign(psu="c")).fit()
     (slope,) = coefficients._many_way_slopes(analysis_of(results))
     assert (slope.high - slope.estimate) * slope.z / slope.estimate == pytest.approx(2.570582)
+
+
+def shaped(logit):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.integers(-3, 4, 1500), "z": rng.normal(size=1500)})
+    data = data.assign(
+        g=rng.choice(["f", "m"], 1500), rare=rng.geometric(0.5, 1500) * (rng.random(1500) < 0.06)
+    )
+    is_first = data.eval(logit) + 0.3 * data["z"] + rng.logistic(size=1500) > 0
+    return data.assign(y=np.where(is_first, "a", rng.choice(["b", "c"], 1500)))
+
+
+def points(results, data, start, stop):
+    low, high = (results.predict(data.assign(x=x))["a"].mean() for x in (start, stop))
+    return f"{'rises' if high > low else 'falls'} by {100 * abs(high - low):.1f} "
+
+
+@pytest.mark.parametrize("exposure", [None, "x"])
+def test_a_curve_is_ranked_by_its_range_and_its_turn_is_named(exposure):
+    data = shaped("0.3 * x**2 - 1")
+    results = cs.COVA.from_formula("y ~ z + x + I(x**2)", data).fit()
+    first = findings(results, exposure=exposure)[0]
+    assert first.startswith("“x” has the largest") or exposure
+    assert "“a” is lowest where “x” is near 0." in first
+    assert points(results, data, -3, 0) in first and points(results, data, 0, 3) in first
+
+
+@pytest.mark.parametrize("exposure", [None, "x"])
+def test_opposite_slopes_are_given_for_each_subgroup(exposure):
+    data = shaped("x * ((g == 'f') - 0.5)")
+    results = cs.COVA.from_formula("y ~ z + x * g", data).fit()
+    (text,) = [item for item in findings(results, exposure=exposure) if "depends on “g”" in item]
+    assert all(points(results, data.assign(g=level), -3, 3) in text for level in "fm")
+
+
+def test_straight_lines_have_no_turn_and_an_idle_interaction_no_mention():
+    text = " ".join(findings(cs.COVA.from_formula("y ~ z + x * g + I(x**2)", shaped("0.5 * x")).fit()))
+    assert "As it goes from −3 to 3" in text and "near" not in text and "depends" not in text
+
+
+def test_a_number_that_is_mostly_zero_takes_a_typical_step():
+    data = shaped("0.4 * x + 0.6 * rare")
+    first, *others = findings(cs.COVA.from_formula("y ~ x + rare", data).fit())
+    step = data["rare"][data["rare"] > 0].quantile(0.5, "lower")
+    assert first.startswith("“x” has the largest") and f"“rare” goes from 0 to {step}," in others[0]
+
+
+def test_the_turn_of_a_stage_is_named_though_no_class_shows_it_most():
+    results = cs.COVA.from_formula("party ~ ideology + np.abs(ideology - 4)", DATA, TREE).fit()
+    assert "“partisan” rather than “nonpartisan” is lowest where “ideology” is near 4" in findings(results)[1]
+
+
+def test_values_that_are_not_valid_in_every_row_leave_a_reason():
+    data = shaped("x").assign(top=lambda rows: rows["z"] + np.exp(rows["x"]))
+    assert "which fails here" in prose(outline_of(cs.COVA.from_formula("y ~ np.log(top - z)", data).fit()))
+
+
+def test_notes_name_terms_in_words():
+    text = prose(outline_of(cs.COVA.from_formula("y ~ g", shaped("x"), parallel=True).fit()))
+    assert "share the slopes of “g: m”" in text and "[T." not in text
