@@ -121,7 +121,9 @@ class StageChecker:
 
     def checks(self, candidates: Sequence[Candidate]) -> Iterator[Check]:
         """Those of the candidates that add something to the stage, and then calibration."""
-        screened = self._screened(candidates) if self.tester.variance.trusts_likelihood else {}
+        screened = (
+            self._screened(candidates) if self.tester.variance.trusts_likelihood or self.tester.is_hc0 else {}
+        )
         left = [each for each in candidates if each not in screened]
         exact = _each(lambda each: self.test([each]), left, len(self.tester.regression.ids))
         found = screened | dict(zip(left, exact, strict=True))
@@ -180,7 +182,8 @@ class StageChecker:
         place = {part: number for number, part in enumerate(parts)}
         first, second = np.array([[place[each.parts[side]] for each in simple] for side in (0, 1)])
         columns = [self._columns(part)[0] for part in parts]
-        tests = screen(regression, regression.stages[self.stage].span, columns, first, second)
+        span = regression.stages[self.stage].span
+        tests = screen(regression, span, columns, first, second, is_robust=self.tester.is_hc0)
         return {each: test for each, test in zip(simple, tests, strict=True) if test is not None}
 
     @cached_property

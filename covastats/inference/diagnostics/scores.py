@@ -23,7 +23,7 @@ from covastats.inference.estimates import Factored
 from covastats.inference.hypotheses.chi_square import ChiSquare
 from covastats.linalg import dense, nonzero
 from covastats.rows import MemoryRows
-from covastats.sample.sandwich import summation
+from covastats.sample.sandwich import Robust, summation
 from covastats.sample.satterthwaite import sandwich_df
 from covastats.sample.variance import Variance
 from covastats.structure import normalise
@@ -57,6 +57,14 @@ class Tester:
     rows: MemoryRows
     variance: Variance
     error_df: float
+
+    @property
+    def is_hc0(self) -> bool:
+        """Whether a score's variance is the plain sum of squares of the regression's rows, under the normal law."""
+        is_by_row = (
+            self.rows.clusters is None and self.rows.survey is None and len(self.regression.stages) == 1
+        )
+        return is_by_row and isinstance(self.variance, Robust) and self.variance.is_normal
 
     def test(self, moves: Array) -> ScoreTest:
         """Test that some moves (by vectors by rows) have coefficients of zero."""

@@ -1,7 +1,8 @@
 """Rao's score tests of many products of two columns at once, from one pass of matrix products.
 
 With 20 predictors a stage has 210 such products. Each needs only some moments of its rows: its score, its own
-information, and its information with the model's columns. Those that need more are left to ``Tester``.
+information, and its information with the model's columns. The HC0 sandwich needs the same moments
+of the squared residuals. Those that need more are left to ``Tester``.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,17 +33,27 @@ _NEARLY_NORMAL = 0.01
 
 
 def screen(
-    regression: Regression, span: slice, columns: Sequence[Array], first: Array, second: Array
+    regression: Regression,
+    span: slice,
+    columns: Sequence[Array],
+    first: Array,
+    second: Array,
+    *,
+    is_robust: bool,
 ) -> list[ScoreTest | None]:
     """The test of each product ``columns[first] * columns[second]`` on a ``span`` of rows, or None if in doubt."""
     k, root = regression.n_vectors, regression.root
     size = int(np.clip(_ENTRIES_AT_ONCE // len(first), _FEWEST_ROWS, _MOST_ROWS))
-    work = partial(_moments, regression, span.start, columns, first, second)
-    score, cross, squares, fourths = add_up(map_shares(work, row_slices(len(columns[0]), size)))
+    work = partial(_moments, regression, span.start, columns, first, second, is_robust)
+    score, crosses, squares, fourths = add_up(map_shares(work, row_slices(len(columns[0]), size)))
     slot = np.empty((k, k), dtype=np.intp)
     slot[pairs(k)] = slot.T[pairs(k)] = np.arange(k * (k + 1) // 2)
-    own = squares[:, first, second].T[:, slot]
-    cross = cross.reshape(len(first), len(squares), -1)[:, slot].reshape(len(first), k, -1) @ root
+
+    def blocks(slots: Array) -> tuple[Array, Array]:
+        by_slot = crosses.reshape(len(first), len(squares), -1)[:, slots]
+        return squares[:, first, second].T[:, slots], by_slot.reshape(len(first), k, -1) @ root
+
+    own, cross = blocks(slot)
     # The model's own score is not zero under Firth's penalty.
     score -= cross @ ((regression.residuals @ regression.z).ravel() @ root)
     information = own - cross @ cross.mT
@@ -51,12 +62,30 @@ def screen(
         sizes, regression.weights.mean()
     )
     information[~is_clear] = np.eye(k)
-    statistic = np.vecdot(score, np.linalg.solve(information, score[..., None])[..., 0])
+    variance = information
+    if is_robust:
+        seen, with_model = blocks(slot + len(squares) // 2)
+        variance = seen - with_model @ cross.mT - cross @ with_model.mT + cross @ _meat(regression) @ cross.mT
+        is_clear &= np.linalg.eigvalsh(variance)[:, 0] > _CLEARLY_NEW * np.linalg.trace(seen)
+        variance[~is_clear] = np.eye(k)
+    statistic = np.vecdot(score, np.linalg.solve(variance, score[..., None])[..., 0])
     pvalue = chdtrc(k, statistic)
     kurtosis = fourths[:, first, second].T / np.diagonal(information, axis1=1, axis2=2) ** 2
-    is_settled = is_clear & ((pvalue >= TAIL) | (kurtosis.max(axis=1) < _NEARLY_NORMAL))
+    is_normal = (kurtosis.max(axis=1) < _NEARLY_NORMAL) & (not is_robust)
+    is_settled = is_clear & ((pvalue >= TAIL) | is_normal)
     tests = zip(statistic.tolist(), pvalue.tolist(), is_settled, strict=True)
     return [ScoreTest(value, k, p) if settled else None for value, p, settled in tests]
+
+
+def _meat(regression: Regression) -> Array:
+    """The sum of the squares of the rows' scores, in the coordinates that make the information I."""
+    meat = np.zeros((regression.root.shape[1],) * 2)
+    for rows in row_slices(len(regression.ids), _MOST_ROWS):
+        residuals = regression.residuals[:, rows].T / np.sqrt(regression.counts[rows, None])
+        scores = residuals[:, :, None] * dense(regression.z[rows])[:, None]
+        whitened = scores.reshape(len(scores), -1) @ regression.root
+        meat += whitened.T @ whitened
+    return meat
 
 
 def _moments(
@@ -65,6 +94,7 @@ def _moments(
     columns: Sequence[Array],
     first: Array,
     second: Array,
+    is_robust: bool,
     blocks: Iterator[slice],
 ) -> tuple[Array, ...]:
     """Each product's score and cross moments with z; and each pair of columns' weighted squares and fourths."""
@@ -73,20 +103,25 @@ def _moments(
     is_large = len(columns[0]) >= _MANY_ROWS and regression.least_eigenvalue > _WELL_CONDITIONED
     dtype: Any = np.float32 if is_large else np.float64
     scale = regression.scale[:d]  # which keeps z within the range of single precision
-    width = k + len(a) * d
+    n_slots = len(a) * (1 + is_robust)
+    width = k + n_slots * d
     sums = np.zeros((len(first), -(-width // _LANES) * _LANES))
-    squares, fourths = np.zeros((len(a), m, m)), np.zeros((k, m, m))
+    squares, fourths = np.zeros((n_slots, m, m)), np.zeros((k, m, m))
     for block in blocks:
         rows = slice(start + block.start, start + block.stop)
         x, prob = np.array([column[block] for column in columns], dtype), regression.prob[:, rows]
-        working = (prob[a] * ((a == b)[:, None] - prob[b]) * regression.weights[rows]).astype(dtype)[:, None]
+        working = prob[a] * ((a == b)[:, None] - prob[b]) * regression.weights[rows]
+        if is_robust:
+            residuals = regression.residuals[:, rows]
+            working = np.vstack([working, residuals[a] * residuals[b] / regression.counts[rows]])
+        working = working.astype(dtype)[:, None]
         z = (dense(regression.z[rows]) * (1 / scale)).astype(dtype).T
         by_row = np.zeros((sums.shape[1], x.shape[1]), dtype)
         by_row[:k] = regression.residuals[:, rows]
-        np.multiply(working, np.ascontiguousarray(z), out=by_row[k:width].reshape(len(a), d, -1))
+        np.multiply(working, np.ascontiguousarray(z), out=by_row[k:width].reshape(n_slots, d, -1))
         sums += pair_products(x, first, second) @ by_row.T
         x *= x
         squares += (working * x) @ x.T
         x *= x
-        fourths += (working[a == b] * x) @ x.T
-    return sums[:, :k], sums[:, k:width] * np.tile(scale, len(a)), squares, fourths
+        fourths += (working[: len(a)][a == b] * x) @ x.T
+    return sums[:, :k], sums[:, k:width] * np.tile(scale, n_slots), squares, fourths

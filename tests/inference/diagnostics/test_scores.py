@@ -190,3 +190,13 @@ def test_many_rows_keep_the_statistics():
         assert found["x:w"] == pytest.approx(
             rao(data["y"] == 0, x, x[:, [1]] * x[:, [2]], cov_type), rel=1e-5
         )
+
+
+@pytest.mark.parametrize("kind", [cs.COVA, cs.Softmax])
+@pytest.mark.parametrize("weights", [{}, {"freq_weights": "n", "sampling_weights": "wt"}])
+def test_the_screen_gives_the_sandwichs_own_tests(kind, weights, monkeypatch):
+    results = kind.from_formula(FORMULA, DATA, **weights).fit(cov_type="HC0")
+    assert Checker.of(fitted_of(results)).tester([0]).is_hc0
+    screened = results.diagnose().table
+    monkeypatch.setattr("covastats.inference.diagnostics.scores.Tester.is_hc0", False)
+    pd.testing.assert_frame_equal(screened, results.diagnose().table, rtol=1e-8)
