@@ -27,7 +27,7 @@ from covastats.structure import Stage, consecutive
 # Enough rows to make Python's share of the time small, and few enough to stay in cache.
 _CHUNK_ROWS = 16_000
 # Newton's method leaves an error of about the square of its last step.
-_LAST_STEP = 1e-6
+_LAST_STEP, _NO_STEP = 1e-6, 1e-11
 _MOST_STEPS = 200
 
 
@@ -131,8 +131,10 @@ class Chunk:
             lost = peaks < best - 1e-10 * (1 + np.abs(best))
             best = np.maximum(best, peaks)
             step = np.where(lost, step / 2, newton)
+            if (longest := np.abs(step).max()) < _NO_STEP:
+                break
             normals = normals + np.where(lost, -step, step)
-            is_last = not np.abs(step).max() > _LAST_STEP
+            is_last = not longest > _LAST_STEP
         self.start = np.nan_to_num(normals)
         return Modes(normals, roots, peaks, sums[1:], curvatures, prob)
 

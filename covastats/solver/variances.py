@@ -28,6 +28,8 @@ _FIRST_SD, _LARGE_SD = 0.7, 2.5
 _SMALL_SDS = np.geomspace(1e-4, 0.6, 25)
 # A group is small if another has this many times its information.
 _UNEQUAL = 8.0
+# Each large group loses by too large a variance, so a smaller share of small groups cannot outweigh them.
+_ENOUGH_SMALL = 0.05
 # A start near zero is tried if its log-likelihood is within this of the best.
 _PROMISING = 5.0
 # Less than this may be the same maximum, by another rule.
@@ -90,7 +92,7 @@ class _Variance:
         """Whether, if the groups are very unequal, those that say little would gain by a larger variance."""
         is_small = self.informations < self.informations.max() / _UNEQUAL
         here, larger = (self._normal_gain(each, is_small) for each in (sd, 2 * _FIRST_SD))
-        return larger > here
+        return bool(larger > here and is_small.mean() >= _ENOUGH_SMALL)
 
     def _with_sd(self, theta: Array, sd: float) -> Array:
         theta = theta.copy()
