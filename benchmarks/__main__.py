@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 import warnings
+from inspect import getdoc
 from pathlib import Path
 
 from benchmarks import defaults, dependent, features, fits, interfaces, mixed, prediction, scaling, text
@@ -43,7 +44,7 @@ def main():
     warnings.simplefilter("ignore")  # the peers warn of their own convergence and deprecations
     agreed = True
     for name in arguments.sections or SECTIONS:
-        lines = [SECTIONS[name].__doc__, "", line(COLUMNS), line(["---"] * len(COLUMNS))]
+        lines = [getdoc(SECTIONS[name]), "", line(COLUMNS), line(["---"] * len(COLUMNS))]
         print("", *lines, sep="\n")
         for cells in SECTIONS[name]():
             lines.append(line(cells))

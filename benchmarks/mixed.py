@@ -43,6 +43,7 @@ def _gap(ours, theirs):
 
 
 def _chemistry(rows):
+    rows = rows.assign(gender=pd.Categorical(rows["gender"], ["M", "F"]))  # R's order of levels
     others = {}
     if find_spec("gpboost"):
         others["gpboost loop, Laplace"] = partial(_gpboost_loop, rows), 2

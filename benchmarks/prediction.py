@@ -165,7 +165,6 @@ def against_temperature(job, y, q, y_test, q_test, most):
     theirs = row_losses(tempered(y, q, q_test), y_test)
     errors, peer = paired(ours, theirs), f"one temperature {theirs.mean():.3f}"
     ratio = f"{ours.mean() / theirs.mean():.3f}"
-    is_tied = most > 0 and ours.mean() < 1.001 * theirs.mean()
     return (
         job,
         f"{ours.mean():.3f}",
@@ -173,7 +172,7 @@ def against_temperature(job, y, q, y_test, q_test, most):
         ratio,
         f"gap at most {most}",
         f"{errors:+.1f}",
-        verdict(errors <= most or is_tied),
+        verdict(errors <= most),
     )
 
 
@@ -191,7 +190,7 @@ def miscalibrated(n_rows, seed):
 
 def recalibration():
     """`cs.recalibrate`'s test log-loss. It learns from the rivals' predictions of held-out training rows. The gap is
-    its excess over one temperature's, in paired standard errors; an excess under 0.1% counts as a tie."""
+    its excess over one temperature's, in paired standard errors."""
     job = "Simulated stages, miscalibrated differently"
     yield against_temperature(job, *miscalibrated(2000, 0), *miscalibrated(20_000, 1), -2)
     ratios = {rival: [] for rival in STOCK}
