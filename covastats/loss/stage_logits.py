@@ -4,7 +4,7 @@ Tables are models by leaves by rows, in logs. A row's code is its vertex in the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
@@ -153,14 +153,23 @@ class StageLogits:
 
 
 def _fit_stage(stage: Stacking, strength: float, start: Array | None = None) -> Array:
-    """About the pooled log-odds. A model's pull allows for its scale, so that a wild one moves no more freely."""
-    n_features, n_branches, n_rows = stage.scores.shape
-    centre = np.eye(1, n_features + n_branches)[0]
-    if strength == inf or not n_rows:
-        return centre
+    """About the pooled log-odds. A model's pull allows for its scale, so that a wild one moves no more freely.
+
+    A branch without rows is left out, since its intercept would fall until the branch was never predicted.
+    """
+    n_features, n_branches, _ = stage.scores.shape
+    theta = np.eye(1, n_features + n_branches)[0]
+    seen = np.unique(stage.outcomes)
+    if strength == inf or len(seen) < 2:
+        return theta
+    if len(seen) < n_branches:
+        stage = replace(stage, scores=stage.scores[:, seen], outcomes=np.searchsorted(seen, stage.outcomes))
     spreads = stage.scores.var(axis=1) @ stage.weights + 1e-9
     scales = np.clip(spreads / spreads[0], 1e-2, None)
-    return stage.fit(centre, strength * np.append(scales, np.full(n_branches, _INTERCEPT_PULL)), start)
+    free = np.append(np.arange(n_features), n_features + seen)
+    pulls = strength * np.append(scales, np.full(len(seen), _INTERCEPT_PULL))
+    theta[free] = stage.fit(theta[free], pulls, None if start is None else start[free])
+    return theta
 
 
 class Choice(NamedTuple):

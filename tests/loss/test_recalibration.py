@@ -129,3 +129,15 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@pytest.mark.parametrize("tree", ["((a,b),((c,d),e),f);", "(a,b,c,d,e,f);"])
+def test_a_class_that_the_rows_lack_is_still_predicted(tree):
+    rng, classes = np.random.default_rng(0), np.array(list("abcdef"))
+    q = pd.DataFrame(rng.dirichlet(np.full(6, 0.4), 5600), columns=classes)
+    y = classes[rng.multinomial(1, q).argmax(axis=1)]
+    kept = np.flatnonzero(y[:600] != "b")
+    corrected = cs.recalibrate(y[kept], q.iloc[kept], tree).predict(q[600:])
+    assert corrected["b"].mean() > 0.1
+    # The rows do show that the class's parent is rarer, which costs a little where it is not.
+    assert cs.audit(y[600:], corrected).total < cs.audit(y[600:], q[600:]).total + 0.1
