@@ -173,10 +173,32 @@ def _holds_amounts(column: Column) -> bool:
             "such as days since a start",
             text=([column.name], "to make each a level"),
         )
+    if _holds_codes(column.as_amounts()):
+        return False
     if len(texts) <= _FEW and all(map(_COUNT_OR_BAND.fullmatch, texts)):
         return all(map(str.isdigit, texts))
     units = Counter(found[1] for found in map(_WITH_UNIT.fullmatch, texts) if found)
     return max(units.values(), default=0) > max(_FEW, len(texts) / 2) or first.mostly(_is_amount)
+
+
+def _holds_codes(column: Column) -> bool:
+    """Whether the cells are digits that numbers would merge or round. In a named column that is refused."""
+    if not all(map(str.isdecimal, column.texts.values())):
+        return False
+    seen: dict[float, int] = {}
+    for code, text in column.texts.items():
+        other = seen.setdefault(float(text), code)
+        if column.texts[other] != text:
+            fault = f"has {column.cite(other)} and {column.cite(code)}, which would be the same number"
+        elif float(text) > 2**53:
+            fault = f"has {column.cite(code)}, which is too long to be kept exactly as a number"
+        else:
+            continue
+        if not column.request.names(column.name):
+            return True
+        name = [column.name]
+        raise column.error(fault, text=(name, "if these are ids"), numbers=(name, "if they are amounts"))
+    return False
 
 
 def _numbers(column: Column, file_mark: str | None) -> pd.Series:
@@ -229,7 +251,8 @@ def _labels(column: Column) -> pd.Series:
     if all(map(_INTEGER.fullmatch, keys)) and not any(
         "." in key for key in request.classes.intersection(keys)
     ):
-        keys = [int(key.partition(".")[0]) for key in keys]
+        whole = [int(key.partition(".")[0]) for key in keys]
+        keys = keys if column.name in request.text and len(set(whole)) < len(set(keys)) else whole
     elif request.names(column.name) and column.name not in request.text and not column.is_factor:
         _check_spellings(column)
     levels = list(dict.fromkeys(keys)) if column.is_factor else sorted(set(keys))

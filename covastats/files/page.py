@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,14 @@ from covastats.files.request import Grid, Request
 HEAD_ROWS = 100
 # The cleaned cells of a file's first rows, by row number.
 Head = dict[int, list[str]]
+# How a comment above the header starts.
+COMMENT = "# "
 # How a footnote starts.
 _MARKED = r"^\s*([*†©#]|```|(notes?|sources?|quelle|fuente)\b[^:]{0,12}:)"
 _SENTENCE = r"^((\S+ ){3,}\S+\.$|(\S+ ){7})"
 _WORD = r"[a-z]{3}"
 _TOTAL = r"^\s*((\S+ ){0,2}(sub-?)?total[es]?( \(.*\))?|sum|summe|(ins)?gesamt|totaal|итого|合计|合計)[\s:]*$"
+_ALL = r"\b(totals?|all|overall|sum|combined)\b"
 _MEAN = r"^\s*(mean|average)[\s:]*$"
 # Notes and totals are looked for in this many rows at either end, so that a long table is not searched in vain.
 _END_ROWS = 200
@@ -60,7 +63,9 @@ class Header:
             "{rows} of notes below the table": _notes(cells, {*blank, *repeats}, self, request),
         }
         cells = request.skip(cells, others)
-        return request.skip(cells, {"{rows} of totals": _totals(cells, self, request)})
+        cells = request.skip(cells, {"{rows} of totals": _totals(cells, self, request)})
+        _check_last_row(cells, self, request)
+        return cells
 
     def grid(self, data: pd.DataFrame) -> Grid:
         """The wanted columns, by name."""
@@ -76,6 +81,7 @@ def header_row(head: Head, request: Request) -> int:
         return request.header_row
     if request.header_row is not None:
         raise DataError(f"The header cannot be in a row that is empty, skipped, or below row {HEAD_ROWS}.")
+    rows = _without_comments(rows)
     wanted = {likeness(clean(name)) for name in request.roles}
     found = {n: len(wanted.intersection(map(likeness, cells))) if wanted else 0 for n, cells in rows.items()}
     most = max(found.values())
@@ -92,12 +98,53 @@ def header_row(head: Head, request: Request) -> int:
     numbers = [cell for cell in rows[row] if marks_that_fit(cell)]
     if numbers and filled.get(row - 1) == usual - 1 > 1:
         return row - 1
+    if not most and not numbers:
+        # Among words alone, only a value that comes again tells a row of data from a header.
+        above = filled.get(row - 1, 0)
+        if above > 1 and 2 * above > usual and not rows[row - 1][0].startswith("#"):
+            if _is_data(row, rows):
+                return row - 1
+            if not _heads_numbers(row, rows):
+                raise _two_headers(row - 1, row, request)
+        below = [n for n in rows if n > row][:2]
+        is_set_apart = len(below) == 2 and row + 1 < below[0] == below[1] - 1
+        if is_set_apart and filled[below[0]] >= filled[row] > 1 and not _is_data(below[0], rows):
+            raise _two_headers(row, below[0], request)
     # Whole numbers that rise, such as years, are often names.
     are_names = all(map(str.isdecimal, numbers)) and numbers == sorted(set(numbers), key=int)
     if not most and (not are_names or (len(numbers) == filled[row] and row > min(rows))):
         fault = f"Row {row} holds numbers ({listing(numbers, 3)}) where column names should be"
         raise request.doubt(fault, header_row=(row, "if these are the names"))
     return row
+
+
+def _without_comments(rows: Head) -> Head:
+    """The rows less the comments that start the file. The last may be the header, unless it is too wide."""
+    comments = list(takewhile(lambda n: rows[n][0].startswith(COMMENT), rows))
+    rest = {n: cells for n, cells in rows.items() if n not in comments}
+    if not comments or not rest:
+        return rows
+    last = rows[comments[-1]]
+    is_too_wide = sum(map(bool, last)) > max(sum(map(bool, cells)) for cells in rest.values())
+    return rest if is_too_wide and not _is_data(min(rest), rest) else {comments[-1]: last, **rest}
+
+
+def _heads_numbers(row: int, rows: Head) -> bool:
+    """Whether most of the filled cells below the row are numbers, in some column."""
+    columns = zip(*(cells for n, cells in rows.items() if n > row), strict=False)
+    return any(2 * sum(map(bool, map(marks_that_fit, cells))) > sum(map(bool, cells)) for cells in columns)
+
+
+def _is_data(row: int, rows: Head) -> bool:
+    """Whether the row holds a number, or a value that comes again in its column."""
+    below = (cells for n, cells in rows.items() if n > row and cells != rows[row])
+    pairs = (pair for cells in below for pair in zip(rows[row], cells, strict=False))
+    return any(map(marks_that_fit, rows[row])) or any(cell and cell == other for cell, other in pairs)
+
+
+def _two_headers(first: int, second: int, request: Request) -> DataError:
+    ways = f"for the first, or {request.spell('header_row', second)} for the second"
+    return request.doubt(f"Row {first} or row {second} could be the header", header_row=(first, ways))
 
 
 def matching(column: pd.Series, pattern: str) -> dict[int, str]:
@@ -144,10 +191,12 @@ def _notes(cells: pd.DataFrame, gaps: set[int], header: Header, request: Request
     above = rows[len(lone) :]
     is_double_spaced = len(above) > 1 and all(row - 1 in gaps for row in above[:-1])
     for row, (at, text) in reversed(lone.items()):
-        # A single word could be an id.
-        forms = [_MARKED, _SENTENCE, _WORD] if " " in text else [_MARKED]
-        if (row - 1 in gaps and not is_double_spaced) or _is_unlike(text, cells[at], above, forms):
+        if (row - 1 in gaps and not is_double_spaced) or _is_unlike(text, cells[at], above, [_MARKED]):
             return [number for number in lone if number >= row]
+        # A single word could be an id, and a text further along the row a remark.
+        starts_row = not any(header.names[:at])
+        if " " in text and starts_row and _is_unlike(text, cells[at], above, [_SENTENCE, _WORD]):
+            raise _doubt(row, text, "a note", request)
     return []
 
 
@@ -191,6 +240,29 @@ def _totals(cells: pd.DataFrame, header: Header, request: Request) -> list[int]:
     return totals if do_add_up else []
 
 
+def _check_last_row(cells: pd.DataFrame, header: Header, request: Request) -> None:
+    """Refuse a last row that is the sum of the others under another name, unless that could well be chance."""
+    if len(cells) < 4 or (row := cells.index[-1]) in request.keep_rows:
+        return
+    texts = [clean(cell) for cell in cells.iloc[-1:].astype(object).iloc[0]]
+    columns = [at for at, text in enumerate(texts) if marks_that_fit(text)]
+
+    def numbers(part: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({at: _numbers(part[at], header.mark or ".") for at in columns})
+
+    end = numbers(cells.iloc[-_END_ROWS:])
+    # In a long table a sum dwarfs the rows above it, so the rest need seldom be read.
+    if not columns or (len(cells) > _END_ROWS and not (4 * end.iloc[-1].abs() > end.abs().sum()).any()):
+        return
+    values = numbers(cells)
+    agree = _sums_agree(values.iloc[-1:], values.iloc[:-1])
+    label = next((text for text in texts if text and not marks_that_fit(text)), "")
+    is_unlabelled = not texts[0] and cells[0].iloc[:-1].notna().all()
+    is_beyond_chance = values.iloc[-1][agree].abs().loc[lambda sums: sums >= 20].nunique() > 1
+    if agree.mean() > 0.5 and (is_unlabelled or is_beyond_chance or re.search(_ALL, label, re.IGNORECASE)):
+        raise _doubt(int(row), label or texts[columns[0]], "the sum of the rows above it", request)
+
+
 def _numbers(column: pd.Series, mark: str) -> pd.Series:
     if column.dtype.kind not in "iuf":
         column = column.astype("category").map(lambda cell: parse_number(cell, mark), na_action="ignore")
@@ -199,10 +271,22 @@ def _numbers(column: pd.Series, mark: str) -> pd.Series:
 
 def _add_up(totals: pd.DataFrame, data: pd.DataFrame) -> bool:
     """Whether, in most of their columns, the totals are sums of several rows: those since the last, or all."""
+    return _sums_agree(totals, data)[totals.notna().any()].mean() > 0.5
+
+
+def _sums_agree(totals: pd.DataFrame, data: pd.DataFrame) -> pd.Series:
+    """By column, whether the totals are sums, up to what rounding explains and at most a hundredth."""
+    unit = pd.Series(0.0, data.columns)
+    for places in range(6, -1, -1):
+        unit[(data.round(places).eq(data) | data.isna()).all()] = 10.0**-places
+    # Whole numbers are exact, unless they are percentages.
+    slack = np.where((unit < 1).to_numpy() | (totals == 100), unit * (data.count() + 1) / 2, 0)
+    slack = np.minimum(slack, np.nan_to_num(np.abs(totals.to_numpy())) / 100)
     blocks = data.groupby(totals.index.searchsorted(data.index)).sum().reindex(range(len(totals)))
-    agree = np.isclose(totals, blocks, rtol=1e-6) | np.isclose(totals, data.sum(), rtol=1e-6)
-    adds_up = agree.all(axis=0) & (data.abs().gt(0).sum() > len(totals) + 1)
-    return adds_up[totals.notna().any()].mean() > 0.5
+    agree = np.isclose(totals, blocks, 1e-6, slack + 1e-8) | np.isclose(
+        totals, data.sum(), 1e-6, slack + 1e-8
+    )
+    return (data.abs().gt(0).sum() > len(totals) + 1) & agree.all(axis=0)
 
 
 def _is_mean(row: pd.Series, data: pd.DataFrame) -> bool:

@@ -47,7 +47,7 @@ SAME = {
     "old Mac, with a title": (("Survey\n\n" + CLEAN).replace("\n", "\r"), "header is row 3"),
     "many comments": ("# a comment\n" * 60 + CLEAN, "header is row 61"),
     "a code fence": ("```csv\n" + CLEAN + "```\n", ("header is row 2", "notes below")),
-    "a sentence": (CLEAN + "The fares are in euros.,,\n", "notes below"),
+    "a sentence": (CLEAN + "\nThe fares are in euros.,,\n", ("blank", "notes below")),
     "spaces": (CLEAN.replace(",", " , "), None),
     "minus sign": (CLEAN.replace("-", "\u2212"), None),
     "split accent": (CLEAN.replace("é", "e\u0301", 1), None),
@@ -367,3 +367,83 @@ def test_bad_paths_and_options(tmp_path):
         cs.read_table(tmp_path)
     with pytest.raises(CovastatsError, match="decimal must be"):
         cs.read_table(tmp_path, decimal=";")
+
+
+@pytest.mark.parametrize("count", [3, 1500])
+@pytest.mark.parametrize(
+    ("foot", "message"),
+    [("\nData from ONS, 2020\n", "fewer fields"), ("St. Mary of the Angels Jr.,,\n", "like a note")],
+)
+def test_a_doubtful_last_row_is_neither_kept_nor_dropped_unasked(read, count, foot, message):
+    content = "g,x,y\n" + "a,1,2\n" * count + foot
+    row = content.count("\n")
+    with pytest.raises(DataError, match=f"Row {row} .*{message}"):
+        read(content, "g", "x")
+    assert len(read(content, "g", "x", skip_rows=[row])) == count
+    assert len(read(content, "g", "x", keep_rows=[row])) == count + 1
+
+
+def test_last_rows_with_gaps_are_data(read):
+    assert len(read("g,x,y\na,1,2\nb,2,3\n\nc,3,\n")) == 3
+    assert len(read("g,x,remark\na,1,\nb,2,ok\n,,very good\n")) == 3
+    assert len(read("g,x,y\na,1,2\nb,2,3\nc,3\n")) == 3
+    assert "fewer fields than names in row 4" in read.notes[0]
+
+
+@pytest.mark.parametrize("times", [1, 100])
+@pytest.mark.parametrize("label", ["All", "Total all regions", ""])
+def test_a_sum_under_another_name_is_refused(read, label, times):
+    content = "r,n,m\n" + "a,10,3\nb,11,4\nc,12,5\n" * times + f"{label},{33 * times},{12 * times}\n"
+    with pytest.raises(DataError, match="the sum of the rows above"):
+        read(content)
+    assert len(read(content, keep_rows=[3 * times + 2])) == 3 * times + 1
+
+
+def test_a_sum_by_chance_is_data_and_a_rounded_total_is_not(read):
+    assert len(read("r,n,m\na,1,2\nb,2,1\nc,3,1\nd,6,4\n")) == 4
+    for share in ("33.3", "33"):
+        assert len(read(f"r,n,share\na,10,{share}\nb,10,{share}\nc,10,{share}\nTotal,30,100\n")) == 3
+
+
+@pytest.mark.parametrize("ids", [["02134", "2134", "00501"], [str(10**16 + 1), "", str(10**16)]])
+def test_distinct_ids_stay_apart(read, tmp_path, ids):
+    content = "id,x\n" + "".join(f"{cell},1\n" for cell in ids)
+    pd.DataFrame({"id": ids}).to_parquet(tmp_path / "a.parquet")
+    for frame in (read(content), read(content, text=["id"]), cs.read_table(tmp_path / "a.parquet")):
+        assert [str(cell) for cell in frame["id"].dropna()] == list(filter(None, ids))
+    with pytest.raises(DataError, match=r"text=\['id'\] if these are ids"):
+        read(content, "id")
+
+
+def test_padded_numbers_are_numbers_and_text_keeps_spellings(read):
+    assert read("m,x\n01,1\n12,2\n", "m")["m"].tolist() == [1, 12]
+    assert read("v,x\n250.0,1\n250.00,1\n250,1\n", text=["v"])["v"].tolist() == ["250.0", "250.00", "250"]
+
+
+@pytest.mark.parametrize("count", [15, 150])
+def test_a_late_decimal_comma_casts_doubt_on_a_point(read, count):
+    content = "g\tx\ty\n" + "a\t1\t2\n" * count + "a\t1.500\t2,5\n"
+    with pytest.raises(DataError, match=r"could be 1\.5 or 1500"):
+        read(content)
+    assert read(content, decimal=",")["x"].iloc[-1] == 1500
+
+
+def test_a_header_among_words_is_found_or_asked_for(read):
+    assert read("y,g,\nyes,a,ok\nno,b,check\nno,a,fine\n")["y"].tolist() == ["yes", "no", "no"]
+    titled = "Results of the survey, by region\n\ng,y\na,u\nb,v\nc,u\n"
+    for content in (titled, "y,g,\nyes,a,ok\nno,b,3\nno,c,fine\n"):
+        with pytest.raises(DataError, match="could be the header"):
+            read(content)
+        assert len(read(content, "g")) == 3
+
+
+@pytest.mark.parametrize("columns", [(), ("g",)])
+def test_commas_in_the_cells_of_a_semicolon_file(read, columns):
+    assert read("Name, Vorname;g\nMeier, Hans;a\nKurz, Eva;b\n", *columns)["g"].tolist() == ["a", "b"]
+
+
+def test_comments_with_commas_and_unquoted_row_names(read):
+    frame = read("# a comment, here\n# another, one, more\ng,x\na,1\nb,2\n")
+    assert frame.to_dict("list") == {"g": ["a", "b"], "x": [1, 2]}
+    assert read("g\tx\nMazda\ta\t1.5\nFord\tb\t2\n").to_dict("list") == {"g": ["a", "b"], "x": [1.5, 2]}
+    assert "as in R" in read.notes[0]
