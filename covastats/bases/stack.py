@@ -12,6 +12,7 @@ from covastats.bases.examples import Examples, Fold, stacking_of
 from covastats.bases.transforms import Basis
 from covastats.penalties.ridge import Scales
 from covastats.rows import Block, Rows, hashed_uniform
+from covastats.sample.copies import with_copies_clustered
 from covastats.sample.folds import holdouts, tuning_rows
 from covastats.sample.means import paired_gain
 from covastats.solver.stacking import log_softmax
@@ -57,10 +58,13 @@ def choose_stack(
 ) -> Stack | None:
     """The stack of Softmax and the candidates that ``basis`` names; None if the rows are too few."""
     class_of_code = structure.flattened().table[0].astype(np.int32)
-    whole = tuning_rows(rows, seed)
+    drawn = tuning_rows(rows, seed)
+    whole = with_copies_clustered(drawn, rows.columns)
     # Weights are made to add up to the observations, so that the unit of sampling weights plays no part.
     # Within a cluster, a row's copies are no further evidence.
     scale = (rows.totals.nobs if whole.groups is None else rows.totals.rows).sum() / rows.totals.weight.sum()
+    if whole is not drawn and whole.groups is not None:
+        scale *= (whole.groups.max() + 1) / len(whole.groups)
 
     def examples(block: Block) -> Examples:
         known = (

@@ -160,7 +160,8 @@ class BasisStart(Start):
 
     def path(self, heads: Sequence[Head]) -> StrengthPath | None:
         n_logits = self.rows.totals.rows.sum() * sum(len(head.classes) for head in heads)
-        if not (parts := holdouts(self.rows, self.seed, wanted=int(_AFFORDABLE_LOGITS // n_logits))):
+        wanted = int(_AFFORDABLE_LOGITS // n_logits)
+        if not (parts := holdouts(self.rows, self.seed, wanted=wanted, find_copies=False)):
             return None
         fitters = [self.fitter(part.kept, self.vectors) for part in parts]
         return StrengthPath(heads, fitters, [part.held for part in parts])

@@ -17,7 +17,8 @@ from covastats.linalg import nonzero
 from covastats.penalties.ridge import Ridge, Scales, choose_strength, path_on, read_scales
 from covastats.progress import progress_bar
 from covastats.rows import Columns, Rows, label_sums
-from covastats.sample.folds import Holdout, holdouts
+from covastats.sample.copies import with_copies_clustered
+from covastats.sample.folds import Holdout, holdouts, tuning_rows
 from covastats.solver.likelihood import Likelihood
 from covastats.solver.objective import ProblemFit
 from covastats.solver.solve import MaximumLikelihood, Solution, solve, suprema
@@ -29,6 +30,8 @@ from covastats.threads import single_threaded_blas
 _FEW_PARAMETERS = 0.025
 # A ridge wins back little of it where every branch has this many observations for each column, so more will do.
 _EVENTS_PER_COLUMN, _FEW_PARAMETERS_IF_NARROW = 10, 0.1
+# Copies are not looked for where maximum likelihood would do even if every row had so many.
+_MOST_COPIES = 100
 # Beyond this, the matrices of maximum likelihood cost more than the choice of a ridge.
 _MOST_COLUMNS = 1_000
 # What a column that tells nothing by itself keeps, against 1 for an average one: it may still help beside others.
@@ -62,7 +65,20 @@ def solve_if_sound(rows: Rows, structure: Structure) -> Solution | None:
     except TooLargeError:
         return None
     is_finite = all(fit.converged and fit.separation == "none" for fit in solution.fits)
-    return solution if is_finite and solution.n_params <= -share * solution.logliks.sum() else None
+    allowed = -share * solution.logliks.sum()
+    if is_finite and solution.n_params <= allowed < _MOST_COPIES * solution.n_params:
+        allowed *= _share_of_originals(rows)
+    return solution if is_finite and solution.n_params <= allowed else None
+
+
+def _share_of_originals(rows: Rows) -> float:
+    """That of the observations which are not copies of another."""
+    drawn = tuning_rows(rows, 0)
+    whole = with_copies_clustered(drawn, rows.columns)
+    if whole is drawn or whole.groups is None:
+        return 1.0
+    total = len(whole.codes) if whole.counts is None else np.ceil(whole.counts).sum()
+    return float((whole.groups.max() + 1) / total)
 
 
 def choose_ridge(

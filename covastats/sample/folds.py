@@ -10,6 +10,7 @@ from covastats.arrays import Array
 from covastats.errors import CovastatsError, DataError
 from covastats.linalg import nonzero
 from covastats.rows import Block, MemoryRows, Rows, hashed_uniform
+from covastats.sample.copies import with_copies_clustered
 
 # NumPy draws without replacement only from fewer items than this.
 _MOST_ITEMS = 10**9
@@ -101,16 +102,19 @@ class Holdout(NamedTuple):
 
 
 def holdouts(
-    rows: Rows, seed: int, *, wanted: int | None = None, in_any_order: bool = False
+    rows: Rows, seed: int, *, wanted: int | None = None, in_any_order: bool = False, find_copies: bool = True
 ) -> list[Holdout]:
     """The folds on which a penalty is chosen: all five of small data, and fewer, down to one, of large.
 
     They are dealt in memory, from at most some 200,000 rows drawn by a hash of their ids, so they do not
     depend on how the rows are partitioned. A single observation or cluster gives none. Folds of
     unclustered rows ``in_any_order`` are the same after a shuffle, and whether copies are repeated or counted.
-    A caller that knows its own costs says how many are ``wanted``.
+    A caller that knows its own costs says how many are ``wanted``. Copies of a row share a fold, unless the
+    caller has looked for them already, and so need not ``find_copies``.
     """
     whole = tuning_rows(rows, seed)
+    if find_copies:
+        whole = with_copies_clustered(whole, rows.columns)
     counts = np.ones(len(whole.codes)) if whole.counts is None else whole.counts
     folds = Folds.whole(counts, whole.groups)
     if (n_folds := int(min(folds.n_units, _TUNING_FOLDS))) < 2:

@@ -53,7 +53,10 @@ def test_choice_follows_the_units_only_without_standardising():
 
 def test_clusters_are_held_out_whole():
     y, x = simulate(60, 3, 30, strength=0)
-    model = cs.Softmax(y.repeat(8), x.repeat(8, axis=0))
+    near_copies = x.repeat(8, axis=0) * np.random.default_rng(0).normal(1, 1e-3, (480, 30)) ** (
+        x.std(axis=0) > 0
+    )
+    model = cs.Softmax(y.repeat(8), near_copies)
     assert model.fit(l2="cv", groups=np.arange(60).repeat(8)).l2 > 100 * model.fit(l2="cv").l2
 
 

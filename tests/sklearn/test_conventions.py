@@ -90,6 +90,7 @@ def test_groups_keep_copies_from_vouching_for_each_other(classifier):
     rng = np.random.default_rng(0)
     groups = np.arange(40).repeat(5)
     noise, labels, new = rng.normal(size=(40, 20))[groups], groups % 3, rng.normal(size=(200, 20))
+    noise += rng.normal(0, 1e-3, noise.shape)  # exact copies are found without groups
 
     def loss(**keywords):
         return -clone(classifier).fit(noise, labels, **keywords).predict_log_proba(new).mean()
