@@ -8,6 +8,7 @@ from covastats.bases.examples import Examples
 from covastats.bases.features import FEWEST_AVERAGED
 from covastats.bases.transforms import Chain, Densities, Linear
 from covastats.linalg import nonzero
+from covastats.sample.copies import row_keys
 
 _MOST_AXES, _MOST_NUMBERS = 128, 2e6
 
@@ -47,13 +48,17 @@ class ClassMoments:
         self.weights = np.bincount(codes, weights, n_classes)
         self.means = np.zeros((n_classes, axes.shape[1]))
         self.squares = np.zeros((n_classes, axes.shape[1], axes.shape[1]))
-        for code in np.unique(codes):
+        # Fewer rows could be read back from their mean and covariance. Left out, they could still be, as what the
+        # other classes lack of the columns' centres and scales. So they join the class that they disturb least.
+        keys = row_keys(x)
+        n_distinct = np.array([len(np.unique(keys[codes == code])) for code in range(n_classes)])
+        has_own = n_distinct >= FEWEST_AVERAGED
+        codes = np.where(has_own[codes], codes, n_distinct.argmax())
+        for code in np.flatnonzero(has_own):
             own, its_weights = x[codes == code] @ self.axes, weights[codes == code]
-            # Fewer rows could be read back from their mean and covariance.
-            if len(np.unique(own[:, 0])) >= FEWEST_AVERAGED:
-                self.means[code] = np.average(own, axis=0, weights=its_weights)
-                centred = own - self.means[code]
-                self.squares[code] = (centred.T * its_weights) @ centred
+            self.means[code] = np.average(own, axis=0, weights=its_weights)
+            centred = own - self.means[code]
+            self.squares[code] = (centred.T * its_weights) @ centred
 
     def chain(self, shrinkage: Shrinkage) -> Chain:
         """From the design to the log of each class's share times its density."""

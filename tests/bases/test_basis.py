@@ -166,6 +166,20 @@ def test_a_class_of_one_row_has_no_mean_of_its_own():
     assert res.predict()[3].mean() < 0.02
 
 
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_rare_class_is_not_what_the_others_lack_of_the_centre(copies):
+    rare = pd.DataFrame({"u": [2.0] * copies, "v": -1.5, "y": 3, "f": "a"})
+    data = pd.concat([DATA, rare], ignore_index=True)
+    scaled, axes, densities = fitted_of(quick(data, "y ~ u + v")).fit.basis.chains[-1]
+    means = np.linalg.solve(densities.factors.mT, densities.means[..., None])[:3, :, 0]
+    sizes = np.bincount(DATA["y"])
+    lacking = np.linalg.solve(axes.matrix.T, -sizes @ means / copies) * scaled.scale + scaled.centre
+    assert np.abs(lacking + data[["u", "v"]].mean().to_numpy() - [2.0, -1.5]).max() > 0.5
+    assert np.abs(lacking - [2.0, -1.5]).max() > 0.5
+    sizes[sizes.argmax()] += copies
+    np.testing.assert_allclose(sizes @ means, 0, atol=1e-8)
+
+
 def test_weights_are_followed_whatever_their_unit():
     weights = np.where(DATA["y"] == 0, 5.0, 1.0)
     small, large = (quick(DATA, sampling_weights=weights * unit).predict() for unit in (1e-3, 1e4))
