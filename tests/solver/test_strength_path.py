@@ -65,8 +65,11 @@ def test_the_seed_decides_the_held_out_rows():
     assert gains[0] == gains[1] != gains[2]
 
 
-def test_copies_of_a_row_do_not_leak_when_they_are_a_cluster():
+def test_copies_of_a_row_do_not_leak_nor_do_near_copies_that_are_a_cluster():
     y, x = simulate(150, 4, 8)
-    model = cs.LCOVA(y.repeat(10), x.repeat(10, axis=0))
+    copies = x.repeat(10, axis=0)
+    assert not cs.LCOVA(y.repeat(10), copies).fit().leverage["paid"].any()
+    copies[:, -1] += np.random.default_rng(0).normal(0, 1e-6, len(copies))
+    model = cs.LCOVA(y.repeat(10), copies)
     assert model.fit().leverage["paid"].any()
     assert not model.fit(groups=np.arange(150).repeat(10)).leverage["paid"].any()
